@@ -1,0 +1,1 @@
+"""What jobs, queues and nodes are: immutable values, shared by every other package."""

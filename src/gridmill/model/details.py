@@ -1,0 +1,37 @@
+"""How a job is to be run: the private, bulky half of a job, which stays on disk."""
+
+from msgspec import Struct
+
+Environment = dict[bytes, bytes]
+
+
+class Output(Struct, frozen=True, gc=False, omit_defaults=True):
+    """Where a stream goes, as the user said it. The node, as the user, works out the file."""
+
+    folder: bytes = b""
+    """What a relative path starts from. Empty: the owner's home."""
+    path: bytes = b""
+    """May hold `$VARIABLES`. Empty, or a folder: the job's default file name there."""
+
+
+class Details(Struct, frozen=True, gc=False, omit_defaults=True):
+    script: bytes = b""
+    """The digest under which the script is stored."""
+    environment: bytes = b""
+    """The digest of the variables that came with the job."""
+    arguments: tuple[bytes, ...] = ()
+    shell: bytes = b""
+    """Empty: the owner's login shell."""
+    start_folder: bytes = b""
+    """Empty: the owner's home."""
+    submit_folder: bytes = b""
+    submit_arguments: bytes = b""
+    umask: int = 0o077
+    stdout: Output = Output()
+    stderr: Output = Output()
+    output_stem: bytes = b""
+    """What default file names start with: the job's name when it was submitted."""
+    join: str = "n"
+    """`oe`: both streams go to the stdout file; `eo`: to the stderr file; `n`: neither."""
+    keep: str = "n"
+    """The streams, `o` and `e`, that go to their default names in the owner's home."""

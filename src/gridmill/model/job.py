@@ -1,0 +1,165 @@
+"""A job, whichever dialect it came from.
+
+These structs are the store's records, by field name. A new field needs a default; any other
+change needs a migration in `server/store.py`.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gridmill.model.ids import WHOLE, JobKey, format_id
+from gridmill.model.indices import IndexSet
+from gridmill.model.outcome import Cause, Outcome, Usage
+from gridmill.model.resources import Resources
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    HELD = "held"
+    """Kept back by a hold or by a dependency."""
+    DEFERRED = "deferred"
+    """Waiting for its start time."""
+    RUNNING = "running"
+    FINISHED = "finished"
+
+
+WAITING = frozenset({State.QUEUED, State.HELD, State.DEFERRED})
+
+
+class Owner(Struct, frozen=True, gc=False, array_like=True):
+    uid: int
+    name: str
+    gid: int
+    group: str
+
+
+class Spec(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What the owner chose, and everyone may see."""
+
+    name: str
+    queue: str = ""
+    resources: Resources = ()
+    priority: int = 0
+    rerunnable: bool = True
+    account: str = ""
+    start_after: float = 0.0
+    kill_delay_seconds: int | None = None
+    mail_points: str = "a"
+    mail_users: str = ""
+    dialect: str = "torque"
+
+
+class Event(StrEnum):
+    """What a job can wait for in another."""
+
+    STARTED = "started"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    ENDED = "ended"
+
+
+class Condition(Struct, frozen=True, gc=False, omit_defaults=True):
+    event: Event
+    target: JobKey
+    tasks: int | None = None
+    """How many tasks of an array it must happen to, 0 being all. None: to the job as a whole."""
+    counted: bool = False
+    """The target asked for this condition (`before`), and it counts towards `awaited`."""
+
+
+class Depends(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a job still waits for. Conditions are dropped as they are met."""
+
+    conditions: tuple[Condition, ...] = ()
+    awaited: int = 0
+    """How many counted conditions must yet be met (`on`)."""
+    gang_size: int = 0
+    """How many other jobs are to start together with this one (`synccount`)."""
+    gang_leader: JobKey | None = None
+    """The job with which this one starts (`syncwith`)."""
+
+
+NO_DEPENDS = Depends()
+
+
+class Array(Struct, frozen=True, gc=False, omit_defaults=True):
+    indices: IndexSet
+    pending: IndexSet
+    """Tasks that have no record of their own yet, and so share the array's state."""
+    running_limit: int = 0
+    """0: no limit."""
+    running: int = 0
+    started: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    first_failure: Outcome | None = None
+
+    @property
+    def ended(self) -> int:
+        return self.succeeded + self.failed
+
+
+class Share(Struct, frozen=True, gc=False, array_like=True):
+    """What a run holds on one node."""
+
+    node: str
+    slots: tuple[int, ...]
+    memory_bytes: int = 0
+    gpus: tuple[int, ...] = ()
+    exclusive: bool = False
+
+
+class Stop(Struct, frozen=True, gc=False):
+    """A decision to end a run: SIGTERM, and SIGKILL after the grace."""
+
+    cause: Cause
+    detail: str
+    grace_seconds: int
+
+
+class Run(Struct, frozen=True, gc=False, omit_defaults=True):
+    started_at: float
+    shares: tuple[Share, ...]
+    """The script runs on the first share's node."""
+    session: int = 0
+    outputs: tuple[bytes, ...] = ()
+    """The files that the node opened for stdout and stderr. Private, like `Details`."""
+    usage: Usage = Usage()
+    stop: Stop | None = None
+
+
+class Job(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A plain job, an array or one task. An array's `state` is that of its pending tasks."""
+
+    key: JobKey
+    owner: Owner
+    spec: Spec
+    details: bytes
+    """The digest under which the job's `Details` are stored."""
+    submitted_at: float
+    changed_at: float
+    state: State = State.HELD
+    eligible_at: float = 0.0
+    """When the job last became free to run."""
+    holds: str = ""
+    """Any of `u`ser, `o`perator and `s`ystem."""
+    depends: Depends = NO_DEPENDS
+    array: Array | None = None
+    attempt: int = 0
+    """Tells this job's runs apart. It counts every dispatch, and never goes down."""
+    run_count: int = 0
+    run: Run | None = None
+    outcome: Outcome | None = None
+
+    @property
+    def is_task(self) -> bool:
+        return self.key.task != WHOLE
+
+    @property
+    def shown_state(self) -> State:
+        """The state for a listing, in which an array runs if any of its tasks does."""
+        return State.RUNNING if self.array and self.array.running else self.state
+
+    def id(self, server: str) -> str:
+        return format_id(self.key, server, array=self.array is not None)

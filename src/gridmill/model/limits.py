@@ -1,0 +1,32 @@
+"""The stated limits on input. `docs/commands.md` lists them for users."""
+
+from gridmill.model.errors import Fault, RefusedError
+
+KIB = 1024
+MIB = 1024 * KIB
+
+SCRIPT_BYTES = 4 * MIB
+DIRECTIVE_BYTES = 256 * KIB
+ENVIRONMENT_BYTES = 1 * MIB
+VARIABLE_BYTES = 128 * KIB - len(b"=\0")
+# Quoted for a login shell, the arguments must fit the kernel's 128 KiB for one string.
+ARGUMENT_BYTES = 16 * KIB
+TEXT_CHARACTERS = 256
+RESOURCE_CHARACTERS = 64 * KIB
+NODE_SLOTS = 16_384
+ARRAY_TASKS = 1_000_000
+ARRAY_INDEX = 2**31 - 1
+TASKS_ALTERED_AT_ONCE = 50_000
+DEPENDENCIES = 10_000
+GANG_JOBS = 1_000
+PATH_BYTES = 4 * KIB
+JOBS_PER_REQUEST = 200_000
+REQUEST_BYTES = 64 * MIB
+REQUEST_BYTES_PER_USER = 4 * REQUEST_BYTES
+CONNECTIONS_PER_USER = 512
+
+
+def enforce(amount: int, limit: int, what: str) -> None:
+    """Refuse an `amount` of `what` ("bytes of script") that is over its limit."""
+    if amount > limit:
+        raise RefusedError(Fault.OVER_LIMIT, f"over the limit of {limit:,} {what}")

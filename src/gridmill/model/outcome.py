@@ -1,0 +1,63 @@
+"""How a run or a job ended."""
+
+from enum import StrEnum
+from signal import SIGTERM
+
+from msgspec import Struct
+
+
+class Cause(StrEnum):
+    EXITED = "exited"
+    """The script ended by itself, with whatever status."""
+    CANCELLED = "cancelled"
+    DEPENDENCY = "dependency"
+    """Something that the job waited for can no longer happen."""
+    WALLTIME = "walltime"
+    NO_OUTPUT = "no_output"
+    """An output file could not be opened."""
+    LAUNCH_FAILED = "launch_failed"
+    REBOOT = "reboot"
+    UNKNOWN = "unknown"
+    """The job outlived its parent process, the only one that could learn its status."""
+    RERUN = "rerun"
+    """Ends a run but not its job."""
+    NOT_STARTED = "not_started"
+    """The node could not start the run. Nothing ran, so the job goes back to its queue."""
+
+
+_SIGNALLED = 256
+_STATUS_OF_CAUSE = {
+    Cause.REBOOT: -4,
+    Cause.UNKNOWN: -4,
+    Cause.LAUNCH_FAILED: -8,
+    Cause.NO_OUTPUT: -9,
+    Cause.WALLTIME: -11,
+}
+
+
+class Usage(Struct, frozen=True, gc=False, array_like=True):
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+
+
+class Outcome(Struct, frozen=True, gc=False, omit_defaults=True):
+    cause: Cause
+    ended_at: float
+    returncode: int | None = None
+    """The script's exit code, or minus the signal that ended it; None if neither is known."""
+    detail: str = ""
+    """The cause in words. It may name a path, so it is for the owner and operators only."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.cause is Cause.EXITED and self.returncode == 0
+
+    @property
+    def exit_status(self) -> int:
+        """The outcome as one number, Torque's, which is 0 only if the job succeeded."""
+        if self.cause in _STATUS_OF_CAUSE:
+            return _STATUS_OF_CAUSE[self.cause]
+        if self.returncode:
+            return self.returncode if self.returncode > 0 else _SIGNALLED - self.returncode
+        return 0 if self.succeeded else _SIGNALLED + SIGTERM

@@ -1,0 +1,245 @@
+"""What a job asks for.
+
+A job keeps its resources by name, as text in one spelling, because defaults, limits and
+`qalter` all work name by name. `request_of` derives from them what the scheduler places.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+from msgspec import Struct
+
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError, suggestion
+from gridmill.model.text import quoted
+from gridmill.model.units import (
+    format_duration,
+    format_size,
+    parse_duration,
+    parse_integer,
+    parse_size,
+)
+
+Resources = tuple[tuple[str, str], ...]
+"""Name and value pairs, sorted by name."""
+
+LABEL = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}")
+"""The name of a node, or of one of its properties."""
+
+_SIZE_WITH_UNIT = re.compile(r"([0-9]+)([kmgtpe])b?")
+_LARGEST_LIKELY_GIGABYTES = 128
+
+
+class Chunk(Struct, frozen=True, gc=False, cache_hash=True):
+    """Some number of different nodes, and what is needed on each."""
+
+    nodes: int = 1
+    slots: int = 1
+    gpus: int = 0
+    memory_bytes: int = 0
+    labels: frozenset[str] = frozenset()
+
+
+class Request(Struct, frozen=True, gc=False, cache_hash=True):
+    chunks: tuple[Chunk, ...]
+    loose_slots: int = 0
+    """Slots on any nodes, besides those of the chunks."""
+    loose_slot_memory_bytes: int = 0
+    labels: frozenset[str] = frozenset()
+    """What every node of the job must have."""
+    exclusive: bool = False
+    walltime_seconds: int | None = None
+
+    @property
+    def slots(self) -> int:
+        return self.loose_slots + sum(chunk.nodes * chunk.slots for chunk in self.chunks)
+
+
+def _duration(text: str) -> str:
+    seconds = parse_duration(text)
+    if not seconds:
+        raise RefusedError(Fault.BAD_VALUE, "no job can run in 0 seconds; leave the limit out")
+    return format_duration(seconds)
+
+
+def _size(text: str) -> str:
+    size_bytes = parse_size(text)
+    if not text[-1].isalpha() and 0 < size_bytes < limits.MIB:
+        unit = "gb" if size_bytes <= _LARGEST_LIKELY_GIGABYTES else "mb"
+        raise RefusedError(Fault.BAD_VALUE, f"{text} would be bytes; did you mean {text}{unit}?")
+    if found := _SIZE_WITH_UNIT.fullmatch(text.lower()):
+        return f"{int(found[1])}{found[2]}b"
+    return format_size(size_bytes)
+
+
+def _positive(text: str) -> str:
+    return str(parse_integer(text, 1))
+
+
+def _count(text: str) -> str:
+    return str(parse_integer(text))
+
+
+def _nodes(text: str) -> str:
+    parse_nodes(text)
+    return text
+
+
+def _features(text: str) -> str:
+    return ":".join(map(_label, text.split(":")))
+
+
+def _word(text: str) -> str:
+    if not text.isprintable() or " " in text:
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} has a blank or a control character")
+    return text
+
+
+def _access_policy(text: str) -> str:
+    if text.lower() not in ("shared", "singlejob"):
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is neither shared nor singlejob")
+    return text.lower()
+
+
+def _label(text: str) -> str:
+    if not LABEL.fullmatch(text):
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not a node's name or property")
+    return text
+
+
+_EFFECTIVE: Mapping[str, Callable[[str], str]] = {
+    "feature": _features,
+    "gpus": _count,
+    "host": _label,
+    "mem": _size,
+    "naccesspolicy": _access_policy,
+    "ncpus": _positive,
+    "nodes": _nodes,
+    "pmem": _size,
+    "procs": _positive,
+    "pvmem": _size,
+    "vmem": _size,
+    "walltime": _duration,
+}
+STORED_ONLY: Mapping[str, Callable[[str], str]] = {
+    "cput": _duration,
+    "pcput": _duration,
+    "file": _size,
+    **dict.fromkeys(
+        ("advres", "arch", "epilogue", "flags", "gres", "hostlist", "neednodes", "nice"), _word
+    ),
+    **dict.fromkeys(
+        ("nodeset", "opsys", "other", "partition", "prologue", "qos", "signal", "software"), _word
+    ),
+}
+"""Resources that old scripts ask for, which are kept with the job but have no effect."""
+
+_SPELLERS = {**_EFFECTIVE, **STORED_ONLY}
+_HINTS = {
+    "ppn": "; write nodes=1:ppn=N",
+    "select": "; write nodes=COUNT:ppn=CPUS and mem=SIZE",
+}
+
+
+def canonical(name: str, value: str) -> str:
+    """Check one resource, and return its value in the spelling in which it is kept."""
+    if name not in _SPELLERS:
+        hint = _HINTS.get(name) or suggestion(name, _SPELLERS)
+        raise RefusedError(Fault.UNKNOWN_RESOURCE, f"no resource is called {quoted(name)}{hint}")
+    limits.enforce(len(value), limits.RESOURCE_CHARACTERS, "characters in one resource")
+    try:
+        return _SPELLERS[name](value)
+    except RefusedError as error:
+        raise RefusedError(error.fault, f"{name}: {error}") from None
+
+
+def merged(*layers: Resources) -> Resources:
+    """Return all the layers' resources; for each name the last layer wins."""
+    return tuple(sorted({name: value for layer in layers for name, value in layer}.items()))
+
+
+def parse_nodes(text: str) -> list[Chunk]:
+    """Read `2:ppn=4:fast+n07:gpus=1`. As in Torque, a node's name counts among its properties."""
+    return [_parse_chunk(part) for part in text.split("+")]
+
+
+def _parse_chunk(text: str) -> Chunk:
+    words = text.split(":")
+    nodes = parse_integer(words.pop(0), 1) if words[0].isdigit() else 1
+    slots, gpus, memory_bytes, labels = 1, 0, 0, set()
+    for word in words:
+        name, equals, value = word.partition("=")
+        match name.lower() if equals else None:
+            case None:
+                labels.add(_label(word))
+            case "ppn":
+                slots = parse_integer(value, 1)
+            case "gpus":
+                gpus = parse_integer(value)
+            case "mem":
+                memory_bytes = parse_size(_size(value))
+            case _:
+                raise RefusedError(
+                    Fault.BAD_VALUE,
+                    f"{quoted(word)} is not one of ppn=N, gpus=N, mem=SIZE or a property",
+                )
+    return Chunk(nodes, slots, gpus, memory_bytes, frozenset(labels))
+
+
+@lru_cache(maxsize=4096)
+def request_of(resources: Resources) -> Request:
+    asked = dict(resources)
+    loose_slots = int(asked.get("procs", 0))
+    chunks = _chunks_of(asked)
+    slots = loose_slots + sum(chunk.nodes * chunk.slots for chunk in chunks)
+
+    def memory_bytes(for_slots: int) -> int:
+        """The job's memory is shared out by slot. Virtual memory counts if nothing else does."""
+        for per_job, per_slot in (("mem", "pmem"), ("vmem", "pvmem")):
+            share = -(-parse_size(asked.get(per_job, "0")) * for_slots // slots)
+            if amount := max(share, parse_size(asked.get(per_slot, "0")) * for_slots):
+                return amount
+        return 0
+
+    return Request(
+        chunks=tuple(
+            Chunk(
+                chunk.nodes,
+                chunk.slots,
+                chunk.gpus or int(asked.get("gpus", 0)),
+                max(chunk.memory_bytes, memory_bytes(chunk.slots)),
+                chunk.labels,
+            )
+            for chunk in chunks
+        ),
+        loose_slots=loose_slots,
+        loose_slot_memory_bytes=memory_bytes(1),
+        labels=frozenset(filter(None, [asked.get("host"), *asked.get("feature", "").split(":")])),
+        exclusive=asked.get("naccesspolicy") == "singlejob",
+        walltime_seconds=parse_duration(asked["walltime"]) if "walltime" in asked else None,
+    )
+
+
+def _chunks_of(asked: Mapping[str, str]) -> list[Chunk]:
+    if "ncpus" in asked and "nodes" in asked:
+        raise RefusedError(Fault.CONFLICTING_RESOURCES, "ask for nodes or for ncpus, not for both")
+    if "nodes" in asked:
+        return parse_nodes(asked["nodes"])
+    if "ncpus" in asked:
+        return [Chunk(slots=int(asked["ncpus"]))]
+    if "procs" not in asked:
+        return [Chunk()]
+    if int(asked.get("gpus", 0)):
+        raise RefusedError(Fault.BAD_VALUE, "gpus are per node: ask for nodes=N:gpus=N, not procs")
+    return []
+
+
+def magnitude(name: str, value: str) -> int | None:
+    """Return a canonical value as a number to compare, or None if it is not an amount."""
+    speller = _SPELLERS.get(name, _count if name == "nodect" else None)
+    if speller is _duration:
+        return parse_duration(value)
+    if speller is _size:
+        return parse_size(value)
+    return int(value) if speller in (_count, _positive) else None
