@@ -1,0 +1,1 @@
+"""How the processes of an installation find each other, and what they say."""

@@ -1,0 +1,47 @@
+"""Typed messages as frames on a byte stream, with no I/O."""
+
+from typing import Generic, TypeVar
+
+from msgspec import msgpack
+
+from gridmill.link.dial import LENGTH_BYTES
+from gridmill.model.limits import REQUEST_BYTES
+
+Message = TypeVar("Message")
+
+_encode = msgpack.Encoder().encode
+
+
+class ProtocolError(Exception):
+    """The other end sent something that it should not have."""
+
+
+def pack(message: object) -> bytes:
+    body = _encode(message)
+    return len(body).to_bytes(LENGTH_BYTES) + body
+
+
+class Unpacker(Generic[Message]):
+    """Takes bytes in pieces of any size, and gives back the whole messages in them."""
+
+    def __init__(self, decoder: msgpack.Decoder[Message]) -> None:
+        self._decode = decoder.decode
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Message]:
+        buffer = self._buffer
+        buffer += data
+        messages = []
+        while len(buffer) >= LENGTH_BYTES:
+            size = int.from_bytes(buffer[:LENGTH_BYTES])
+            if size > REQUEST_BYTES:
+                raise ProtocolError(f"a frame of {size:,} bytes is over the limit")
+            end = LENGTH_BYTES + size
+            if len(buffer) < end:
+                break
+            try:
+                messages.append(self._decode(buffer[LENGTH_BYTES:end]))
+            except ValueError as error:
+                raise ProtocolError(str(error)) from None
+            del buffer[:end]
+        return messages

@@ -1,0 +1,198 @@
+"""An installation's folder as its daemons see it: layout, safety and locks.
+
+socket            the one thing that is open to other users
+spool/            running jobs' scripts and node files; can be passed through, not listed
+state/            private: the database, options, logs, locks and the nodes' socket
+state/nodes/N/    one node's journal, locks and shepherds' sockets
+"""
+
+import fcntl
+import os
+import socket
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gridmill.link.dial import short_path
+from gridmill.link.locate import locate_home, spare_home
+from gridmill.model.errors import SetupError
+
+_NETWORK_FILE_SYSTEMS = frozenset(
+    {"afs", "beegfs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre", "nfs"}
+    | {"nfs4", "panfs", "smb3"}
+)
+_FLOCK = struct.Struct("hhqqi4x")
+_BACKLOG = 4096
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.socket = path / "socket"
+        self.spool = path / "spool"
+        self.state = path / "state"
+        self.database = self.state / "gridmill.db"
+        self.options = self.state / "options.json"
+        self.node_socket = self.state / "nodes.socket"
+        self.server_lock = self.state / "server.lock"
+        self.nodes = self.state / "nodes"
+
+    @classmethod
+    def locate(cls) -> "Home":
+        path = Path(os.fsdecode(locate_home())).resolve()
+        if not os.environ.get("GRIDMILL_HOME") and _is_on_network(path):
+            path = Path(os.fsdecode(spare_home()))
+        return cls(path)
+
+    def agent_lock(self, node: str) -> Path:
+        return self.nodes / node / "agent.lock"
+
+    def launcher_lock(self, node: str) -> Path:
+        return self.nodes / node / "launcher.lock"
+
+    def prepare(self) -> None:
+        """Create what is missing, and refuse a folder that another user could tamper with."""
+        if _is_on_network(self.path):
+            raise SetupError(
+                f"{self.path} is on a network file system, where locks and syncs cannot be "
+                "trusted; set GRIDMILL_HOME to a local folder"
+            )
+        as_root = os.geteuid() == 0
+        if as_root:
+            for folder in reversed(self.path.parents):
+                _make_folder(folder, 0o755)
+                _check_only_root_controls(folder)
+        else:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        passable = 0o711 if as_root else 0o700
+        _make_folder(self.path, passable)
+        self._check_is_ours()
+        if not any(self.path.iterdir()):
+            self.path.chmod(passable)
+        if self.path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise SetupError(f"other users can write to {self.path}; run: chmod go-w {self.path}")
+        _make_folder(self.state, 0o700)
+        _make_folder(self.nodes, 0o700)
+        _make_folder(self.spool, passable)
+
+    def _check_is_ours(self) -> None:
+        owner = self.path.lstat().st_uid
+        if owner != os.geteuid():
+            raise SetupError(
+                f"{self.path} belongs to user {owner}; only its owner can start or stop it. "
+                "For an installation of your own, set GRIDMILL_HOME to another folder"
+            )
+
+
+def take_lock(path: Path) -> bool:
+    """Hold `path` until this process ends, or return False if another process holds it.
+
+    It is a POSIX lock because those name their holder, and children do not inherit them.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        os.close(descriptor)
+        return False
+    return True
+
+
+def lock_holder(path: Path) -> int | None:
+    """Return the pid that holds a lock now. Unlike a pid file, the answer is never stale."""
+    try:
+        with path.open("rb") as file:
+            answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    except FileNotFoundError:
+        return None
+    kind, _, _, _, pid = _FLOCK.unpack(answer)
+    if kind == fcntl.F_UNLCK:
+        return None
+    if pid <= 0:
+        raise SetupError(f"{path} is held by a process in another container or on another host")
+    return int(pid)
+
+
+def listen_at(path: Path, mode: int = 0o600) -> socket.socket:
+    """Replace whatever is at `path` with a listening socket, leaving no gap."""
+    listener = socket.socket(socket.AF_UNIX)
+    draft = path.with_name(path.name + ".new")
+    draft.unlink(missing_ok=True)
+    with _reaching(draft) as address:
+        listener.bind(address)
+    draft.chmod(mode)
+    listener.listen(_BACKLOG)
+    draft.replace(path)
+    return listener
+
+
+def connect_to(path: Path) -> socket.socket | None:
+    """Return a connection to a daemon's socket, or None if nothing listens there."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with _reaching(path) as address:
+            connection.connect(address)
+    except (FileNotFoundError, ConnectionError):
+        connection.close()
+        return None
+    return connection
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Replace a file so that, after any crash, it holds the old data or the new."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    with _opened(path.parent) as folder_fd:
+        os.fsync(folder_fd)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _reaching(path: Path) -> Iterator[str]:
+    with _opened(path.parent) as folder_fd:
+        yield short_path(folder_fd, path.name)
+
+
+def _make_folder(path: Path, mode: int) -> None:
+    try:
+        path.mkdir(0o700)
+    except FileExistsError:
+        return
+    path.chmod(mode)
+
+
+def _check_only_root_controls(folder: Path) -> None:
+    found = folder.lstat()
+    open_to_others = found.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0))
+    if found.st_uid != 0 or (open_to_others and not found.st_mode & stat.S_ISVTX):
+        raise SetupError(
+            f"another user could replace what is in {folder}, so root cannot keep its state "
+            "beneath it; set GRIDMILL_HOME to a folder whose parents only root can change"
+        )
+
+
+def _is_on_network(path: Path) -> bool:
+    deepest, kind = "", ""
+    for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
+        _, mount_point, mount_kind, *_ = line.split(" ")
+        mount_point = mount_point.replace("\\040", " ")
+        if len(mount_point) >= len(deepest) and path.is_relative_to(mount_point):
+            deepest, kind = mount_point, mount_kind
+    return kind in _NETWORK_FILE_SYSTEMS

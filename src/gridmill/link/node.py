@@ -1,0 +1,147 @@
+"""What passes between the server and the processes of a node.
+
+Orders go down (server, agent, launcher, shepherd) and reports come up, mostly unchanged. Any
+order may be repeated without harm. After an upgrade, shepherds of the old version still run:
+they must go on understanding `Halt`, `Signal` and `Retire`, and their reports be understood.
+"""
+
+from typing import NamedTuple
+
+from msgspec import Struct, msgpack
+
+from gridmill.model.details import Environment, Output
+from gridmill.model.ids import JobKey
+from gridmill.model.job import Owner, Stop
+from gridmill.model.outcome import Outcome, Usage
+
+NODE_PROTOCOL = 1
+
+
+class RunId(NamedTuple):
+    number: int
+    task: int
+    attempt: int
+
+    @property
+    def job(self) -> JobKey:
+        return JobKey(self.number, self.task)
+
+
+class _Message(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
+    pass
+
+
+class Payload(_Message, frozen=True):
+    """What the `Start` orders that follow are to run. An array sends it once, not per task."""
+
+    script: bytes
+    environment: Environment
+    arguments: tuple[bytes, ...]
+    shell: bytes
+    start_folder: bytes
+    umask: int
+
+
+class Destination(Struct, frozen=True, gc=False, array_like=True):
+    output: Output
+    default_name: bytes
+    suffix: bytes
+    """Appended to the file's name, unless the file is a device such as /dev/null."""
+
+
+class Layout(Struct, frozen=True, gc=False):
+    """The surroundings of one run, which its dialect decides."""
+
+    variables: Environment
+    destinations: tuple[Destination, ...]
+    """Of stdout and stderr; a single one takes both."""
+    host_file_variable: bytes
+    host_file: bytes
+    notice_prefix: str
+    """Starts each line that gridmill adds to the job's stderr."""
+
+
+class Start(_Message, frozen=True):
+    run: RunId
+    owner: Owner
+    layout: Layout
+    login_shell: bool
+    append: bool
+    """Keep what an earlier run of this job wrote."""
+    walltime_seconds: int | None
+    grace_seconds: int
+
+
+class Halt(_Message, frozen=True):
+    run: RunId
+    stop: Stop
+
+
+class Signal(_Message, frozen=True):
+    run: RunId
+    number: int
+
+
+class SetWalltime(_Message, frozen=True):
+    run: RunId
+    seconds: int | None
+
+
+class Forget(_Message, frozen=True):
+    """The server has committed this run's end."""
+
+    run: RunId
+
+
+class Recount(_Message, frozen=True):
+    """From the agent to the launcher, which answers with `Inventory`."""
+
+
+class Rejected(_Message, frozen=True):
+    """From the server to an agent that it will not work with."""
+
+    reason: str
+
+
+class Started(_Message, frozen=True):
+    run: RunId
+    pid: int
+    birth_ticks: int
+    """When that process started. With the pid, it names one process for the life of a boot."""
+    shepherd_pid: int
+    outputs: tuple[bytes, ...]
+
+
+class Ended(_Message, frozen=True):
+    """Every process of the run is gone, and its output is whole."""
+
+    run: RunId
+    outcome: Outcome
+    usage: Usage = Usage()
+    pid: int = 0
+    outputs: tuple[bytes, ...] = ()
+
+
+class Measured(_Message, frozen=True):
+    run: RunId
+    usage: Usage
+
+
+class Inventory(_Message, frozen=True):
+    """Every run that the node has taken on and not forgotten. Their latest reports follow."""
+
+    runs: list[RunId]
+
+
+class Hello(_Message, frozen=True):
+    protocol: int
+    name: str
+    slots: int
+    memory_bytes: int
+    runs: list[RunId]
+
+
+Order = Payload | Start | Halt | Signal | SetWalltime | Forget | Recount | Rejected
+Report = Hello | Inventory | Started | Measured | Ended
+ORDERS: msgpack.Decoder[Order] = msgpack.Decoder(Order)
+REPORTS: msgpack.Decoder[Report] = msgpack.Decoder(Report)

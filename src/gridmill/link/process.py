@@ -1,0 +1,83 @@
+"""Starting, running and stopping the daemons' processes."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gridmill.link.home import Home, lock_holder
+from gridmill.model.errors import SetupError
+
+PACKAGE_PARENT = str(Path(__file__).parents[2])
+"""The folder from which this gridmill was imported."""
+
+_INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "TMPDIR", "TZ")
+_STOP_SECONDS = 10.0
+_POLL_SECONDS = 0.005
+_LAST_WORDS_BYTES = 8192
+
+
+def spawn_daemon(
+    module: str, arguments: Sequence[str], home: Home, log_path: Path, pass_fds: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    """Run `module.main()` in a session of its own, clear of the caller's Python settings."""
+    bootstrap = f"import sys; sys.path.append({PACKAGE_PARENT!a}); import {module} as m; m.main()"
+    environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
+    with log_path.open("ab") as log_file:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-X", "utf8", "-c", bootstrap, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=log_file,
+            stderr=log_file,
+            cwd="/",
+            env=environment | {"GRIDMILL_HOME": str(home.path)},
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+
+
+def run_daemon(name: str, serve: Callable[[], None]) -> None:
+    """Log to stderr while serving. If it cannot serve, the last line there is the cause."""
+    logging.basicConfig(format=f"%(asctime)s {name} %(levelname)s %(message)s", level=logging.INFO)
+    os.umask(0o077)
+    try:
+        serve()
+    except (SetupError, OSError) as error:
+        sys.exit(f"gridmill: {error}")
+    except KeyboardInterrupt:
+        pass
+
+
+def last_words(log_path: Path) -> str:
+    """Return why a daemon gave up: the last line of its log."""
+    with log_path.open("rb") as file:
+        file.seek(max(0, log_path.stat().st_size - _LAST_WORDS_BYTES))
+        lines = file.read().decode(errors="replace").splitlines()
+    return lines[-1].removeprefix("gridmill: ") if lines else f"{log_path} is empty"
+
+
+def stop_holder(lock: Path) -> bool:
+    """End the daemon that holds `lock`, and return whether there was one."""
+    pid = lock_holder(lock)
+    if pid is None:
+        return False
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+        if wait_until(lambda: lock_holder(lock) != pid, _STOP_SECONDS):
+            return True
+    raise SetupError(f"process {pid} holds {lock} and does not end")
+
+
+def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
