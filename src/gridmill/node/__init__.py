@@ -1,0 +1,1 @@
+"""What runs on a node: the agent, the launcher, and one shepherd for each running job."""

@@ -1,0 +1,191 @@
+"""The node agent: carries messages between the server and the launcher, and watches usage.
+
+It keeps nothing that matters. Whenever either side is new, it has the launcher recount its
+runs and greets the server with them, and the server repeats whatever the node has missed.
+"""
+
+import logging
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from typing import Any, Self
+
+from gridmill.link.channel import Channel
+from gridmill.link.home import Home, connect_to, take_lock
+from gridmill.link.node import (
+    NODE_PROTOCOL,
+    ORDERS,
+    REPORTS,
+    Ended,
+    Halt,
+    Hello,
+    Inventory,
+    Measured,
+    Order,
+    Recount,
+    Rejected,
+    Report,
+    RunId,
+    Started,
+)
+from gridmill.link.process import last_words, spawn_daemon, stop_holder
+from gridmill.model.errors import SetupError
+from gridmill.model.job import Stop
+from gridmill.model.outcome import Usage
+from gridmill.node.identity import name_process
+from gridmill.node.processes import Census
+
+_RECONNECT_SECONDS = 0.02
+_MEASURE_SECONDS = 3.0
+
+log = logging.getLogger(__name__)
+
+
+class LauncherLink:
+    """A new launcher for a node. It takes over the runs of any that was there."""
+
+    def __init__(self, home: Home, node: str) -> None:
+        stop_holder(home.launcher_lock(node))
+        self._log_path = home.nodes / node / "launcher.log"
+        self._answered = False
+        ours, theirs = socket.socketpair()
+        with theirs:
+            arguments = [node, str(theirs.fileno())]
+            self._process = spawn_daemon(
+                "gridmill.node.launcher", arguments, home, self._log_path, [theirs.fileno()]
+            )
+        self.channel = Channel(ours, REPORTS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.channel.socket.close()
+
+    def receive(self) -> list[Report]:
+        """Raise `SetupError` if the launcher gave up by itself, as another would do too."""
+        reports = self.channel.receive()
+        self._answered = self._answered or bool(reports)
+        if self.channel.at_end and self._process.wait() > 0 and not self._answered:
+            raise SetupError(f"the launcher failed: {last_words(self._log_path)}")
+        return reports
+
+
+class Agent:
+    def __init__(self, home: Home, node: str, slots: int) -> None:
+        self._home = home
+        self._node = node
+        self._slots = slots
+        self._server: Channel[Order] | None = None
+        self._recounts_due = 0
+        """Reports that come before the latest `Inventory` are repeated after it."""
+        self._running: dict[RunId, Started] = {}
+
+    def serve(self) -> None:
+        while True:
+            with LauncherLink(self._home, self._node) as launcher:
+                self._relay(launcher)
+            log.warning("the launcher has gone; starting another")
+            self._hang_up()
+
+    def _relay(self, launcher: LauncherLink) -> None:
+        self._recounts_due = 0
+        next_measure = time.monotonic() + _MEASURE_SECONDS
+        while not launcher.channel.at_end:
+            if not self._server and (connection := connect_to(self._home.node_socket)):
+                self._server = Channel(connection, ORDERS)
+                self._recounts_due += 1
+                launcher.channel.send(Recount())
+            server = self._server
+            timeout = next_measure - time.monotonic() if server else _RECONNECT_SECONDS
+            readable = _exchange([launcher.channel, *filter(None, [server])], max(0, timeout))
+            if launcher.channel in readable:
+                for report in launcher.receive():
+                    self._on_report(report)
+            if server and server in readable:
+                self._forward_orders(server, launcher.channel)
+            if time.monotonic() >= next_measure:
+                self._measure()
+                next_measure = time.monotonic() + _MEASURE_SECONDS
+
+    def _forward_orders(self, server: Channel[Order], launcher: Channel[Report]) -> None:
+        for order in server.receive():
+            if isinstance(order, Rejected):
+                raise SetupError(f"the server rejects this node: {order.reason}")
+            launcher.send(order)
+        if server.at_end:
+            log.info("the server has gone; waiting for it")
+            self._hang_up()
+
+    def _on_report(self, report: Report) -> None:
+        if isinstance(report, Started):
+            self._running[report.run] = report
+        elif isinstance(report, Ended):
+            self._running.pop(report.run, None)
+        elif isinstance(report, Inventory):
+            self._recounts_due -= 1
+            self._running.clear()
+            report = Hello(NODE_PROTOCOL, self._node, self._slots, _memory_bytes(), report.runs)
+        if self._server and not self._recounts_due:
+            self._server.send(report)
+
+    def _measure(self) -> None:
+        if not self._running or not self._server or self._recounts_due:
+            return
+        census = Census()
+        for run, started in self._running.items():
+            if members := census.descendants([started.shepherd_pid]):
+                usage = Usage(
+                    cpu_seconds=sum(process.cpu_seconds for process in members),
+                    peak_memory_bytes=sum(process.resident_bytes for process in members),
+                )
+                self._server.send(Measured(run, usage))
+
+    def _hang_up(self) -> None:
+        if self._server:
+            self._server.socket.close()
+            self._server = None
+
+
+def serve_node(home: Home, node: str, slots: int) -> None:
+    (home.nodes / node).mkdir(exist_ok=True)
+    if not take_lock(home.agent_lock(node)):
+        raise SetupError(f"node {node} is already running in {home.path}")
+    name_process("gridmill-node")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    log.info("node %s offers %d slots", node, slots)
+    Agent(home, node, slots).serve()
+
+
+def halt_all(home: Home, node: str, stop: Stop) -> None:
+    """With no agent running, stop every run of a node and wait for their ends.
+
+    The ends stay in the journal, for the next server.
+    """
+    with LauncherLink(home, node) as launcher:
+        launcher.channel.send(Recount())
+        running: set[RunId] | None = None
+        while running is None or running:
+            _exchange([launcher.channel], None)
+            for report in launcher.receive():
+                if isinstance(report, Inventory):
+                    running = set(report.runs)
+                    for run in running:
+                        launcher.channel.send(Halt(run, stop))
+                elif isinstance(report, Ended) and running:
+                    running.discard(report.run)
+            if launcher.channel.at_end:
+                raise SetupError("the launcher ended before its jobs did")
+
+
+def _exchange(channels: list[Channel[Any]], timeout: float | None) -> list[Channel[Any]]:
+    """Send what can be sent, wait, and return the channels that have something to read."""
+    unsent = [channel for channel in channels if not channel.flush()]
+    return select.select(channels, unsent, [], timeout)[0]
+
+
+def _memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,114 @@
+"""All the processes of one run, and two ways of keeping hold of them."""
+
+import os
+import resource
+from abc import ABC, abstractmethod
+from subprocess import Popen
+
+from gridmill.model.limits import KIB
+from gridmill.node.processes import Census, Process, carries, inspect
+from gridmill.node.records import RunRecord
+
+MARKER = b"GRIDMILL_RUN"
+"""The variable that holds a run's token."""
+
+
+class Family(ABC):
+    poll_seconds: float | None = None
+    """How often `refresh` is due. None: only after SIGCHLD."""
+    leader_pid = 0
+    leader_running = True
+    """The leader is the process that runs the script."""
+    empty = False
+    returncode: int | None = None
+    cpu_seconds = 0.0
+    peak_memory_bytes = 0
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Bring the attributes up to date."""
+
+    @abstractmethod
+    def members(self) -> list[Process]: ...
+
+    def signal(self, *numbers: int) -> None:
+        # Parents first: a shell that saw its child die could go on to its next command.
+        for process in sorted(self.members(), key=lambda member: member.pid != self.leader_pid):
+            for number in numbers:
+                process.signal(number)
+
+
+class Children(Family):
+    """A run that this process started.
+
+    A subreaper with one run at a time inherits that run's orphans and no others. So the run
+    is exactly its descendants, and is over when it has no child; neither needs a cgroup.
+    """
+
+    def __init__(self, leader: Popen[bytes]) -> None:
+        self._leader = leader
+        self.leader_pid = leader.pid
+
+    def refresh(self) -> None:
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                self.empty = True
+                return
+            if not pid:
+                return
+            self.cpu_seconds += usage.ru_utime + usage.ru_stime
+            # A child's peak starts at its parent's, so only a higher figure is the child's own.
+            if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + KIB:
+                self.peak_memory_bytes = max(self.peak_memory_bytes, usage.ru_maxrss * KIB)
+            if pid == self.leader_pid and self.leader_running:
+                self.leader_running = False
+                self.returncode = self._leader.returncode = os.waitstatus_to_exitcode(status)
+
+    def members(self) -> list[Process]:
+        return Census().descendants([os.getpid()])
+
+
+class Strays(Family):
+    """A run whose shepherd has gone, found again through `/proc`.
+
+    A member is the recorded leader (the same pid and start time), one of its session, a
+    process of the owner's that carries the run's token, or a descendant of any of these.
+    """
+
+    poll_seconds = 0.2
+
+    def __init__(self, record: RunRecord) -> None:
+        self._uid = record.owner.uid
+        self._marker = MARKER + b"=" + record.token.encode()
+        self._known: set[tuple[int, int]] = set()
+        self._leader: Process | None = None
+        if record.started:
+            found = inspect(record.started.pid)
+            if found and found.birth_ticks == record.started.birth_ticks:
+                self._leader = found
+        else:
+            # The shepherd went before it could name the leader, which is the oldest member.
+            members = self.members()
+            self._leader = min(members, key=lambda one: (one.birth_ticks, one.pid), default=None)
+        self.leader_pid = self._leader.pid if self._leader else 0
+        self.members()
+
+    def refresh(self) -> None:
+        self.leader_running = self._leader is not None and self._leader.is_alive()
+        self.empty = not self.leader_running and not self.members()
+
+    def members(self) -> list[Process]:
+        census = Census()
+        session = self._leader.pid if self._leader and self._leader.is_alive() else None
+        found = {
+            process.pid: process
+            for process in census.processes
+            if session in (process.pid, process.session)
+            or (process.pid, process.birth_ticks) in self._known
+            or carries(process.pid, self._uid, self._marker)
+        }
+        found |= {process.pid: process for process in census.descendants(found)}
+        self._known = {(process.pid, process.birth_ticks) for process in found.values()}
+        return list(found.values())

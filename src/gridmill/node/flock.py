@@ -1,0 +1,133 @@
+"""The launcher's shepherds: forking them, finding them again, and retiring the idle ones."""
+
+import logging
+import os
+import resource
+import secrets
+import selectors
+import shutil
+import signal
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from gridmill.link.channel import Channel
+from gridmill.link.home import Home, connect_to, listen_at
+from gridmill.link.node import Payload, RunId
+from gridmill.node.processes import seconds_since_boot
+from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdReport
+from gridmill.node.shepherd import Shepherd
+
+IDLE_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Member:
+    """The launcher's end of one shepherd."""
+
+    name: str
+    channel: Channel[ShepherdReport]
+    pid: int | None
+    """Known only of this launcher's own children, which alone get new work."""
+    payload: Payload | None = None
+    run: RunId | None = None
+    idle_since: float = 0.0
+
+    def kill(self) -> None:
+        if self.pid:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+class Flock:
+    def __init__(self, home: Home, folder: Path, selector: selectors.BaseSelector) -> None:
+        self.members: dict[str, Member] = {}
+        self._home = home
+        self._folder = folder
+        self._selector = selector
+        self._idle: list[Member] = []
+        folder.mkdir(exist_ok=True)
+        # Each shepherd costs the launcher a descriptor. Jobs get the limit back as it was.
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
+
+    def find_again(self, spools_in_use: set[str]) -> None:
+        """Connect to the shepherds that an earlier launcher left, and clear up after the dead."""
+        for address in self._folder.iterdir():
+            if connection := connect_to(address):
+                self._add(address.name, connection, None)
+            else:
+                self._clear_up(address.name, spool=address.name not in spools_in_use)
+
+    def take(self) -> Member:
+        """Return a shepherd with nothing to do. Raise `OSError` if none can be had."""
+        return self._idle.pop() if self._idle else self._fork()
+
+    def release(self, member: Member) -> None:
+        member.run = None
+        if member.pid is None:
+            self._retire(member)
+        else:
+            member.idle_since = seconds_since_boot()
+            self._idle.append(member)
+
+    def retire_idle(self, idle_seconds: float = IDLE_SECONDS) -> None:
+        while self._idle and self._idle[0].idle_since + idle_seconds <= seconds_since_boot():
+            self._retire(self._idle.pop(0))
+
+    def remove(self, member: Member) -> None:
+        """Forget a shepherd that has hung up. The spool of a run is left to its adopter."""
+        del self.members[member.name]
+        if member in self._idle:
+            self._idle.remove(member)
+        self._selector.unregister(member.channel)
+        member.channel.socket.close()
+        self._clear_up(member.name, spool=member.run is None)
+        if member.pid:
+            os.waitpid(member.pid, 0)
+
+    def _retire(self, member: Member) -> None:
+        member.channel.send(Retire())
+        member.channel.flush()
+
+    def _clear_up(self, name: str, *, spool: bool) -> None:
+        (self._folder / name).unlink(missing_ok=True)
+        if spool:
+            shutil.rmtree(self._home.spool / name, ignore_errors=True)
+
+    def _add(self, name: str, connection: socket.socket, pid: int | None) -> Member:
+        member = self.members[name] = Member(name, Channel(connection, SHEPHERD_REPORTS), pid)
+        self._selector.register(member.channel, selectors.EVENT_READ, member)
+        return member
+
+    def _fork(self) -> Member:
+        name = secrets.token_hex(8)
+        address = self._folder / name
+        try:
+            with listen_at(address) as listener:
+                (self._home.spool / name).mkdir()
+                (self._home.spool / name).chmod(0o711)
+                connection = connect_to(address)
+                assert connection is not None
+                pid = os.fork()
+                if not pid:
+                    self._be_shepherd(listener, address)
+        except OSError:
+            self._clear_up(name, spool=True)
+            raise
+        return self._add(name, connection, pid)
+
+    def _be_shepherd(self, listener: socket.socket, address: Path) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            # Low descriptors keep `select` and the jobs' own limit on open files out of trouble.
+            os.dup2(listener.fileno(), 3, inheritable=False)
+            os.closerange(4, self._file_limits[1])
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+            Shepherd(socket.socket(fileno=3), address, self._home).serve()
+        except BaseException:
+            log.exception("shepherd %s failed", address.name)
+        finally:
+            os._exit(0)

@@ -1,0 +1,116 @@
+"""The privilege boundary: acting as a job's owner.
+
+A shepherd that root started stays root's between jobs, so that users cannot signal it and
+any user's job can follow. It takes the owner's ids for everything that touches a path which
+the owner can influence. The job is spawned with the owner's real and effective ids, and
+`execve` then overwrites the saved id: nothing of root's is left in the job.
+"""
+
+import ctypes
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from gridmill.model.job import Owner
+from gridmill.node.processes import seconds_since_boot
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
+_REMEMBER_SECONDS = 2
+_NOT_SHELLS = (b"", b"false", b"nologin")
+
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
+_prctl.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong, ctypes.c_ulong]
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+    name: bytes
+    home: bytes
+    shell: bytes
+
+
+def account_of(owner: Owner) -> Account:
+    """Look the owner up on this node. Raise `PermissionError` if no job can run as that user."""
+    return _account_of(owner, int(seconds_since_boot() / _REMEMBER_SECONDS))
+
+
+@lru_cache(maxsize=16)
+def _account_of(owner: Owner, _period: int) -> Account:
+    as_root = os.getuid() == 0
+    if not as_root and owner.uid != os.getuid():
+        raise PermissionError(f"this node runs only the jobs of user {os.getuid()}")
+    try:
+        entry = pwd.getpwuid(owner.uid)
+    except KeyError:
+        if as_root:
+            raise PermissionError(f"user {owner.name} has no account on this node") from None
+        # Containers often run under a uid that has no entry.
+        home = os.environb.get(b"HOME", b"/")
+        return Account(owner.uid, owner.gid, [], os.fsencode(owner.name), home, b"/bin/sh")
+    if as_root and entry.pw_name != owner.name:
+        raise PermissionError(f"uid {owner.uid} is no longer {owner.name} on this node")
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    if as_root and owner.gid not in groups:
+        raise PermissionError(f"{owner.name} is not in the group {owner.group} on this node")
+    shell = os.fsencode(entry.pw_shell)
+    if os.path.basename(shell) in _NOT_SHELLS:
+        shell = b"/bin/sh"
+    name, home = os.fsencode(entry.pw_name), os.fsencode(entry.pw_dir)
+    return Account(owner.uid, owner.gid, groups, name, home, shell)
+
+
+@contextmanager
+def acting_as(uid: int, gid: int, groups: list[int]) -> Iterator[None]:
+    """Use the file system with these rights only. Any failure to give up root's is raised."""
+    if os.getuid() != 0:
+        yield
+        return
+    try:
+        os.setgroups(groups)
+        os.setresgid(gid, gid, gid)
+        os.setresuid(0, uid, 0)
+        # Whatever `fs.suid_dumpable` says, /proc/self/mem must not become the user's to open.
+        _control(_PR_SET_DUMPABLE, 0)
+        yield
+    finally:
+        os.setresuid(0, 0, 0)
+        os.setresgid(0, 0, 0)
+
+
+@contextmanager
+def spawning_as(uid: int) -> Iterator[None]:
+    """Inside `acting_as`, also take the real id, for just as long as it takes to spawn."""
+    real_uid = os.getuid()
+    try:
+        os.setresuid(uid, -1, -1)
+        if (os.getuid(), os.geteuid()) != (uid, uid):
+            raise PermissionError(f"could not become user {uid}")
+        yield
+    finally:
+        os.setresuid(real_uid, -1, -1)
+
+
+def become_shepherd() -> None:
+    os.setsid()
+    _control(_PR_SET_CHILD_SUBREAPER, 1)
+    # These survive `execve`, and a change of uid clears them only if no id stays root's.
+    _control(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
+    name_process("gridmill-shep")
+
+
+def name_process(name: str) -> None:
+    """Set the name that `top` shows, which also keeps a job's `pkill python` off the daemons."""
+    _control(_PR_SET_NAME, name.encode())
+
+
+def _control(option: int, value: int | bytes) -> None:
+    if _prctl(option, value, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), f"prctl({option}) failed")

@@ -1,0 +1,100 @@
+"""The launcher's journal: every run that the node has taken on, until the server knows its end.
+
+It is a file of JSON lines. The first gives the version; each other replaces or drops one run's
+record. Every write starts a new line and lines that do not parse are skipped, so a write that
+a crash or a full disk tore costs nothing but itself.
+"""
+
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gridmill.link.home import write_durably
+from gridmill.link.node import Forget, RunId
+from gridmill.model.errors import SetupError
+from gridmill.node.records import RunRecord
+
+VERSION = 1
+_COMPACT_AFTER_LINES = 20_000
+
+log = logging.getLogger(__name__)
+
+
+class _Header(Struct, tag="Journal"):
+    version: int
+
+
+_encode = msgspec.json.Encoder().encode_lines
+_decode = msgspec.json.Decoder(_Header | RunRecord | Forget).decode
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.runs: dict[RunId, RunRecord] = {}
+        self._path = path
+        self._unwritten: list[RunRecord | Forget] = []
+        self._needs_sync = False
+        self._lines = 0
+        if not path.exists():
+            write_durably(path, _encode([_Header(VERSION)]))
+        self._read()
+
+    def put(self, record: RunRecord) -> None:
+        self.runs[record.run] = record
+        self._unwritten.append(record)
+        self._needs_sync = True
+
+    def forget(self, run: RunId) -> None:
+        """This waits for the next sync: losing it only makes the node report an end again."""
+        del self.runs[run]
+        self._unwritten.append(Forget(run))
+
+    def commit(self) -> None:
+        """Make every `put` so far durable. After an `OSError`, the next call tries again."""
+        if not self._needs_sync:
+            return
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        try:
+            data = b"\n" + _encode(self._unwritten)
+            while data:
+                data = data[os.write(descriptor, data) :]
+            os.fdatasync(descriptor)
+        except OSError:
+            # Keep one entry for each run that matters, however long the disk stays full.
+            self._unwritten = list(self.runs.values())
+            raise
+        finally:
+            os.close(descriptor)
+        self._lines += len(self._unwritten)
+        self._unwritten.clear()
+        self._needs_sync = False
+        if self._lines > _COMPACT_AFTER_LINES + 2 * len(self.runs):
+            self.compact()
+
+    def compact(self) -> None:
+        """Rewrite the file with only what still counts, if there is room for that."""
+        with suppress(OSError):
+            write_durably(self._path, _encode([_Header(VERSION), *self.runs.values()]))
+        self._lines = len(self.runs)
+
+    def _read(self) -> None:
+        for line in filter(None, self._path.read_bytes().replace(b"\0", b"\n").split(b"\n")):
+            self._lines += 1
+            try:
+                entry = _decode(line)
+            except ValueError:
+                log.warning("skipping a torn record in %s", self._path)
+                continue
+            if isinstance(entry, RunRecord):
+                self.runs[entry.run] = entry
+            elif isinstance(entry, Forget):
+                self.runs.pop(entry.run, None)
+            elif entry.version > VERSION:
+                raise SetupError(
+                    f"{self._path} has version {entry.version}, but this gridmill reads up to "
+                    f"{VERSION}; install the newer gridmill again"
+                )

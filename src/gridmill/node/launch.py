@@ -1,0 +1,150 @@
+"""Starting one run: its spool files as the node, then all else as its owner."""
+
+import errno
+import os
+from contextlib import ExitStack, suppress
+from subprocess import DEVNULL, Popen
+
+from gridmill.link.node import Payload, Start
+from gridmill.model.details import Environment
+from gridmill.model.outcome import Cause
+from gridmill.model.text import printable, to_text
+from gridmill.node.command import command_for
+from gridmill.node.family import MARKER
+from gridmill.node.identity import Account, account_of, acting_as, spawning_as
+from gridmill.node.records import RunRecord
+from gridmill.node.userfiles import open_output, output_path
+
+_DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_NODE_TROUBLE = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+
+class LaunchError(Exception):
+    def __init__(self, cause: Cause, action: str, error: OSError) -> None:
+        self.cause = Cause.NOT_STARTED if error.errno in _NODE_TROUBLE else cause
+        self.detail = printable(f"cannot {action}: {error.strerror or error}")
+        super().__init__(self.detail)
+
+
+class Launch:
+    """One run's start, and what stays open until its end."""
+
+    def __init__(self, record: RunRecord, start: Start, spool: bytes, home: bytes) -> None:
+        self.outputs: tuple[bytes, ...] = ()
+        self._record = record
+        self._start = start
+        self._spool = spool
+        self._home = home
+        self._descriptors: list[int] = []
+        self._account: Account | None = None
+
+    def spawn(self, payload: Payload) -> Popen[bytes]:
+        """Return the run's leader, or raise `LaunchError` with nothing of the job having run."""
+        try:
+            account = self._account = account_of(self._start.owner)
+        except OSError as error:
+            raise LaunchError(Cause.LAUNCH_FAILED, "run as the job's owner", error) from None
+        script = self._spool + b"/script"
+        shell = payload.shell or account.shell
+        login = self._start.login_shell
+        command = command_for(payload.script, script, payload.arguments, shell, login=login)
+        variables = self._variables(account, payload)
+        with ExitStack() as stack:
+            try:
+                _write_spool_file(script, payload.script, 0o500, account.uid)
+                _write_spool_file(self._spool + b"/hosts", self._start.layout.host_file, 0o444)
+                stdin = self._open_stdin(command.stdin, stack)
+                stack.enter_context(acting_as(account.uid, account.gid, account.groups))
+                os.mkdir(self._record.scratch, 0o700)
+            except OSError as error:
+                action = f"create {os.fsdecode(error.filename or self._spool)}"
+                raise LaunchError(Cause.NOT_STARTED, action, error) from None
+            stack.callback(os.umask, os.umask(payload.umask))
+            self._open_outputs(account, variables)
+            folder = payload.start_folder or self._home_or_root(account)
+            try:
+                with spawning_as(account.uid):
+                    return Popen(
+                        command.arguments,
+                        stdin=stdin,
+                        stdout=self._descriptors[0],
+                        stderr=self._descriptors[-1],
+                        cwd=folder,
+                        env=variables,
+                        start_new_session=True,
+                    )
+            except OSError as error:
+                culprit = error.filename or command.arguments[0]
+                action = f"{'enter' if culprit == folder else 'run'} {to_text(culprit)}"
+                raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
+
+    def tell(self, notice: str) -> None:
+        """Add a line to the job's stderr, if that is open and will take it."""
+        if self._account:
+            with acting_as(self._account.uid, self._account.gid, self._account.groups):
+                self._write_notice(notice)
+
+    def close(self) -> None:
+        while self._descriptors:
+            # On NFS this reports a failed write, of which the job has been told already.
+            with suppress(OSError):
+                os.close(self._descriptors.pop())
+
+    def _variables(self, account: Account, payload: Payload) -> Environment:
+        layout = self._start.layout
+        return {
+            b"HOME": account.home,
+            b"LOGNAME": account.name,
+            b"PATH": _DEFAULT_PATH,
+            b"SHELL": account.shell,
+            b"USER": account.name,
+            **payload.environment,
+            **layout.variables,
+            layout.host_file_variable: self._spool + b"/hosts",
+            b"TMPDIR": self._record.scratch,
+            b"GRIDMILL_HOME": self._home,
+            MARKER: self._record.token.encode(),
+        }
+
+    def _open_stdin(self, content: bytes, stack: ExitStack) -> int:
+        if not content:
+            return DEVNULL
+        path = self._spool + b"/stdin"
+        _write_spool_file(path, content, 0o400)
+        return stack.enter_context(open(path, "rb")).fileno()
+
+    def _open_outputs(self, account: Account, variables: Environment) -> None:
+        # Stderr comes first, so that it can say what is wrong with stdout.
+        for destination in reversed(self._start.layout.destinations):
+            path = output_path(destination, account.home, variables)
+            try:
+                self._descriptors.insert(0, open_output(path, append=self._start.append))
+            except OSError as error:
+                raise LaunchError(Cause.NO_OUTPUT, f"write {to_text(path)}", error) from None
+            self.outputs = (path, *self.outputs)
+
+    def _home_or_root(self, account: Account) -> bytes:
+        if os.path.isdir(account.home):
+            return account.home
+        self._write_notice(f"no home directory {printable(to_text(account.home))}; starting in /")
+        return b"/"
+
+    def _write_notice(self, notice: str) -> None:
+        if self._descriptors:
+            with suppress(OSError):
+                line = f"{self._start.layout.notice_prefix}{notice}\n"
+                os.write(self._descriptors[-1], line.encode())
+
+
+def _write_spool_file(path: bytes, content: bytes, mode: int, uid: int = -1) -> None:
+    """Make a new file each time: the last job's owner may have linked or changed the old one."""
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+        os.fchmod(descriptor, mode)
+        os.fchown(descriptor, uid, -1)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,332 @@
+"""The launcher: starts each run once, ends it on time, and keeps its end until the server has it.
+
+It is single-threaded and never waits for a user's file or account: shepherds do. Each turn of
+its loop reads what has come, syncs the journal once, and only then hands out new runs. It
+outlives the agent for as long as it has runs, and the next agent replaces it.
+"""
+
+import logging
+import os
+import secrets
+import selectors
+import signal
+import socket
+import stat
+import sys
+import tempfile
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from gridmill.link.channel import Channel
+from gridmill.link.home import Home, take_lock
+from gridmill.link.node import (
+    ORDERS,
+    Ended,
+    Forget,
+    Halt,
+    Inventory,
+    Order,
+    Payload,
+    Recount,
+    RunId,
+    SetWalltime,
+    Signal,
+    Start,
+    Started,
+)
+from gridmill.link.process import run_daemon
+from gridmill.model.errors import SetupError
+from gridmill.model.job import Stop
+from gridmill.model.outcome import Cause, Outcome
+from gridmill.node.flock import Flock, Member
+from gridmill.node.identity import name_process
+from gridmill.node.journal import Journal
+from gridmill.node.processes import boot_id, seconds_since_boot
+from gridmill.node.records import Adopt, Begin, Holding, RunRecord, ShepherdReport
+
+_ROUND_SECONDS = 0.25
+"""How often walltimes and idle shepherds are looked at."""
+_STUCK_SECONDS = 5.0
+"""How long past its grace a shepherd may ignore an order to stop a run that has not started."""
+
+log = logging.getLogger(__name__)
+
+
+class Launcher:
+    def __init__(self, home: Home, node: str, agent: socket.socket) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._journal = Journal(home.nodes / node / "journal")
+        self._flock = Flock(home, home.nodes / node / "shepherds", self._selector)
+        self._agent = Channel(agent, ORDERS)
+        self._selector.register(self._agent, selectors.EVENT_READ)
+        self._boot_id = boot_id()
+        self._scratch_root = _scratch_root()
+        self._payload: Payload | None = None
+        self._unsynced_starts: list[tuple[Start, Payload]] = []
+        self._unsynced_ends: list[Member] = []
+        """These hold the only copy of an exit status, and get no new work until it is safe."""
+        self._unattended: set[RunId] = set()
+        self._halted_at: dict[RunId, float] = {}
+        self._unflushed: set[Channel[Any]] = set()
+        self._replaced = False
+
+    def serve(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        self._recover()
+        next_round = 0.0
+        while not self._replaced and (self._flock.members or not self._agent.at_end):
+            for key, events in self._selector.select(max(0, next_round - time.monotonic())):
+                self._on_ready(key.data, events)
+            if time.monotonic() >= next_round:
+                self._make_round()
+                next_round = time.monotonic() + _ROUND_SECONDS
+            self._flush()
+            self._commit()
+            self._flush()
+        self._journal.compact()
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._replaced = True
+
+    def _recover(self) -> None:
+        unfinished = [record for record in self._journal.runs.values() if not record.ended]
+        self._flock.find_again({record.spool for record in unfinished})
+        for record in unfinished:
+            if member := self._flock.members.get(record.shepherd):
+                member.run = record.run
+                if record.stop:
+                    self._send(member.channel, Halt(record.run, record.stop))
+            else:
+                self._adopt(record.run)
+
+    def _on_ready(self, member: Member | None, events: int) -> None:
+        if events & selectors.EVENT_WRITE:
+            self._unflushed.add(member.channel if member else self._agent)
+        if not events & selectors.EVENT_READ:
+            return
+        if member:
+            for report in member.channel.receive():
+                self._on_report(member, report)
+            if member.channel.at_end:
+                self._on_shepherd_gone(member)
+        else:
+            for order in self._agent.receive():
+                self._on_order(order)
+            if self._agent.at_end:
+                self._selector.unregister(self._agent)
+
+    def _on_order(self, order: Order) -> None:
+        match order:
+            case Payload():
+                self._payload = order
+            case Start():
+                self._on_start(order)
+            case Forget(run):
+                if (record := self._journal.runs.get(run)) and record.ended:
+                    self._journal.forget(run)
+            case Halt(run, stop):
+                self._halt(run, stop)
+            case SetWalltime(run, seconds):
+                if (record := self._unfinished(run)) and record.walltime_seconds != seconds:
+                    self._journal.put(replace(record, walltime_seconds=seconds))
+            case Signal(run):
+                if member := self._shepherd_of(run):
+                    self._send(member.channel, order)
+            case Recount():
+                self._send(self._agent, Inventory(list(self._journal.runs)))
+                for record in self._journal.runs.values():
+                    if report := record.ended or record.started:
+                        self._send(self._agent, report)
+
+    def _on_start(self, start: Start) -> None:
+        if start.run in self._journal.runs:
+            return
+        assert self._payload is not None
+        token = secrets.token_hex(6)
+        record = RunRecord(
+            run=start.run,
+            owner=start.owner,
+            token=token,
+            scratch=b"%b/gridmill-%d-%b" % (self._scratch_root, start.run.number, token.encode()),
+            spool="",
+            shepherd="",
+            boot_id=self._boot_id,
+            began=seconds_since_boot(),
+            grace_seconds=start.grace_seconds,
+            walltime_seconds=start.walltime_seconds,
+        )
+        try:
+            member = self._flock.take()
+        except OSError as error:
+            self._decline(record, f"cannot start a process: {error.strerror}")
+        else:
+            member.run = start.run
+            self._journal.put(replace(record, spool=member.name, shepherd=member.name))
+            self._unsynced_starts.append((start, self._payload))
+
+    def _on_report(self, member: Member, report: ShepherdReport) -> None:
+        record = self._unfinished(member.run)
+        if isinstance(report, Holding):
+            if member.pid is None:
+                self._on_found_again(member, record, report.run)
+        elif record and report.run == record.run:
+            self._send(self._agent, report)
+            if isinstance(report, Started):
+                self._journal.put(replace(record, started=report))
+            else:
+                self._journal.put(replace(record, ended=report))
+                self._unsynced_ends.append(member)
+
+    def _on_found_again(self, member: Member, record: RunRecord | None, held: RunId | None) -> None:
+        if record and record.run == held:
+            return
+        # The last launcher died between recording the run and handing it over.
+        if record and record.spool == member.name:
+            self._decline(record, "the launcher was restarted")
+        elif record:
+            self._adopt(record.run)
+        self._flock.release(member)
+
+    def _on_shepherd_gone(self, member: Member) -> None:
+        record = self._unfinished(member.run)
+        member.run = record.run if record else None
+        self._flock.remove(member)
+        self._unflushed.discard(member.channel)
+        if not record:
+            return
+        log.warning("the shepherd of %s has gone", record.run)
+        waiting = [entry for entry in self._unsynced_starts if entry[0].run != record.run]
+        if len(waiting) < len(self._unsynced_starts):
+            self._unsynced_starts = waiting
+            self._decline(record, "its shepherd process died before the start")
+        else:
+            self._adopt(record.run)
+
+    def _adopt(self, run: RunId) -> None:
+        try:
+            member = self._flock.take()
+        except OSError:
+            self._unattended.add(run)
+            return
+        member.run = run
+        record = replace(self._journal.runs[run], shepherd=member.name)
+        self._journal.put(record)
+        self._halted_at.pop(run, None)
+        self._send(member.channel, Adopt(record))
+
+    def _decline(self, record: RunRecord, detail: str) -> None:
+        """Give back a run that has certainly not started."""
+        log.warning("not starting %s: %s", record.run, detail)
+        ended = Ended(record.run, Outcome(Cause.NOT_STARTED, time.time(), detail=detail))
+        self._journal.put(replace(record, ended=ended))
+        self._send(self._agent, ended)
+
+    def _halt(self, run: RunId, stop: Stop) -> None:
+        if record := self._unfinished(run):
+            self._journal.put(replace(record, stop=stop))
+            self._halted_at.setdefault(run, seconds_since_boot())
+            if member := self._shepherd_of(run):
+                self._send(member.channel, Halt(run, stop))
+
+    def _make_round(self) -> None:
+        now = seconds_since_boot()
+        for member in self._flock.members.values():
+            record = self._unfinished(member.run)
+            if not record or record.boot_id != self._boot_id:
+                continue
+            limit, elapsed = record.walltime_seconds, now - record.began
+            if limit and elapsed > limit and not record.stop:
+                detail = f"walltime {int(elapsed) + 1} exceeded limit {limit}"
+                self._halt(record.run, Stop(Cause.WALLTIME, detail, record.grace_seconds))
+        for run, halted_at in list(self._halted_at.items()):
+            record = self._unfinished(run)
+            if not record or record.started or not record.stop:
+                del self._halted_at[run]
+            elif now > halted_at + record.stop.grace_seconds + _STUCK_SECONDS:
+                del self._halted_at[run]
+                if stuck := self._shepherd_of(run):
+                    stuck.kill()
+        unattended, self._unattended = self._unattended, set()
+        for run in unattended:
+            self._adopt(run)
+        if self._agent.at_end:
+            self._flock.retire_idle(0)
+        self._flock.retire_idle()
+
+    def _commit(self) -> None:
+        starts, self._unsynced_starts = self._unsynced_starts, []
+        try:
+            self._journal.commit()
+        except OSError as error:
+            for start, _ in starts:
+                if member := self._shepherd_of(start.run):
+                    self._flock.release(member)
+                record = self._journal.runs[start.run]
+                self._decline(record, f"cannot write the node's journal: {error.strerror}")
+            self._release_ended(synced=False)
+            return
+        self._release_ended(synced=True)
+        for start, payload in starts:
+            record = self._journal.runs[start.run]
+            member = self._flock.members[record.shepherd]
+            if member.payload is not payload:
+                member.payload = payload
+                self._send(member.channel, payload)
+            self._send(member.channel, Begin(record, start))
+
+    def _release_ended(self, *, synced: bool) -> None:
+        ends, self._unsynced_ends = self._unsynced_ends, []
+        for member in ends:
+            if member.channel.at_end:
+                continue
+            if synced or member.run not in self._journal.runs:
+                self._flock.release(member)
+            else:
+                self._unsynced_ends.append(member)
+
+    def _unfinished(self, run: RunId | None) -> RunRecord | None:
+        record = self._journal.runs.get(run) if run else None
+        return record if record and not record.ended else None
+
+    def _shepherd_of(self, run: RunId) -> Member | None:
+        record = self._unfinished(run)
+        return self._flock.members.get(record.shepherd) if record else None
+
+    def _send(self, channel: Channel[Any], message: object) -> None:
+        if not channel.at_end:
+            channel.send(message)
+            self._unflushed.add(channel)
+
+    def _flush(self) -> None:
+        while self._unflushed:
+            channel = self._unflushed.pop()
+            if not channel.at_end:
+                events = selectors.EVENT_READ | (0 if channel.flush() else selectors.EVENT_WRITE)
+                self._selector.modify(channel, events, self._selector.get_key(channel).data)
+
+
+def _scratch_root() -> bytes:
+    """Return where TMPDIRs go. Under root that must be a folder which every user can use."""
+    folder = tempfile.gettempdirb()
+    if os.geteuid() == 0 and not os.stat(folder).st_mode & stat.S_ISVTX:
+        return b"/tmp"
+    return folder
+
+
+def _serve() -> None:
+    home, node = Home.locate(), sys.argv[1]
+    if not take_lock(home.launcher_lock(node)):
+        raise SetupError(f"node {node} already has a launcher")
+    name_process("gridmill-launch")
+    # Jobs must not inherit what `nohup` or a service manager ignored or blocked.
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    Launcher(home, node, socket.socket(fileno=int(sys.argv[2]))).serve()
+
+
+def main() -> None:
+    run_daemon("launcher", _serve)

@@ -1,0 +1,56 @@
+"""What the launcher remembers of a run, and what only it and its shepherds say to each other."""
+
+from msgspec import Struct, msgpack
+
+from gridmill.link.node import Ended, Halt, Payload, RunId, Signal, Start, Started
+from gridmill.model.job import Owner, Stop
+
+
+class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
+    """A line of the journal. A new field needs a default."""
+
+    run: RunId
+    owner: Owner
+    token: str
+    """Random. It is in the environment of the run's processes, and in its TMPDIR's name."""
+    scratch: bytes
+    spool: str
+    """The folder that holds the run's script, named after the shepherd that started it."""
+    shepherd: str
+    boot_id: str
+    began: float
+    """In seconds since the boot, which setting the clock does not change."""
+    grace_seconds: int
+    walltime_seconds: int | None = None
+    stop: Stop | None = None
+    started: Started | None = None
+    ended: Ended | None = None
+
+
+class Begin(Struct, frozen=True, tag=True):
+    """Run the latest `Payload`."""
+
+    record: RunRecord
+    start: Start
+
+
+class Adopt(Struct, frozen=True, tag=True):
+    """Find what is left of a run whose shepherd has gone, and see it to its end."""
+
+    record: RunRecord
+
+
+class Retire(Struct, frozen=True, tag=True):
+    """The last report is safe elsewhere, and no more work is coming."""
+
+
+class Holding(Struct, frozen=True, tag=True):
+    """A shepherd's first words to a launcher. Its latest report on that run follows."""
+
+    run: RunId | None
+
+
+ShepherdOrder = Payload | Begin | Adopt | Halt | Signal | Retire
+ShepherdReport = Holding | Started | Ended
+SHEPHERD_ORDERS: msgpack.Decoder[ShepherdOrder] = msgpack.Decoder(ShepherdOrder)
+SHEPHERD_REPORTS: msgpack.Decoder[ShepherdReport] = msgpack.Decoder(ShepherdReport)

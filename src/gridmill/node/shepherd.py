@@ -1,0 +1,247 @@
+"""A shepherd: the parent of one run at a time.
+
+It is forked once by the launcher and then reused, because spawning from a process that is
+already there costs under half of a fork per job. Whatever can block on a user's behalf (a
+lookup, a mount) blocks here, and holds up no other job.
+
+It listens on a socket of its own and keeps its last report until told to move on. So a new
+launcher, after a crash or an upgrade, connects and loses nothing.
+"""
+
+import logging
+import os
+import select
+import shutil
+import signal
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from gridmill.link.channel import Channel
+from gridmill.link.home import Home
+from gridmill.link.node import Ended, Halt, Payload, RunId, Signal, Started
+from gridmill.model.job import Stop
+from gridmill.model.outcome import Cause, Outcome, Usage
+from gridmill.node.family import Children, Family, Strays
+from gridmill.node.identity import acting_as, become_shepherd
+from gridmill.node.launch import Launch, LaunchError
+from gridmill.node.processes import boot_id, inspect, seconds_since_boot
+from gridmill.node.records import (
+    SHEPHERD_ORDERS,
+    Adopt,
+    Begin,
+    Holding,
+    Retire,
+    RunRecord,
+    ShepherdOrder,
+)
+from gridmill.node.userfiles import remove_scratch
+
+_QUIET_START_SECONDS = 0.03
+"""A run that is over this soon is reported once instead of twice."""
+_LINGER_SECONDS = 0.25
+"""For what a script leaves behind to finish by itself, such as the `tee` of its output."""
+_KILL_ROUND_SECONDS = 0.05
+_IDLE_CHECK_SECONDS = 5.0
+_SHUTDOWN_SECONDS = 120.0
+"""How long after the machine's SIGTERM a job's failure is put down to the machine going down."""
+
+log = logging.getLogger(__name__)
+
+
+class Shepherd:
+    def __init__(self, listener: socket.socket, address: Path, home: Home) -> None:
+        self._listener = listener
+        self._address = address
+        self._home = home
+        self._spool = home.spool / address.name
+        self._launcher: Channel[ShepherdOrder] | None = None
+        self._work: deque[Payload | Begin | Adopt | Retire] = deque()
+        self._run: RunId | None = None
+        self._report: Started | Ended | None = None
+        self._family: Family | None = None
+        self._stop: Stop | None = None
+        self._warned_of_shutdown_at = -_SHUTDOWN_SECONDS
+        self._wakeups, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
+        # A handler, unlike SIG_IGN, is not passed on to jobs.
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        become_shepherd()
+
+    def serve(self) -> None:
+        payload: Payload | None = None
+        while True:
+            match self._next_work():
+                case Payload() as latest:
+                    payload = latest
+                case Begin() as order:
+                    assert payload is not None
+                    self._send(self._begin(order, payload))
+                case Adopt(record):
+                    self._send(self._adopt(record))
+                case Retire():
+                    break
+        self._address.unlink(missing_ok=True)
+        shutil.rmtree(self._spool, ignore_errors=True)
+
+    def _next_work(self) -> Payload | Begin | Adopt | Retire:
+        while not self._work:
+            self._wait(_IDLE_CHECK_SECONDS)
+            if not self._launcher and not self._address.exists():
+                return Retire()  # The installation has been deleted.
+        return self._work.popleft()
+
+    def _begin(self, order: Begin, payload: Payload) -> Ended:
+        record = order.record
+        if self._stop:
+            return Ended(record.run, self._outcome(self._stop, None))
+        launch = Launch(record, order.start, bytes(self._spool), bytes(self._home.path))
+        try:
+            family = Children(launch.spawn(payload))
+        except LaunchError as error:
+            if error.cause is not Cause.NOT_STARTED:
+                launch.tell(error.detail)
+            outcome = Outcome(error.cause, time.time(), detail=error.detail)
+            ended = Ended(record.run, outcome, outputs=launch.outputs)
+        else:
+            stop = self._supervise(record, family, launch)
+            outcome = self._outcome(stop, family.returncode)
+            ended = _ended(record, family, outcome, launch.outputs)
+        launch.close()
+        _clear_scratch(record)
+        return ended
+
+    def _adopt(self, record: RunRecord) -> Ended:
+        if record.boot_id == boot_id():
+            family = Strays(record)
+            stop = self._supervise(record, family, None) or record.stop
+            detail = "its shepherd process died, so its exit status is unknown"
+            cause, detail = (stop.cause, stop.detail) if stop else (Cause.UNKNOWN, detail)
+            ended = _ended(record, family, Outcome(cause, time.time(), detail=detail), ())
+        else:
+            outcome = Outcome(Cause.REBOOT, time.time(), detail="its node was rebooted")
+            ended = Ended(record.run, outcome)
+        _clear_scratch(record)
+        shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
+        return ended
+
+    def _supervise(self, record: RunRecord, family: Family, launch: Launch | None) -> Stop | None:
+        """Return when the run has no process left: with the order that stopped it, if any."""
+        self._family = family
+
+        def over() -> bool:
+            return not family.leader_running or self._stop is not None
+
+        if not self._wait_until(over, _QUIET_START_SECONDS):
+            self._announce(record, family, launch.outputs if launch else ())
+            self._wait_until(over)
+        stop = self._stop if family.leader_running else None
+        if stop and stop.cause is Cause.WALLTIME and launch:
+            launch.tell(f"job killed: {stop.detail}")
+        if not self._wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
+            family.signal(signal.SIGTERM, signal.SIGCONT)
+            self._wait_out_grace(family, record.grace_seconds)
+            while not family.empty:
+                family.signal(signal.SIGKILL)
+                self._wait_until(lambda: family.empty, _KILL_ROUND_SECONDS)
+        self._family = None
+        return stop
+
+    def _wait_out_grace(self, family: Family, default_seconds: int) -> None:
+        """A later order with a shorter grace cuts the wait short."""
+        since = time.monotonic()
+        while not family.empty:
+            grace_seconds = self._stop.grace_seconds if self._stop else default_seconds
+            remaining = since + grace_seconds - time.monotonic()
+            if remaining <= 0:
+                return
+            self._wait(min(remaining, family.poll_seconds or remaining))
+            family.refresh()
+
+    def _announce(self, record: RunRecord, family: Family, outputs: tuple[bytes, ...]) -> None:
+        if leader := inspect(family.leader_pid):
+            self._send(Started(record.run, leader.pid, leader.birth_ticks, os.getpid(), outputs))
+
+    def _outcome(self, stop: Stop | None, returncode: int | None) -> Outcome:
+        if stop:
+            return Outcome(stop.cause, time.time(), returncode, stop.detail)
+        if returncode and seconds_since_boot() - self._warned_of_shutdown_at < _SHUTDOWN_SECONDS:
+            return Outcome(Cause.REBOOT, time.time(), returncode, "its node was shut down")
+        return Outcome(Cause.EXITED, time.time(), returncode)
+
+    def _on_sigterm(self, *_: object) -> None:
+        """A machine that goes down sends this to every process, the job's included."""
+        self._warned_of_shutdown_at = seconds_since_boot()
+
+    def _wait_until(self, condition: Callable[[], bool], seconds: float = float("inf")) -> bool:
+        assert self._family is not None
+        deadline = time.monotonic() + seconds
+        while True:
+            self._family.refresh()
+            if condition():
+                return True
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                return False
+            self._wait(min(remaining, self._family.poll_seconds or _IDLE_CHECK_SECONDS))
+
+    def _wait(self, seconds: float) -> None:
+        """Sleep until a signal or a message comes, and deal with it."""
+        launcher = self._launcher
+        # A new launcher is let in only when all that the last one sent has been read.
+        source = launcher or self._listener
+        unsent = [launcher] if launcher and not launcher.flush() else []
+        readable, _, _ = select.select([source, self._wakeups], unsent, [], seconds)
+        if self._wakeups in readable:
+            os.read(self._wakeups, 4096)
+        if source not in readable:
+            return
+        if launcher:
+            for order in launcher.receive():
+                self._on_order(order)
+            if launcher.at_end:
+                launcher.socket.close()
+                self._launcher = None
+        else:
+            self._launcher = Channel(self._listener.accept()[0], SHEPHERD_ORDERS)
+            self._launcher.send(Holding(self._run))
+            if self._report:
+                self._launcher.send(self._report)
+
+    def _on_order(self, order: ShepherdOrder) -> None:
+        match order:
+            case Halt(run, stop):
+                if run == self._run:
+                    self._stop = stop
+            case Signal(run, number):
+                if run == self._run and self._family:
+                    self._family.signal(number)
+            case Begin(record) | Adopt(record):
+                self._run, self._report, self._stop = record.run, None, record.stop
+                self._work.append(order)
+            case _:
+                self._work.append(order)
+
+    def _send(self, report: Started | Ended) -> None:
+        self._report = report
+        if self._launcher:
+            self._launcher.send(report)
+
+
+def _ended(
+    record: RunRecord, family: Family, outcome: Outcome, outputs: tuple[bytes, ...]
+) -> Ended:
+    usage = Usage(seconds_since_boot() - record.began, family.cpu_seconds, family.peak_memory_bytes)
+    return Ended(record.run, outcome, usage, family.leader_pid, outputs)
+
+
+def _clear_scratch(record: RunRecord) -> None:
+    try:
+        with acting_as(record.owner.uid, record.owner.gid, []), suppress(FileNotFoundError):
+            remove_scratch(record.scratch)
+    except (OSError, RecursionError) as error:
+        log.warning("could not remove %s: %r", os.fsdecode(record.scratch), error)

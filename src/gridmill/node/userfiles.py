@@ -1,0 +1,66 @@
+"""A run's output files and scratch folder. Everything here is called with the owner's rights."""
+
+import os
+import re
+import shutil
+import stat
+from contextlib import suppress
+
+from gridmill.link.node import Destination
+from gridmill.model.details import Environment
+
+_VARIABLE = re.compile(rb"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+# With O_NONBLOCK a FIFO that nobody reads is an error, not a wait without end. With O_APPEND
+# streams and jobs that share a file do not write over each other.
+_OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
+
+
+def output_path(destination: Destination, home: bytes, variables: Environment) -> bytes:
+    output = destination.output
+    folder = output.folder or home
+    if not output.path:
+        return os.path.join(folder, destination.default_name) + destination.suffix
+    path = _VARIABLE.sub(lambda found: variables.get(found[1] or found[2], found[0]), output.path)
+    if path == b"~" or path.startswith(b"~/"):
+        path = home + path[1:]
+    path = os.path.join(folder, path)
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        mode = stat.S_IFDIR if path.endswith(b"/") else stat.S_IFREG
+    if stat.S_ISDIR(mode):
+        return os.path.join(path, destination.default_name) + destination.suffix
+    return path + destination.suffix if stat.S_ISREG(mode) else path
+
+
+def open_output(path: bytes, *, append: bool) -> int:
+    flags = _OPEN_FLAGS if append else _OPEN_FLAGS | os.O_TRUNC
+    try:
+        descriptor = os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(path, flags, 0o666)
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def remove_scratch(path: bytes) -> None:
+    """Remove a run's TMPDIR, with any folders in it that the job made read-only."""
+    try:
+        os.rmdir(path)
+    except FileNotFoundError:
+        pass
+    except NotADirectoryError:
+        os.unlink(path)
+    except OSError:
+        _make_writable(path)
+        for folder, subfolders, _ in os.walk(path):
+            for name in subfolders:
+                _make_writable(os.path.join(folder, name))
+        shutil.rmtree(path)
+
+
+def _make_writable(folder: bytes) -> None:
+    if not os.path.islink(folder):
+        with suppress(OSError):
+            os.chmod(folder, 0o700)
