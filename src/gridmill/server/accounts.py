@@ -1,0 +1,89 @@
+"""Users and groups, looked up without ever stalling the event loop.
+
+A directory service can hang. Each lookup therefore has a thread of its own, which those who
+want the same answer share, and a known user's old answer serves while a new one is fetched.
+"""
+
+import asyncio
+import grp
+import os
+import pwd
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Owner
+from gridmill.model.text import printable
+
+_FRESH_SECONDS = 10.0
+_STALE_SECONDS = 0.1
+"""How long a known user's request waits for a fresh answer before it takes the old one."""
+_TIMEOUT_SECONDS = 15.0
+
+
+class Account(NamedTuple):
+    owner: Owner
+    groups: dict[str, int]
+
+
+class Accounts:
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[float, Account]] = {}
+        self._lookups: dict[int, asyncio.Future[Account | None]] = {}
+
+    async def of(self, uid: int) -> Account | None:
+        fetched_at, known = self._known.get(uid, (0.0, None))
+        if known and time.monotonic() - fetched_at < _FRESH_SECONDS:
+            return known
+        lookup = self._lookups.get(uid) or self._start_lookup(uid)
+        await asyncio.wait([lookup], timeout=_STALE_SECONDS if known else _TIMEOUT_SECONDS)
+        if lookup.done():
+            return lookup.result()
+        if known:
+            return known
+        raise RefusedError(Fault.SYSTEM, f"looking up user {uid} takes too long; try again later")
+
+    def _start_lookup(self, uid: int) -> asyncio.Future[Account | None]:
+        loop = asyncio.get_running_loop()
+        lookup = self._lookups[uid] = loop.create_future()
+
+        def finish(account: Account | None) -> None:
+            del self._lookups[uid]
+            self._known.pop(uid, None)
+            if account:
+                self._known[uid] = (time.monotonic(), account)
+            lookup.set_result(account)
+
+        def work() -> None:
+            account = None
+            try:
+                account = look_up(uid)
+            finally:
+                with suppress(RuntimeError):  # The server has stopped meanwhile.
+                    loop.call_soon_threadsafe(finish, account)
+
+        threading.Thread(target=work, daemon=True).start()
+        return lookup
+
+
+def look_up(uid: int) -> Account | None:
+    try:
+        entry = pwd.getpwuid(uid)
+    except KeyError:
+        if uid != os.geteuid():
+            return None
+        # Containers often run under a uid that has no entry.
+        name, gid, gids = str(uid), os.getegid(), [os.getegid()]
+    else:
+        name, gid, gids = entry.pw_name, entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid)
+    owner = Owner(uid, printable(name), gid, _group_name(gid))
+    return Account(owner, {_group_name(member): member for member in gids})
+
+
+def _group_name(gid: int) -> str:
+    try:
+        return printable(grp.getgrgid(gid).gr_name)
+    except KeyError:
+        return str(gid)

@@ -1,0 +1,25 @@
+"""A job in the making: what a dialect fills in from a script, options or an existing job."""
+
+from dataclasses import dataclass, field
+
+from gridmill.model.details import Details, Environment
+from gridmill.model.indices import IndexSet
+from gridmill.model.job import NO_DEPENDS, Condition, Depends, Spec
+
+
+@dataclass(slots=True)
+class Draft:
+    spec: Spec
+    details: Details
+    script: bytes | None = None
+    """None leaves the one that `details` names."""
+    environment: Environment = field(default_factory=dict)
+    group: str = ""
+    """The group to run under. Empty: the owner's own."""
+    holds: str = ""
+    indices: IndexSet | None = None
+    running_limit: int = 0
+    depends: Depends = NO_DEPENDS
+    precedes: tuple[Condition, ...] = ()
+    notices: list[str] = field(default_factory=list)
+    """For the user's stderr: what was converted, ignored or has no effect."""

@@ -1,0 +1,215 @@
+"""The core, made durable: group commit, and only then effects and replies."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Protocol, TypeVar
+
+from msgspec import msgpack
+
+from gridmill.model.details import Details, Environment
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.ids import JobKey
+from gridmill.model.job import State
+from gridmill.server.core import dispatch
+from gridmill.server.core.cluster import Changes, Cluster, Effect
+from gridmill.server.store import Attachments, Receipt, Store, StoreError
+
+Result = TypeVar("Result")
+
+_DIGEST_BYTES = 20
+_PROBE_SECONDS = 0.5
+_LONGEST_SLEEP_SECONDS = 10.0
+"""Timers go by the wall clock, which can be set while the loop sleeps."""
+_SHORTEST_SLEEP_SECONDS = 0.05
+_RECEIPT_SWEEP_SECONDS = 3600.0
+
+log = logging.getLogger(__name__)
+
+
+class Nodes(Protocol):
+    """Where effects go."""
+
+    def deliver(self, effects: list[Effect]) -> None: ...
+
+    def start_afresh(self) -> None:
+        """Have every node say again what it runs: the server has gone back to its last commit."""
+
+
+class Engine:
+    nodes: Nodes
+    """Set by the daemon before the loop's next turn."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.cluster = self._load()
+        self.trouble = ""
+        """Why the store cannot be written. While it is set, nothing changes."""
+        self.details = lru_cache(maxsize=1024)(self._details)
+        self._loop = asyncio.get_running_loop()
+        self._attachments = Attachments()
+        self._commit: asyncio.Future[str] | None = None
+        """Is given the trouble, or nothing, when what has changed so far has been committed."""
+        self._timer: tuple[float, asyncio.TimerHandle] | None = None
+        self._swept_at = time.monotonic()
+        self._waiters: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
+        self.edit()
+
+    def edit(self) -> Cluster:
+        """Return the cluster for an event. What it changes is committed after this turn."""
+        if self.trouble:
+            raise _unwritable(self.trouble)
+        if self._commit is None:
+            self._commit = self._loop.create_future()
+            self._loop.call_soon(self.flush)
+        self.cluster.now = time.time()
+        return self.cluster
+
+    def attempt(self, event: Callable[[Cluster], Result]) -> Result:
+        """Apply an event. If it is refused, drop what it attached; if it breaks, undo it."""
+        cluster, blobs = self.edit(), self._attachments.blobs
+        attached_before = len(blobs)
+        try:
+            return event(cluster)
+        except RefusedError:
+            while len(blobs) > attached_before:
+                blobs.popitem()
+            raise
+        except Exception as error:
+            self._undo(error)
+            raise _unwritable(self.trouble) from None
+
+    async def committed(self) -> None:
+        """Return once all changes so far are on disk, or refuse if they have been undone."""
+        if self._commit and (trouble := await asyncio.shield(self._commit)):
+            raise _unwritable(trouble)
+
+    def view(self) -> Cluster:
+        """Return the cluster for reading, with nothing in it that a crash could take back."""
+        self.flush()
+        self.cluster.now = time.time()
+        return self.cluster
+
+    def flush(self) -> None:
+        if self._commit is None:
+            return
+        try:
+            dispatch.advance(self.cluster)
+            changes = self.cluster.take_changes()
+            self.store.commit(changes, self._attachments)
+        except Exception as error:
+            self._undo(error)
+        else:
+            self._attachments = Attachments()
+            self._end_turn()
+            self._announce(changes)
+
+    def attach(self, data: bytes) -> bytes:
+        """Store `data`, once, with the next commit. Return its digest."""
+        digest = digest_of(data)
+        self._attachments.blobs[digest] = data
+        return digest
+
+    def blob(self, digest: bytes) -> bytes:
+        pending = self._attachments.blobs.get(digest)
+        return self.store.blob(digest) if pending is None else pending
+
+    def environment(self, details: Details) -> Environment:
+        return msgpack.decode(self.blob(details.environment), type=Environment)
+
+    def receipt(self, key: bytes, uid: int) -> Receipt | None:
+        return self._attachments.receipts.get((key, uid)) or self.store.receipt(key, uid)
+
+    def keep_receipt(self, key: bytes, uid: int, receipt: Receipt) -> None:
+        self._attachments.receipts[key, uid] = receipt
+
+    async def finished(self, key: JobKey) -> None:
+        """Return once this job's end has been committed."""
+        while (job := self.view().jobs.find(key)) and job.state is not State.FINISHED:
+            news = asyncio.Event()
+            waiters = self._waiters[key.number]
+            waiters.add(news)
+            try:
+                await news.wait()
+            finally:
+                waiters.discard(news)
+                if not waiters:
+                    self._waiters.pop(key.number, None)
+
+    def _details(self, digest: bytes) -> Details:
+        return msgpack.decode(self.blob(digest), type=Details)
+
+    def _load(self) -> Cluster:
+        site = self.store.site()
+        jobs = self.store.listed_jobs(ended_after=time.time() - site.settings.keep_completed)
+        return Cluster(site, jobs, self.store.next_number(), self.store.job)
+
+    def _end_turn(self) -> None:
+        if self._commit:
+            self._commit.set_result(self.trouble)
+            self._commit = None
+
+    def _announce(self, changes: Changes) -> None:
+        self.nodes.deliver(changes.effects)
+        if self._waiters:
+            for job in changes.jobs:
+                if job.array or job.state is State.FINISHED:
+                    for news in self._waiters.get(job.key.number, ()):
+                        news.set()
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        now = time.time()
+        due = min(dispatch.next_timer(self.cluster) or float("inf"), now + _LONGEST_SLEEP_SECONDS)
+        if self._timer is None or due < self._timer[0]:
+            if self._timer:
+                self._timer[1].cancel()
+            delay = max(due - now, _SHORTEST_SLEEP_SECONDS)
+            self._timer = (due, self._loop.call_later(delay, self._on_timer))
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if self.trouble:
+            return
+        self.edit()
+        if time.monotonic() - self._swept_at > _RECEIPT_SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            try:
+                self.store.expire_receipts(time.time())
+            except StoreError as error:
+                log.warning("could not drop old receipts: %s", error)
+
+    def _undo(self, error: Exception) -> None:
+        """Go back to the last commit, as a restart would, and change nothing until it works."""
+        log.error("cannot commit: %s", error, exc_info=not isinstance(error, StoreError))
+        self.trouble = str(error) or type(error).__name__
+        self._attachments = Attachments()
+        self._end_turn()
+        self.nodes.start_afresh()
+        self.cluster = self._load()
+        self._loop.call_later(_PROBE_SECONDS, self._probe)
+
+    def _probe(self) -> None:
+        try:
+            self.store.probe()
+        except StoreError:
+            self._loop.call_later(_PROBE_SECONDS, self._probe)
+        else:
+            log.info("the store can be written again")
+            self.trouble = ""
+            self.edit()
+            self.nodes.start_afresh()
+
+
+def digest_of(data: bytes) -> bytes:
+    return blake2b(data, digest_size=_DIGEST_BYTES).digest()
+
+
+def _unwritable(trouble: str) -> RefusedError:
+    return RefusedError(
+        Fault.SYSTEM, f"the server cannot write its state ({trouble}); nothing was changed"
+    )

@@ -1,0 +1,92 @@
+"""One run of a classic command, as the dialect that carries it out sees it."""
+
+import asyncio
+import time
+from datetime import timedelta, timezone, tzinfo
+
+from gridmill.link import dial
+from gridmill.model.details import Environment
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.text import printable, to_bytes, to_text
+from gridmill.server.connection import Connection
+from gridmill.server.session import Session
+
+_PIECE_CHARACTERS = 64 * 1024
+
+
+class Invocation:
+    """The command's circumstances, its streams, and what its relay can be asked for."""
+
+    def __init__(self, connection: Connection, session: Session, fields: list[bytes]) -> None:
+        name, self.folder, umask, utc_offset, *arguments = fields
+        self.session = session
+        self.name = to_text(name)
+        self.arguments = list(map(to_text, arguments))
+        self.umask = int(umask) & 0o777
+        self.zone = _zone(int(utc_offset))
+        self._connection = connection
+        self._stdout: list[str] = []
+        self._stderr: list[str] = []
+        self._unsent_characters = 0
+
+    def write(self, text: str) -> None:
+        self._stdout.append(text)
+        self._unsent_characters += len(text)
+
+    def warn(self, message: str) -> None:
+        """Print `command: message` on stderr, after all output."""
+        self.write_error(f"{self.name}: {printable(message)}\n")
+
+    def write_error(self, text: str) -> None:
+        self._stderr.append(text)
+
+    async def flush_if_long(self) -> None:
+        """Send a long listing's output so far, and give the other clients a turn."""
+        if self._unsent_characters > _PIECE_CHARACTERS:
+            self._unsent_characters = 0
+            self._connection.write(_frame(dial.STDOUT, self._stdout))
+            await self._connection.drain()
+            await asyncio.sleep(0)
+
+    def exit(self, status: int) -> None:
+        self._connection.write(
+            _frame(dial.STDOUT, self._stdout)
+            + _frame(dial.STDERR, self._stderr)
+            + dial.frame(dial.EXIT, bytes([status % 256]))
+        )
+
+    async def read_stdin(self) -> bytes:
+        return await self._ask(dial.ASK_STDIN, b"")
+
+    async def read_file(self, argument: str) -> bytes:
+        return await self._ask(dial.ASK_FILE, to_bytes(argument))
+
+    async def environment(self) -> Environment:
+        entries = (await self._ask(dial.ASK_ENVIRONMENT, b"")).split(b"\0")
+        parts = (entry.partition(b"=") for entry in entries)
+        return {name: value for name, equals, value in parts if name and equals}
+
+    async def check_folder(self, path: bytes) -> None:
+        """Refuse a path that is not a folder which the user can enter."""
+        await self._ask(dial.ASK_IS_FOLDER, path)
+
+    async def _ask(self, question: bytes, subject: bytes) -> bytes:
+        self._connection.write(dial.frame(question, subject))
+        kind, answer = await self._connection.receive()
+        if kind != dial.ANSWER:
+            name = to_text(subject) or "standard input"
+            raise RefusedError(Fault.BAD_SCRIPT, f"{name}: {to_text(answer[:200])}")
+        return answer
+
+
+def _frame(kind: bytes, pieces: list[str]) -> bytes:
+    text = "".join(pieces)
+    pieces.clear()
+    return dial.frame(kind, to_bytes(text)) if text else b""
+
+
+def _zone(utc_offset_seconds: int) -> tzinfo | None:
+    """Return the caller's time zone, or None if it is the server's, whose rules are known."""
+    if utc_offset_seconds == time.localtime().tm_gmtoff:
+        return None
+    return timezone(timedelta(seconds=utc_offset_seconds))
