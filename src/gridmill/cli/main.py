@@ -1,0 +1,68 @@
+"""The `gridmill` command."""
+
+import argparse
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from gridmill import __version__
+from gridmill.model.errors import GridmillError
+from gridmill.model.limits import NODE_SLOTS
+
+_INTERRUPTED_STATUS = 130
+
+
+def _slots(text: str) -> int:
+    if not (text.isdecimal() and len(text) < len(f"{NODE_SLOTS}00") and int(text) <= NODE_SLOTS):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {NODE_SLOTS}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gridmill",
+        description="A batch system that runs Torque/PBS scripts. Start it with `gridmill up`, "
+        "then use qsub, qstat and qdel as usual.",
+        epilog="GRIDMILL_HOME names the installation's folder, if it is not the usual one.",
+    )
+    parser.add_argument("--version", action="version", version=f"gridmill {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        # Only the chosen command's module is imported, which keeps the others quick.
+        command.set_defaults(module=f"gridmill.cli.{module}", function=name)
+        return command
+
+    run = add("run", "run", "submit a script, show its output and exit with its status")
+    run.add_argument("file", help="a PBS script")
+    run.add_argument("options", nargs=argparse.REMAINDER, help="options as for qsub")
+    up = add("up", "daemons", "start whichever daemons are not running, in the background")
+    down = add("down", "daemons", "stop the daemons, and leave running jobs running")
+    down.add_argument("--kill", action="store_true", help="end the running jobs too")
+    status = add("status", "status", "show the server, the nodes and how many jobs there are")
+    status.add_argument("--json", action="store_true", help="print JSON")
+    add("server", "daemons", "run the server in the foreground")
+    node = add("node", "daemons", "run the node's agent in the foreground")
+    for command in (up, node):
+        command.add_argument(
+            "--slots", type=_slots, metavar="N", help="the node's slots, instead of its CPU count"
+        )
+    return parser
+
+
+def main() -> NoReturn:
+    parser = _parser()
+    arguments = parser.parse_args(sys.argv[1:] or ["--help"])
+    try:
+        sys.exit(getattr(import_module(arguments.module), arguments.function)(arguments))
+    except GridmillError as error:
+        sys.exit(f"gridmill: {error}")
+    except OSError as error:
+        sys.exit(
+            f"gridmill: {error.filename}: {error.strerror}"
+            if error.filename
+            else f"gridmill: {error}"
+        )
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED_STATUS)

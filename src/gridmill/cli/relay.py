@@ -1,0 +1,140 @@
+"""Every classic command: send the arguments, answer the server's questions, print, exit.
+
+The server parses and renders, so this imports next to nothing and costs no more than starting
+Python. It does not trust the server with more than the command needs: `_answer` is the whole
+list of what can be asked for.
+"""
+
+import posix
+import sys
+import time
+
+from gridmill.link import dial
+from gridmill.link.locate import current_folder, locate_home
+
+_MAY_ASK = {
+    "qsub": (dial.ASK_STDIN, dial.ASK_FILE, dial.ASK_ENVIRONMENT, dial.ASK_IS_FOLDER),
+    "qalter": (dial.ASK_ENVIRONMENT,),
+    "qmgr": (dial.ASK_STDIN,),
+}
+_MOST_INPUT_BYTES = 4 * 1024 * 1024 + 1
+"""One more than the longest script, so that the server can tell that it is too long."""
+_HELD_OUTPUT_BYTES = 256 * 1024
+"""Output is held back up to here, so that a request can be retried as if it were new."""
+_BROKEN_PIPE_STATUS = 128 + 13
+_INTERRUPTED_STATUS = 128 + 2
+
+
+class _Relay:
+    def __init__(self, name: str, arguments: list[bytes]) -> None:
+        self._name = name
+        self._arguments = arguments
+        self._answers: dict[tuple[bytes, bytes], bytes] = {}
+        """Standard input and pipes can be read only once, however often a request is retried."""
+        self._has_printed = False
+        umask = posix.umask(0o077)
+        circumstances = [current_folder(), b"%d" % umask, b"%d" % time.localtime().tm_gmtoff]
+        fields = [dial.request_id(), name.encode(), *circumstances, *arguments]
+        self._request = dial.PROTOCOL + b"\0".join(fields)
+
+    def run(self) -> int:
+        patience = posix.environ.get(b"PBS_CLIENTRETRY", b"")
+        seconds = int(patience[:9]) if patience.isdigit() else dial.PATIENCE_SECONDS
+        dialer = dial.Dialer(locate_home(), seconds)
+        while True:
+            try:
+                connection = dialer.connect()
+            except dial.NoServerError as error:
+                return self._fail(f"cannot connect to server: {error}")
+            try:
+                return self._converse(connection)
+            except ConnectionResetError:
+                connection.close()
+                if self._has_printed:
+                    return self._fail("the server went away in the middle of its answer")
+
+    def _converse(self, connection: dial.Connection) -> int:
+        connection.send(dial.COMMAND, self._request)
+        held = b""
+        while True:
+            kind, body = connection.receive()
+            if kind == dial.STDOUT:
+                held += body
+                if self._has_printed or len(held) > _HELD_OUTPUT_BYTES:
+                    held = self._print(held)
+            elif kind == dial.STDERR:
+                held = self._print(held)
+                _write(2, body)
+            elif kind == dial.EXIT:
+                self._print(held)
+                return body[0]
+            elif kind == dial.REFUSAL:
+                return self._fail(body.partition(b" ")[2].decode(errors="replace"))
+            else:
+                try:
+                    answer = self._answer(kind, body)
+                except OSError as error:
+                    connection.send(dial.FAILURE, str(error.strerror).encode())
+                else:
+                    connection.send(dial.ANSWER, answer)
+
+    def _answer(self, question: bytes, subject: bytes) -> bytes:
+        if question not in _MAY_ASK.get(self._name, ()) or (
+            question == dial.ASK_FILE and subject not in self._arguments
+        ):
+            raise PermissionError(1, f"{self._name} does not give the server that")
+        if question == dial.ASK_IS_FOLDER:
+            posix.stat(subject + b"/.")
+            return b""
+        if (question, subject) not in self._answers:
+            # The process's own copy of the environment is free of what Python adds to it.
+            path = {dial.ASK_FILE: subject, dial.ASK_ENVIRONMENT: b"/proc/self/environ"}
+            descriptor = posix.open(path[question], posix.O_RDONLY) if question in path else 0
+            self._answers[question, subject] = _read(descriptor)
+        return self._answers[question, subject]
+
+    def _print(self, output: bytes) -> bytes:
+        self._has_printed = True
+        _write(1, output)
+        return b""
+
+    def _fail(self, message: str) -> int:
+        _write(2, f"{self._name}: {message}\n".encode())
+        return 1
+
+
+def _read(descriptor: int) -> bytes:
+    pieces, size = [], 0
+    while piece := posix.read(descriptor, min(64 * 1024, _MOST_INPUT_BYTES - size)):
+        pieces.append(piece)
+        size += len(piece)
+    return b"".join(pieces)
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    unwritten = memoryview(data)
+    while unwritten:
+        try:
+            unwritten = unwritten[posix.write(descriptor, unwritten) :]
+        except BlockingIOError:
+            time.sleep(0.001)  # The caller's pipe is non-blocking, and full.
+
+
+def main(name: str) -> None:
+    if "--help" in sys.argv or "--version" in sys.argv:
+        from gridmill.cli.about import print_about
+
+        print_about(name, sys.argv[1:])
+        return
+    encoding = sys.getfilesystemencoding()
+    arguments = [argument.encode(encoding, "surrogateescape") for argument in sys.argv[1:]]
+    try:
+        status = _Relay(name, arguments).run()
+    except BrokenPipeError:
+        status = _BROKEN_PIPE_STATUS
+    except KeyboardInterrupt:
+        status = _INTERRUPTED_STATUS
+    except OSError as error:
+        sys.exit(f"{name}: {error.strerror}")
+    # Shutting the interpreter down would take longer than everything above.
+    posix._exit(status)

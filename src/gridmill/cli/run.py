@@ -1,0 +1,94 @@
+"""`gridmill run`: submit a script, show its output as it comes, and exit as it does."""
+
+import os
+import signal
+import stat
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from typing import BinaryIO
+
+from gridmill.cli import daemons
+from gridmill.client import Client
+from gridmill.link.api import JobInfo
+from gridmill.link.home import Home
+from gridmill.model import limits
+from gridmill.model.job import State
+
+_POLL_SECONDS = 0.1
+_READ_BYTES = 64 * 1024
+_SIGNALLED = 256
+_SHELL_SIGNALLED = 128
+
+
+class _Outputs:
+    """Copies what is new in a job's output files to our own streams."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[bytes, int] = {}
+        self._whole: set[str] = set()
+
+    def show(self, jobs: list[JobInfo]) -> None:
+        for job in jobs:
+            if job.id not in self._whole:
+                streams = (sys.stdout.buffer, sys.stderr.buffer)
+                for path, stream in zip(job.outputs, streams, strict=False):
+                    self._copy(path, stream)
+            if job.state is State.FINISHED:
+                self._whole.add(job.id)
+
+    def _copy(self, path: bytes, stream: BinaryIO) -> None:
+        with suppress(FileNotFoundError, PermissionError):
+            if not stat.S_ISREG(os.stat(path).st_mode):
+                return
+            with open(path, "rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                while data := file.read(_READ_BYTES):
+                    stream.write(data)
+                self._offsets[path] = file.tell()
+            stream.flush()
+
+
+def run(arguments: Namespace) -> int:
+    with open(arguments.file, "rb") as file:
+        script = file.read(limits.SCRIPT_BYTES + 1)
+    home = Home.locate()
+    if not home.path.exists() or home.path.stat().st_uid == os.geteuid():
+        daemons.start(home, None)
+    with Client(on_notice=_tell) as client:
+        name = os.path.basename(arguments.file)
+        job_id = client.submit(script, default_name=name, options=arguments.options)
+        try:
+            job = _follow(client, job_id)
+        except (KeyboardInterrupt, BrokenPipeError):
+            client.cancel(job_id)
+            _tell(f"job {job_id} has been cancelled")
+            return _SHELL_SIGNALLED + signal.SIGINT
+    status = job.exit_status or 0
+    if job.comment:
+        _tell(f"job {job_id}: {job.comment}")
+    if status > _SIGNALLED:
+        return status - _SIGNALLED + _SHELL_SIGNALLED
+    return status if status >= 0 else 1
+
+
+def _follow(client: Client, job_id: str) -> JobInfo:
+    outputs = _Outputs()
+    told_of_wait = False
+    pause_seconds = _POLL_SECONDS
+    while True:
+        with suppress(TimeoutError):
+            client.wait(job_id, timeout=pause_seconds)
+        job = client.job(job_id)
+        tasks = client.jobs([job_id], tasks=True)
+        outputs.show(tasks)
+        if job.state is State.FINISHED:
+            return job
+        if job.state is not State.RUNNING and not told_of_wait:
+            told_of_wait = True
+            _tell(f"job {job_id} is {job.state}; Ctrl-C cancels it")
+        pause_seconds = _POLL_SECONDS * (1 + len(tasks) // 1000)
+
+
+def _tell(message: str) -> None:
+    print(f"gridmill: {message}", file=sys.stderr)

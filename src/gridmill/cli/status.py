@@ -1,0 +1,35 @@
+"""`gridmill status`."""
+
+from argparse import Namespace
+
+import msgspec
+
+from gridmill.client import Client
+from gridmill.model.errors import UnreachableError
+from gridmill.model.limits import MIB
+
+_NOT_RUNNING_STATUS = 3
+"""What service managers expect of a stopped service."""
+
+
+def status(arguments: Namespace) -> int:
+    try:
+        with Client(retry_seconds=0) as client:
+            found = client.status()
+    except UnreachableError as error:
+        down: dict[str, object] = {"server": None, "nodes": [], "error": str(error)}
+        print(msgspec.json.encode(down).decode() if arguments.json else error)
+        return _NOT_RUNNING_STATUS
+    if arguments.json:
+        print(msgspec.json.encode(found).decode())
+        return 0
+    server = found.server
+    print(f"server {server.name}: running (pid {server.pid}, version {server.version})")
+    for node in found.nodes:
+        print(
+            f"node {node.name}: {node.state}, {node.used_slots} of {node.slots} slots and "
+            f"{node.used_memory_bytes // MIB:,} of {node.memory_bytes // MIB:,} MiB in use"
+        )
+    jobs = ", ".join(f"{count:,} {state}" for state, count in found.jobs.items() if count)
+    print(f"jobs: {jobs or 'none'}")
+    return 0

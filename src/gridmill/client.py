@@ -1,0 +1,257 @@
+"""The Python interface."""
+
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Self, TypedDict, TypeVar, Unpack
+
+from msgspec import msgpack
+
+from gridmill.link import api, dial
+from gridmill.link.api import JobInfo, Status
+from gridmill.link.locate import current_folder, locate_home
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError, UnreachableError
+from gridmill.model.text import printable, to_bytes
+
+Result = TypeVar("Result")
+StrPath = str | os.PathLike[str]
+
+_SUBMITTED = msgpack.Decoder(api.Reply[api.Submitted])
+_JOBS = msgpack.Decoder(api.Reply[list[JobInfo]])
+_STATUS = msgpack.Decoder(api.Reply[Status])
+_NOTHING = msgpack.Decoder(api.Reply[None])
+
+
+class JobOptions(TypedDict, total=False):
+    """Keyword arguments of `submit`. Like qsub's options, they override a script's directives."""
+
+    name: str
+    default_name: str
+    """The name of a job that is given no other."""
+    queue: str
+    resources: Mapping[str, str | int]
+    """Such as `{"nodes": "1:ppn=4", "mem": "8gb", "walltime": 3600}`."""
+    array: str | range
+    """Such as `"1-300%5"` or `range(100)`."""
+    depend: str
+    """Such as `f"afterok:{job_id}"`."""
+    hold: bool
+    priority: int
+    env: Mapping[str, str]
+    cwd: StrPath
+    """Where the job starts, instead of the home directory."""
+    stdout: StrPath
+    stderr: StrPath
+    options: Sequence[str]
+    """Any other options of qsub, such as `["-j", "oe"]`."""
+    key: str
+    """Makes the submission happen once: with a key that you have used, you get the same ids."""
+
+
+_LETTERS = {
+    "name": "-N",
+    "queue": "-q",
+    "priority": "-p",
+    "cwd": "-d",
+    "stdout": "-o",
+    "stderr": "-e",
+}
+
+
+class Client:
+    """A connection to a gridmill server, which threads may share.
+
+    A method either returns, raises `RefusedError` with nothing changed, or raises
+    `UnreachableError` after `retry_seconds` with no server. A request that is retried across a
+    restart of the server still takes effect once. `on_notice` is given what qsub would print on
+    stderr; by default that becomes a Python warning.
+    """
+
+    def __init__(
+        self,
+        home: StrPath | None = None,
+        *,
+        retry_seconds: float = dial.PATIENCE_SECONDS,
+        on_notice: Callable[[str], None] | None = None,
+    ) -> None:
+        self._home = os.path.abspath(locate_home() if home is None else os.fsencode(home))
+        self._retry_seconds = retry_seconds
+        self._on_notice = on_notice or _warn
+        self._idle: list[dial.Connection] = []
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+
+    def submit(self, script: str | bytes, **options: Unpack[JobOptions]) -> str:
+        """Submit the text of a script, and return its job's id once that is on disk."""
+        return self.submit_many([script], **options)[0]
+
+    def submit_many(
+        self, scripts: Iterable[str | bytes], **options: Unpack[JobOptions]
+    ) -> list[str]:
+        """Submit all the scripts in one commit, or none of them. Return their ids, in order."""
+        if isinstance(scripts, str | bytes):
+            raise TypeError("submit_many takes several scripts; for one, use submit")
+        if unknown := options.keys() - JobOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        request = api.Submit(
+            scripts=[to_bytes(each) if isinstance(each, str) else each for each in scripts],
+            default_name=printable(options.get("default_name", "STDIN")),
+            options=[os.fsencode(word) for word in _as_qsub_options(options)],
+            variables={os.fsencode(k): os.fsencode(v) for k, v in options.get("env", {}).items()},
+            environment=dict(os.environb),
+            folder=current_folder(),
+            umask=_umask(),
+            key=options.get("key"),
+        )
+        (submitted,) = self._call(request, _SUBMITTED)
+        for notice in submitted.notices:
+            self._on_notice(notice)
+        return submitted.ids
+
+    def job(self, job_id: str) -> JobInfo:
+        """Return a job, an array or a task, however long ago it finished."""
+        return self.jobs([job_id])[0]
+
+    def jobs(self, job_ids: Iterable[str] | None = None, *, tasks: bool = False) -> list[JobInfo]:
+        """Return these jobs, or all that qstat lists. With `tasks`, an array gives its tasks."""
+        ids = None if job_ids is None else _as_list(job_ids)
+        return [job for piece in self._call(api.Query(ids, tasks), _JOBS) for job in piece]
+
+    def wait(self, job_id: str, *, timeout: float | None = None) -> JobInfo:
+        """Return a job once it has finished, or raise `TimeoutError` after `timeout` seconds."""
+        return self.wait_all([job_id], timeout=timeout)[0]
+
+    def wait_all(self, job_ids: Iterable[str], *, timeout: float | None = None) -> list[JobInfo]:
+        """Return the jobs, in order, once all have finished."""
+        ids = _as_list(job_ids)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        pieces = self._call(lambda: api.Wait(ids, deadline and deadline - time.monotonic()), _JOBS)
+        jobs = [job for piece in pieces for job in piece]
+        if len(jobs) < len(ids):
+            raise TimeoutError(f"not finished after {timeout} s")
+        return jobs
+
+    def cancel(self, job_ids: str | Iterable[str]) -> None:
+        """Delete jobs, as qdel does, except that a finished job is no error.
+
+        Like `hold` and `release`, it deals with all the jobs that it can before it raises.
+        """
+        self._call(api.Cancel(_as_list(job_ids)), _NOTHING)
+
+    def hold(self, job_ids: str | Iterable[str]) -> None:
+        self._call(api.Hold(_as_list(job_ids)), _NOTHING)
+
+    def release(self, job_ids: str | Iterable[str]) -> None:
+        self._call(api.Release(_as_list(job_ids)), _NOTHING)
+
+    def status(self) -> Status:
+        """Return the server, its nodes, and how many jobs are in each state."""
+        return self._call(api.GetStatus(), _STATUS)[0]
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        for connection in getattr(self, "_idle", ()):
+            connection.close()
+
+    def _call(
+        self,
+        request: api.Request | Callable[[], api.Request],
+        decoder: msgpack.Decoder[api.Reply[Result]],
+    ) -> list[Result]:
+        """Return the pieces of the reply. A request that is a function is made anew each try."""
+        request_id = dial.request_id()
+        dialer = dial.Dialer(self._home, self._retry_seconds)
+        while True:
+            call = api.Call(request_id, request() if callable(request) else request)
+            body = dial.PROTOCOL + msgpack.encode(call)
+            limits.enforce(len(body), limits.REQUEST_BYTES, "bytes in one request")
+            try:
+                connection = self._take_idle() or dialer.connect()
+            except dial.NoServerError as error:
+                raise UnreachableError(str(error)) from None
+            try:
+                replies = _exchange(connection, body, decoder)
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, ConnectionError):
+                    raise
+            else:
+                self._idle.append(connection)
+                if refusal := replies[-1].refusal:
+                    raise RefusedError(*refusal)
+                return [reply.result for reply in replies if reply.result is not None]
+
+    def _take_idle(self) -> dial.Connection | None:
+        if self._pid != os.getpid():
+            # After a fork, the parent and this process must not read each other's replies.
+            self._pid, self._lock = os.getpid(), threading.Lock()
+            self.close()
+        with self._lock:
+            return self._idle.pop() if self._idle else None
+
+
+def _exchange(
+    connection: dial.Connection, body: bytes, decoder: msgpack.Decoder[api.Reply[Result]]
+) -> list[api.Reply[Result]]:
+    connection.send(dial.CALL, body)
+    replies: list[api.Reply[Result]] = []
+    while not replies or replies[-1].more:
+        kind, answer = connection.receive()
+        if kind == dial.REFUSAL:
+            fault, _, detail = answer.decode(errors="replace").partition(" ")
+            raise RefusedError(Fault(fault), detail)
+        replies.append(decoder.decode(answer))
+    return replies
+
+
+def _as_qsub_options(options: JobOptions) -> list[StrPath]:
+    words: list[StrPath] = []
+    for keyword, letter in _LETTERS.items():
+        if (value := options.get(keyword)) is not None:
+            words += [letter, value if isinstance(value, os.PathLike) else str(value)]
+    for name, amount in options.get("resources", {}).items():
+        words += ["-l", f"{name}={amount}"]
+    if (array := options.get("array")) is not None:
+        words += ["-t", array if isinstance(array, str) else _span(array)]
+    if depend := options.get("depend"):
+        words += ["-W", f"depend={depend}"]
+    if options.get("hold"):
+        words.append("-h")
+    return [*words, *options.get("options", ())]
+
+
+def _span(indices: range) -> str:
+    if not indices:
+        raise RefusedError(Fault.BAD_ARRAY, f"{indices} has no index in it")
+    first, last = sorted((indices[0], indices[-1]))
+    return f"{first}-{last}:{abs(indices.step)}"
+
+
+def _as_list(job_ids: str | Iterable[str]) -> list[str]:
+    return [job_ids] if isinstance(job_ids, str) else list(job_ids)
+
+
+def _umask() -> int:
+    """Read the umask without setting it, which would affect other threads."""
+    with open("/proc/self/status", "rb", buffering=0) as file:
+        return int(file.read(256).partition(b"Umask:")[2].split()[0], 8)
+
+
+def _warn(notice: str) -> None:
+    warnings.warn(notice, stacklevel=3)

@@ -1,0 +1,1 @@
+"""The command lines and layouts of other batch systems, as thin layers over one job model."""

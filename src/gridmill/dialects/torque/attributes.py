@@ -1,0 +1,197 @@
+"""Jobs, queues, nodes and the server as Torque's lists of attributes."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gridmill import __version__
+from gridmill.dialects.torque.depend import format_depends
+from gridmill.dialects.torque.environment import destination, job_name
+from gridmill.model.details import Details, Environment
+from gridmill.model.job import NO_DEPENDS, Job, Run, State
+from gridmill.model.resources import request_of
+from gridmill.model.text import to_text
+from gridmill.model.units import format_duration
+from gridmill.server.core.cluster import Cluster
+
+
+class Moment(NamedTuple):
+    """A time, which text shows as a date and XML as a number."""
+
+    seconds: float
+
+
+Attribute = tuple[str, str | Moment]
+
+STATE_LETTERS = {
+    State.QUEUED: "Q",
+    State.HELD: "H",
+    State.DEFERRED: "W",
+    State.RUNNING: "R",
+    State.FINISHED: "C",
+}
+
+
+class Private(NamedTuple):
+    details: Details
+    environment: Environment
+
+
+def state_letter(job: Job) -> str:
+    if job.run is None:
+        return "R" if job.array and job.array.running else STATE_LETTERS[job.state]
+    return "E" if job.run.stop and job.state is State.RUNNING else STATE_LETTERS[job.state]
+
+
+def wall_seconds(job: Job, run: Run, now: float) -> float:
+    return run.usage.wall_seconds if job.outcome else max(0, now - run.started_at)
+
+
+def exec_host(run: Run) -> str:
+    return "+".join(f"{share.node}/{slot}" for share in run.shares for slot in share.slots)
+
+
+def resource_list(job: Job) -> dict[str, str]:
+    resources = dict(job.spec.resources)
+    if nodes := sum(chunk.nodes for chunk in request_of(job.spec.resources).chunks):
+        resources["nodect"] = str(nodes)
+    if "nodes" in resources:
+        resources["neednodes"] = resources["nodes"]
+    return dict(sorted(resources.items()))
+
+
+def job_attributes(job: Job, private: Private | None, server: str, now: float) -> list[Attribute]:
+    """Return what `qstat -f` shows, in Torque's order. `private` is None for others' jobs."""
+    return [pair for pair in _job_attributes(job, private, server, now) if pair[1]]
+
+
+def _job_attributes(
+    job: Job, private: Private | None, server: str, now: float
+) -> Iterator[Attribute]:
+    spec, run, details = job.spec, job.run, private and private.details
+    yield "Job_Name", job_name(job)
+    yield "Job_Owner", f"{job.owner.name}@{server}"
+    if run:
+        memory = f"{run.usage.peak_memory_bytes // 1024}kb"
+        yield "resources_used.cput", format_duration(run.usage.cpu_seconds)
+        yield "resources_used.mem", memory
+        yield "resources_used.vmem", memory
+        yield "resources_used.walltime", format_duration(wall_seconds(job, run, now))
+    yield "job_state", state_letter(job)
+    yield "queue", spec.queue
+    yield "server", server
+    yield "Account_Name", spec.account
+    yield "Checkpoint", "u"
+    yield "ctime", Moment(job.submitted_at)
+    if job.depends is not NO_DEPENDS:
+        yield "depend", format_depends(job.depends, server)
+    if details:
+        yield "Error_Path", f"{server}:{_output_path(job, details, 'e')}"
+    if run:
+        yield "exec_host", exec_host(run)
+    if spec.start_after:
+        yield "Execution_Time", Moment(spec.start_after)
+    yield "Hold_Types", job.holds or ("s" if job.state is State.HELD else "n")
+    if details:
+        yield "Join_Path", details.join
+        yield "Keep_Files", details.keep
+        yield "Mail_Points", spec.mail_points
+        yield "Mail_Users", spec.mail_users
+    yield "mtime", Moment(job.changed_at)
+    if details:
+        yield "Output_Path", f"{server}:{_output_path(job, details, 'o')}"
+    yield "Priority", str(spec.priority)
+    yield "qtime", Moment(job.submitted_at)
+    yield "Rerunable", str(spec.rerunnable)
+    for name, value in resource_list(job).items():
+        yield f"Resource_List.{name}", value
+    if run and run.session:
+        yield "session_id", str(run.session)
+    if private:
+        yield "Shell_Path_List", to_text(private.details.shell)
+        yield "Variable_List", _variable_list(spec.queue, private.environment)
+    yield "euser", job.owner.name
+    yield "egroup", job.owner.group
+    yield from _history(job, details, server, now)
+
+
+def _history(job: Job, details: Details | None, server: str, now: float) -> Iterator[Attribute]:
+    run, outcome, array = job.run, job.outcome, job.array
+    if outcome:
+        yield "comment", outcome.detail
+    if job.eligible_at:
+        yield "etime", Moment(job.eligible_at)
+    if outcome:
+        yield "exit_status", str(outcome.exit_status)
+    if details:
+        yield "submit_args", to_text(details.submit_arguments)
+        yield "job_arguments", to_text(b" ".join(details.arguments))
+    if job.is_task:
+        yield "job_array_id", str(job.key.task)
+    if array:
+        limit = f"%{array.running_limit}" if array.running_limit else ""
+        yield "job_array_request", f"{array.indices}{limit}"
+    if run:
+        yield "start_time", Moment(run.started_at)
+        walltime_seconds = request_of(job.spec.resources).walltime_seconds
+        if walltime_seconds and not outcome:
+            yield "Walltime.Remaining", str(int(walltime_seconds - wall_seconds(job, run, now)))
+    if job.run_count:
+        yield "start_count", str(job.run_count)
+    yield "fault_tolerant", "False"
+    if outcome:
+        yield "comp_time", Moment(outcome.ended_at)
+    yield "submit_host", server
+    if details:
+        yield "init_work_dir", to_text(details.submit_folder)
+
+
+def _output_path(job: Job, details: Details, stream: str) -> str:
+    """Return the file that the node opened or, until it has, the path as it was asked for."""
+    streams = "oe" if details.join == "n" else details.join[0]
+    if job.run and len(job.run.outputs) == len(streams) and stream in streams:
+        return to_text(job.run.outputs[streams.index(stream)])
+    wanted = destination(job, details, stream)
+    path = os.path.join(wanted.output.folder or b"~", wanted.output.path)
+    if path.endswith(b"/"):
+        path += wanted.default_name
+    return to_text(path if path == b"/dev/null" else path + wanted.suffix)
+
+
+def _variable_list(queue: str, environment: Environment) -> str:
+    entries = (
+        b"%b=%b" % (name, value.replace(b",", b"\\,")) for name, value in environment.items()
+    )
+    return ",".join([f"PBS_O_QUEUE={queue}", *map(to_text, entries)])
+
+
+def counts(cluster: Cluster, queue: str | None = None) -> Counter[State]:
+    """Return how many listed jobs are in each state, in one queue or in all."""
+    total: Counter[State] = Counter()
+    for (name, state), count in cluster.jobs.counts.items():
+        if queue in (None, name):
+            total[state] += count
+    return total
+
+
+def count_attributes(count: Counter[State]) -> list[Attribute]:
+    text = (
+        f"Transit:0 Queued:{count[State.QUEUED]} Held:{count[State.HELD]} "
+        f"Waiting:{count[State.DEFERRED]} Running:{count[State.RUNNING]} Exiting:0 "
+        f"Complete:{count[State.FINISHED]} "
+    )
+    return [("total_jobs", str(count.total())), ("state_count", text)]
+
+
+def server_state(cluster: Cluster) -> str:
+    return "Active" if cluster.site.settings.scheduling else "Idle"
+
+
+def server_attributes(cluster: Cluster, settings: list[Attribute]) -> list[Attribute]:
+    return [
+        ("server_state", server_state(cluster)),
+        *count_attributes(counts(cluster)),
+        *settings,
+        ("pbs_version", __version__),
+    ]

@@ -1,0 +1,133 @@
+"""`qdel`, `qhold`, `qrls`, `qsig` and `qrerun`."""
+
+import re
+import signal
+
+from gridmill.dialects.syntax import Arguments, Option, Syntax
+from gridmill.dialects.torque.command import Command, job_operands, report
+from gridmill.dialects.torque.values import parse_array
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.indices import IndexSet
+from gridmill.model.job import State
+from gridmill.model.text import printable, quoted
+from gridmill.model.units import parse_integer
+from gridmill.server.access import Verb
+from gridmill.server.invocation import Invocation
+
+_TASKS = Option("t", "RANGE", "only these tasks of an array")
+_HOLDS = Option("h", "[uos]", "user (the default), operator or system hold")
+
+
+def parse_holds(text: str) -> str:
+    if not re.fullmatch("n|[uos]+", text):
+        raise RefusedError(Fault.BAD_VALUE, f"illegal -h value: {quoted(text)} is not n, u, o or s")
+    return "".join(kind for kind in "uos" if kind in text)
+
+
+def _holds(arguments: Arguments) -> str:
+    text = arguments.get("h")
+    return "u" if text is None else parse_holds(text)
+
+
+def _indices(arguments: Arguments) -> IndexSet | None:
+    text = arguments.get("t")
+    indices, running_limit = (None, None) if text is None else parse_array(text)
+    if running_limit:
+        raise RefusedError(Fault.BAD_ARRAY, "only qsub and qalter take a limit after %")
+    return indices
+
+
+async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
+    session, job_ids = invocation.session, job_operands(arguments)
+    everything = [job_id.lower() for job_id in job_ids] == ["all"]
+    if everything:
+        job_ids = [
+            str(job.key.number)
+            async for piece in session.jobs()
+            for job in piece
+            if job.state is not State.FINISHED and session.may(Verb.CONTROL, job)
+        ]
+    grace, note = arguments.get("W"), printable(arguments.get("m") or "")
+    limits.enforce(len(note), limits.TEXT_CHARACTERS, "characters in a message")
+    failures = []
+    for start in range(0, len(job_ids), limits.JOBS_PER_REQUEST):
+        failures += await session.cancel(
+            job_ids[start : start + limits.JOBS_PER_REQUEST],
+            _indices(arguments),
+            grace_seconds=None if grace is None else parse_integer(grace),
+            note=note,
+            finished_ok=everything,
+        )
+    return report(invocation, failures)
+
+
+async def _qhold(invocation: Invocation, arguments: Arguments) -> int:
+    job_ids, indices, holds = job_operands(arguments), _indices(arguments), _holds(arguments)
+    return report(invocation, await invocation.session.set_holds(job_ids, indices, add=holds))
+
+
+async def _qrls(invocation: Invocation, arguments: Arguments) -> int:
+    job_ids, indices, holds = job_operands(arguments), _indices(arguments), _holds(arguments)
+    return report(invocation, await invocation.session.set_holds(job_ids, indices, remove=holds))
+
+
+async def _qsig(invocation: Invocation, arguments: Arguments) -> int:
+    name = arguments.get("s")
+    number = signal.SIGTERM if name is None else _signal_number(name)
+    return report(invocation, await invocation.session.signal(job_operands(arguments), number))
+
+
+def _signal_number(text: str) -> int:
+    name = text.upper().removeprefix("SIG")
+    if f"SIG{name}" in signal.Signals.__members__:
+        return signal.Signals[f"SIG{name}"]
+    if name == "NULL":
+        return 0
+    if re.fullmatch("[0-9]{1,2}", name) and int(name) < signal.NSIG:
+        return int(name)
+    raise RefusedError(Fault.UNKNOWN_SIGNAL, f"{quoted(text)} is not a signal such as USR1 or 10")
+
+
+async def _qrerun(invocation: Invocation, arguments: Arguments) -> int:
+    job_ids, force = job_operands(arguments), arguments.has("f")
+    return report(invocation, await invocation.session.rerun(job_ids, force=force))
+
+
+QDEL = Command(
+    Syntax(
+        "qdel",
+        "job...|all",
+        "Delete jobs. A running job gets SIGTERM, and SIGKILL after the kill delay.",
+        [
+            Option("a", "", "do not wait for the job to end, as is always so"),
+            Option("m", "TEXT", "the reason, for the job's comment"),
+            _TASKS,
+            Option("W", "SECONDS", "the delay from SIGTERM to SIGKILL"),
+        ],
+    ),
+    _qdel,
+)
+QHOLD = Command(
+    Syntax("qhold", "job...", "Keep jobs from starting. A running job goes on.", [_HOLDS, _TASKS]),
+    _qhold,
+)
+QRLS = Command(Syntax("qrls", "job...", "Release held jobs.", [_HOLDS, _TASKS]), _qrls)
+QSIG = Command(
+    Syntax(
+        "qsig",
+        "job...",
+        "Send a signal to every process of running jobs.",
+        [Option("s", "SIGNAL", "its name or number, instead of TERM")],
+    ),
+    _qsig,
+)
+QRERUN = Command(
+    Syntax(
+        "qrerun",
+        "job...",
+        "End running jobs and queue them again.",
+        [Option("f", "", "even if submitted with -r n (for operators)")],
+    ),
+    _qrerun,
+)

@@ -1,0 +1,174 @@
+"""`qstat`."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
+
+from gridmill.dialects.syntax import Arguments, Option, Syntax
+from gridmill.dialects.torque import attributes, render, tables
+from gridmill.dialects.torque.attributes import Attribute, Private, state_letter
+from gridmill.dialects.torque.command import Command, queue_in, report
+from gridmill.dialects.torque.siteattributes import queue_attributes, setting_attributes
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Job
+from gridmill.model.site import Queue
+from gridmill.model.text import quoted
+from gridmill.server.invocation import Invocation
+from gridmill.server.session import Failure, Session
+
+_SYNTAX = Syntax(
+    "qstat",
+    "[job|queue...]",
+    "Show jobs, queues or the server. States: Q queued, H held, W waiting for its start time, "
+    "R running, E being ended, C complete.",
+    [
+        Option("a", "", "the wide layout"),
+        Option("c", "", "leave out completed jobs"),
+        Option("e", "", "only jobs in execution queues"),
+        Option("f", "", "every attribute"),
+        Option("i", "", "the wide layout, of jobs that are not running or complete"),
+        Option("r", "", "the wide layout, of running jobs"),
+        Option("u", "USER,...", "the wide layout, of these users' jobs"),
+        Option("n", "", "the wide layout, with each job's hosts"),
+        Option("s", "", "the wide layout, with each job's comment"),
+        Option("G", "", "the wide layout, with memory in gigabytes"),
+        Option("M", "", "the wide layout, with memory in megawords"),
+        Option("1", "", "do not wrap lines"),
+        Option("t", "", "each task of an array"),
+        Option("x", "", "XML"),
+        Option("Q", "", "queues"),
+        Option("q", "", "queues and their limits"),
+        Option("B", "", "the server"),
+    ],
+)
+_WIDE_OPTIONS = "airunsGM"
+_MEMORY_UNITS = {"G": ("gb", 2**30), "M": ("mw", 8 * 2**20)}
+_DETAILED_JOBS_PER_TURN = 100
+
+
+class _Layout(NamedTuple):
+    rows: Callable[[list[Job]], str]
+    header: str = ""
+    """Printed before the first row, if there is one."""
+    document: tuple[str, str] = ("", "")
+    """Printed around each operand's rows, even if there are none."""
+    jobs_per_turn: int = 1000
+
+
+async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
+    if arguments.has("QqB"):
+        _show_site(invocation, arguments)
+        return 0
+    session = invocation.session
+    layout, wanted = _layout(invocation, arguments), _filter(arguments)
+    header, failures = layout.header, []
+    for operand in arguments.operands or [""]:
+        try:
+            pieces = _jobs_named(session, operand, tasks=arguments.has("t"))
+        except RefusedError as error:
+            failures.append(Failure(quoted(operand.strip())[1:-1], error.fault, error.detail))
+            continue
+        invocation.write(layout.document[0])
+        async for piece in pieces:
+            jobs = list(filter(wanted, piece)) if wanted else piece
+            for start in range(0, len(jobs), layout.jobs_per_turn):
+                invocation.write(header + layout.rows(jobs[start : start + layout.jobs_per_turn]))
+                header = ""
+                await invocation.flush_if_long()
+        invocation.write(layout.document[1])
+    return report(invocation, failures)
+
+
+QSTAT = Command(_SYNTAX, _qstat)
+
+
+def _jobs_named(session: Session, operand: str, *, tasks: bool) -> AsyncIterator[list[Job]]:
+    if operand.strip()[:1].isdigit():
+        return session.expanded([session.job(operand)], tasks=tasks)
+    name = queue_in(operand, session.server_name)
+    return session.jobs(tasks=tasks, queue=session.queue(name).name if name else None)
+
+
+def _filter(arguments: Arguments) -> Callable[[Job], bool] | None:
+    if not arguments.has("ciru"):
+        return None
+    letters = set("EHQTW" * arguments.has("i") + "RS" * arguments.has("r") or "CEHQRSTW")
+    letters -= set("C" * arguments.has("c"))
+    lists = [value for letter, value in arguments.options if letter == "u"]
+    users = {entry.partition("@")[0].strip() for value in lists for entry in value.split(",")}
+    everyone = not users or "*" in users
+    return lambda job: (everyone or job.owner.name in users) and state_letter(job) in letters
+
+
+def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
+    session, server, now = invocation.session, invocation.session.server_name, time.time()
+    wrap = not arguments.has("1")
+
+    def attributes_of(job: Job) -> list[Attribute]:
+        details = session.details(job)
+        private = Private(details, session.environment(details)) if details else None
+        return attributes.job_attributes(job, private, server, now)
+
+    def xml(job: Job) -> str:
+        return render.as_xml("Job", [("Job_Id", job.id(server)), *attributes_of(job)])
+
+    def full(job: Job) -> str:
+        return render.as_text(
+            f"Job Id: {job.id(server)}", attributes_of(job), invocation.zone, wrap=wrap
+        )
+
+    unit = next((unit for letter, unit in _MEMORY_UNITS.items() if arguments.has(letter)), None)
+    with_hosts, with_comment = arguments.has("n"), arguments.has("s")
+
+    def wide(job: Job) -> str:
+        lines = [tables.wide_row(job, server, now, unit)]
+        if with_hosts:
+            lines += tables.host_lines(job, wrap=wrap)
+        if with_comment:
+            lines.append(job.outcome.detail if job.outcome and job.outcome.detail else " -- ")
+        return ("\n   " if wrap else "   ").join(lines) + "\n"
+
+    if arguments.has("x"):
+        document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
+        return _Layout(_each(xml), document=document, jobs_per_turn=_DETAILED_JOBS_PER_TURN)
+    if arguments.has("f"):
+        return _Layout(_each(full), jobs_per_turn=_DETAILED_JOBS_PER_TURN)
+    if arguments.has(_WIDE_OPTIONS):
+        return _Layout(_each(wide), tables.wide_header(server))
+    return _Layout(lambda jobs: tables.rows(jobs, server), tables.HEADER)
+
+
+def _each(row: Callable[[Job], str]) -> Callable[[list[Job]], str]:
+    return lambda jobs: "".join(map(row, jobs))
+
+
+def _show_site(invocation: Invocation, arguments: Arguments) -> None:
+    if arguments.has(_WIDE_OPTIONS.replace("a", "") + "xtc") or sum(map(arguments.has, "QqB")) > 1:
+        raise RefusedError(Fault.USAGE, "-Q, -q and -B go with no other option than -f and -1")
+    session, wrap = invocation.session, not arguments.has("1")
+    cluster = session.cluster()
+    if arguments.has("B"):
+        for operand in arguments.operands:
+            queue_in("@" + operand.removeprefix("@"), cluster.site.name)
+        listed = attributes.server_attributes(cluster, setting_attributes(cluster.site.settings))
+        full = render.as_text(f"Server: {cluster.site.name}", listed, None, wrap=wrap)
+        invocation.write(full if arguments.has("f") else tables.server_table(cluster))
+        return
+    queues = _queues_named(session, arguments.operands)
+    if arguments.has("q"):
+        invocation.write(tables.limits_table(cluster, queues))
+    elif arguments.has("f"):
+        for queue in queues:
+            listed = queue_attributes(queue, attributes.counts(cluster, queue.name))
+            invocation.write(render.as_text(f"Queue: {queue.name}", listed, None, wrap=wrap))
+    else:
+        invocation.write(tables.queue_table(cluster, queues))
+
+
+def _queues_named(session: Session, operands: list[str]) -> list[Queue]:
+    names = [queue_in(operand, session.server_name) for operand in operands]
+    return (
+        list(map(session.queue, names))
+        if names and all(names)
+        else list(session.site.queues.values())
+    )

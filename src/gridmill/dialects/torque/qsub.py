@@ -1,0 +1,135 @@
+"""`qsub`, and the reading of scripts that the Python interface shares with it."""
+
+import os
+import re
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gridmill.dialects.script import cleaned, directives, words_of
+from gridmill.dialects.syntax import Arguments, Option, Syntax
+from gridmill.dialects.torque import joboptions
+from gridmill.dialects.torque.command import Command
+from gridmill.dialects.torque.environment import submitter_variables
+from gridmill.dialects.torque.joboptions import Circumstances
+from gridmill.link.api import Submit
+from gridmill.model import limits
+from gridmill.model.details import Details, Output
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Spec
+from gridmill.model.text import printable, quoted, to_bytes, to_text
+from gridmill.server.draft import Draft
+from gridmill.server.invocation import Invocation
+from gridmill.server.session import Session
+
+_OWN_OPTIONS = {
+    "C": Option("C", "PREFIX", "what starts a directive, instead of #PBS; if empty, nothing does"),
+    "z": Option("z", "", "do not print the job's id"),
+}
+_SYNTAX = Syntax(
+    "qsub",
+    "[script]",
+    "Submit a script, or standard input, as a job and print its id. Options may also stand on "
+    "#PBS lines before the script's first command; the command line overrides those.",
+    sorted((joboptions.OPTIONS | _OWN_OPTIONS).values(), key=lambda option: option.letter.lower()),
+)
+_STEM_BYTES = 200
+"""A file's name can have 255 bytes, and this leaves room for `.oNUMBER-INDEX`."""
+_SHOWN_ARGUMENT_BYTES = 4096
+_MOST_NOTICES = 20
+
+
+async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
+    if len(arguments.operands) > 1:
+        raise RefusedError(Fault.USAGE, "only one script can be named; give it arguments with -F")
+    session = invocation.session
+    given = Circumstances(
+        session.server_name,
+        session.caller.name,
+        invocation.folder,
+        await invocation.environment(),
+        invocation.zone,
+    )
+    if arguments.operands in ([], ["-"]):
+        # A mistake in the options should not wait until a script has been typed in.
+        _read(b"", "STDIN", arguments, given, invocation.umask)
+        name, script = "STDIN", await invocation.read_stdin()
+    else:
+        name, script = arguments.operands[0], await invocation.read_file(arguments.operands[0])
+    draft, quiet = _read(script, name, arguments, given, invocation.umask)
+    typed = to_bytes(" ".join(invocation.arguments))[:_SHOWN_ARGUMENT_BYTES]
+    draft.details = replace(draft.details, submit_arguments=typed)
+    if draft.details.start_folder:
+        await invocation.check_folder(draft.details.start_folder)
+    for notice in draft.notices:
+        invocation.warn(notice)
+    (job_id,) = await session.submit([draft])
+    if not quiet:
+        invocation.write(job_id + "\n")
+    return 0
+
+
+QSUB = Command(_SYNTAX, _qsub, server_error="submit error ({})")
+
+
+def drafter(request: Submit, session: Session) -> Callable[[bytes], Draft]:
+    arguments = _SYNTAX.parse(list(map(to_text, request.options)))
+    if arguments.operands:
+        raise RefusedError(Fault.USAGE, f"{quoted(arguments.operands[0])} is not an option")
+    given = Circumstances(
+        session.server_name, session.caller.name, request.folder, request.environment
+    )
+
+    def read(script: bytes) -> Draft:
+        draft, _ = _read(script, request.default_name, arguments, given, request.umask & 0o777)
+        draft.environment |= request.variables
+        return draft
+
+    return read
+
+
+def _read(
+    script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
+) -> tuple[Draft, bool]:
+    """Return the job, and whether its id is to be left unprinted."""
+    if not given.folder.startswith(b"/"):
+        raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
+    here = Output(given.folder)
+    draft = Draft(
+        Spec(_default_name(path)),
+        Details(submit_folder=given.folder, umask=umask, stdout=here, stderr=here),
+        environment=submitter_variables(given.environment, given.folder, given.server),
+    )
+    draft.script = cleaned(script, draft.notices)
+    prefix = arguments.get("C")
+    if prefix is None:
+        prefix = to_text(given.environment.get(b"PBS_DPREFIX", b"#PBS"))
+    limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
+    quiet = arguments.has("z")
+    for line, text in directives(draft.script, prefix, draft.notices):
+        try:
+            found = _SYNTAX.parse(words_of(text, quoted_lists="-v"))
+            _apply(draft, found, given)
+        except RefusedError as error:
+            raise RefusedError(error.fault, f"line {line}: {error}") from None
+        quiet = quiet or found.has("z")
+        if found.has("C"):
+            draft.notices.append(f"line {line}: -C has no effect inside a script")
+        if found.operands:
+            words = quoted(" ".join(found.operands))
+            draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
+    _apply(draft, arguments, given)
+    stem = draft.spec.name.replace("/", "_").encode()[:_STEM_BYTES].decode(errors="ignore")
+    draft.details = replace(draft.details, output_stem=stem.encode())
+    draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
+    return draft, quiet
+
+
+def _apply(draft: Draft, arguments: Arguments, given: Circumstances) -> None:
+    options = (option for option in arguments.options if option[0] not in _OWN_OPTIONS)
+    joboptions.apply(draft, options, given)
+
+
+def _default_name(path: str) -> str:
+    name = re.sub(r"\s", "_", printable(os.path.basename(path)))
+    return name[: limits.TEXT_CHARACTERS] or "STDIN"
