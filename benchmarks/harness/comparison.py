@@ -1,0 +1,117 @@
+"""The rows of the report: which figures are compared, and gridmill's target for each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from harness.systems import SUBJECT
+from harness.trial import Result, Variant
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on gridmill's figure: a floor where more is better, otherwise a ceiling."""
+
+    factor: float
+    of: str
+    baseline: Callable[["Comparison"], float | None]
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str  # May contain {size}.
+    measure: str
+    figure: str
+    target: Target | None = None
+    variant: Variant = Variant.STANDARD
+    more_is_better: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One row, applied to the results of a run. A figure that the run lacks is None."""
+
+    row: Row
+    results: Sequence[Result]
+
+    def attempts(self, system: str) -> list[Result]:
+        """Return a system's results for this row, failures included."""
+        variant = self.row.variant if system == SUBJECT else Variant.STANDARD
+        return [
+            result
+            for result in self.results
+            if (result.trial.system, result.trial.variant) == (system, variant)
+            and result.trial.measure == self.row.measure
+        ]
+
+    def best(self, *systems: str) -> Result | None:
+        """Return the best result of these systems, at any slot count."""
+        choose = max if self.row.more_is_better else min
+        results = [r for system in systems for r in self.attempts(system) if not r.error]
+        return choose(results, key=lambda result: result.figures[self.row.figure], default=None)
+
+    def figure(self, *systems: str) -> float | None:
+        """Return the best figure of these systems."""
+        result = self.best(*systems)
+        return result.figures[self.row.figure] if result else None
+
+    def ratio(self, baseline: float | None) -> float | None:
+        """Return gridmill's figure as a multiple of a baseline."""
+        figure = self.figure(SUBJECT)
+        return None if figure is None or baseline is None else figure / baseline
+
+    def peers(self) -> list[str]:
+        """Return the peers to compare with: none if one failed, as it might have been the best."""
+        peers = sorted({result.trial.system for result in self.results} - {SUBJECT})
+        failed = any(result.error for peer in peers for result in self.attempts(peer))
+        return [] if failed else peers
+
+
+def best_peer(comparison: Comparison) -> float | None:
+    return comparison.figure(*comparison.peers())
+
+
+def _grid_engine(comparison: Comparison) -> float | None:
+    return comparison.figure("gridengine")
+
+
+def _bare_python(comparison: Comparison) -> float | None:
+    result = comparison.best(SUBJECT)
+    return result.figures["python_ms"] if result else None
+
+
+def _fastest_lister(comparison: Comparison) -> float | None:
+    by_time = replace(comparison, row=replace(comparison.row, figure="list_ms"))
+    result = by_time.best(*comparison.peers())
+    return result.figures[comparison.row.figure] if result else None
+
+
+_THROUGHPUT = Target(5, "best peer", best_peer)
+_START = Target(0.5, "Grid Engine", _grid_engine)
+_COMMAND = Target(1.25, "bare Python", _bare_python)
+_LISTING = Target(0.5, "best peer", best_peer)
+_MEMORY = Target(0.5, "fastest lister", _fastest_lister)
+
+ROWS = (
+    Row("Array of {size:,}, jobs/s", "array", "jobs_per_s", _THROUGHPUT, more_is_better=True),
+    Row(
+        "Array, gridmill with a login shell, jobs/s",
+        "array",
+        "jobs_per_s",
+        variant=Variant.LOGIN_SHELL,
+        more_is_better=True,
+    ),
+    Row("{size:,} separate jobs, jobs/s", "separate", "jobs_per_s", more_is_better=True),
+    Row("Submit to start, ms", "latency", "start_ms", _START),
+    Row(
+        "Submit to start, gridmill with a login shell, ms",
+        "latency",
+        "start_ms",
+        variant=Variant.LOGIN_SHELL,
+    ),
+    Row("Submit command, gridmill by pip, ms", "commands", "submit_ms", _COMMAND),
+    Row("Submit command, gridmill by uv, ms", "commands", "submit_ms", _COMMAND, Variant.UV),
+    Row("Status command, gridmill by pip, ms", "commands", "status_ms", _COMMAND),
+    Row("Status command, gridmill by uv, ms", "commands", "status_ms", _COMMAND, Variant.UV),
+    Row("List {size:,} jobs, ms", "listing", "list_ms", _LISTING),
+    Row("Server memory at {size:,} jobs, MB", "listing", "server_mb", _MEMORY),
+)

@@ -1,0 +1,41 @@
+"""Which trials a run consists of, and how large they are."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.systems import SUBJECT, SYSTEMS
+from harness.trial import Trial, Variant
+
+USUAL_SLOTS = 64
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one measure is taken."""
+
+    size: int
+    quick_size: int
+    extra_variants: tuple[Variant, ...] = ()  # Those of gridmill that could change the figure.
+    tries_slot_counts: bool = False
+
+
+SETTINGS = {
+    "array": Setting(2000, 100, (Variant.LOGIN_SHELL,), tries_slot_counts=True),
+    "separate": Setting(300, 20),
+    "latency": Setting(15, 3, (Variant.LOGIN_SHELL,)),
+    "commands": Setting(100, 10, (Variant.UV,)),
+    "listing": Setting(10_000, 200),
+}
+
+
+def plan(systems: Sequence[str], measures: Sequence[str], *, quick: bool) -> Iterator[Trial]:
+    """Yield the trials measure by measure, so that figures to be compared are close in time."""
+    for measure in measures:
+        setting = SETTINGS[measure]
+        size = setting.quick_size if quick else setting.size
+        for system in systems:
+            extra_variants = setting.extra_variants if system == SUBJECT else ()
+            tries_slot_counts = setting.tries_slot_counts and not quick
+            for variant in (Variant.STANDARD, *extra_variants):
+                for slots in SYSTEMS[system].array_slots if tries_slot_counts else (USUAL_SLOTS,):
+                    yield Trial(system, variant, slots, measure, size)
