@@ -122,6 +122,8 @@ def _write(descriptor: int, data: bytes) -> None:
 
 def main(name: str) -> None:
     if "--help" in sys.argv or "--version" in sys.argv:
+        if sys.flags.no_site:
+            __import__("site").main()  # The dialects need the installed libraries.
         from gridmill.cli.about import print_about
 
         print_about(name, sys.argv[1:])

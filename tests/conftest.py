@@ -1,0 +1,106 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from harness import users as accounts
+from harness.cluster import Cluster
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def new_cluster():
+    """Makes installations that have not been started, and clears them away afterwards."""
+    made = []
+    yield lambda **options: made.append(Cluster(**options)) or made[-1]
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    """An installation of two slots, for this test alone."""
+    return new_cluster().up()
+
+
+@pytest.fixture(scope="session")
+def _shared_cluster():
+    cluster = Cluster().up(slots=4)
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+def shared(_shared_cluster):
+    """An installation of four slots, for tests that neither configure nor crash it."""
+    yield _shared_cluster
+    _shared_cluster.ok("qdel", "-W", "0", "all")
+    _shared_cluster.client.wait_all([job.id for job in _shared_cluster.client.jobs()], timeout=60)
+    for path in _shared_cluster.work.iterdir():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@pytest.fixture(scope="session")
+def root():
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+
+
+@pytest.fixture(scope="session")
+def namespaces(root):
+    if (
+        not shutil.which("unshare")
+        or subprocess.run(["unshare", "-mu", "true"], check=False).returncode
+    ):
+        pytest.skip("needs unshare, and the right to make namespaces")
+
+
+@pytest.fixture(scope="session")
+def users(root):
+    """Real accounts: ana, who is also in the group `lab`, and ben. Both can run `commands`."""
+    interpreter = accounts.public_interpreter()
+    if not interpreter or not shutil.which("useradd"):
+        pytest.skip("needs useradd, and a Python that other users can read")
+    folder = Path(tempfile.mkdtemp(prefix="gm-users-", dir="/tmp"))
+    folder.chmod(0o755)
+    lab, ana, ben = (f"{name}{os.getpid()}" for name in ("lab", "ana", "ben"))
+    accounts.administer("groupadd", lab)
+    yield SimpleNamespace(
+        lab=lab,
+        ana=accounts.add_user(ana, folder / "ana", "--groups", lab),
+        ben=accounts.add_user(ben, folder / "ben"),
+        commands=accounts.install_publicly(folder / "venv", interpreter),
+    )
+    for name in (ana, ben):
+        accounts.administer("userdel", "--force", name)
+    accounts.administer("groupdel", lab)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def site(users, new_cluster):
+    """An installation that root started, for ana and ben."""
+    return new_cluster(commands=users.commands).up()

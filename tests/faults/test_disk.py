@@ -1,0 +1,102 @@
+import os
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from harness.waiting import eventually, wait_until_gone
+
+
+@pytest.fixture
+def small_disk(namespaces, new_cluster):
+    """An installation on 8 MB of its own, mounted where only its daemons can see it."""
+    cluster = new_cluster()
+    cluster.home.path.mkdir()
+    mount = f"mount -t tmpfs -o size=8m,mode=711 none {cluster.home.path} && echo && cat"
+    with subprocess.Popen(["unshare", "-m", "sh", "-c", mount], stdin=-1, stdout=-1) as holder:
+        assert holder.stdout.readline() == b"\n"
+        inside = ["nsenter", f"--target={holder.pid}", "--mount", f"--wd={cluster.work}"]
+        outside = cluster.popen
+        cluster.popen = lambda *arguments, **options: outside(*arguments, prefix=inside, **options)
+        cluster.seen_from_outside = Path(f"/proc/{holder.pid}/root{cluster.home.path}")
+        cluster.client = type(cluster.client)(cluster.seen_from_outside)
+        yield cluster.up()
+        cluster.ok("gridmill", "down", "--kill")
+        cluster.popen = outside
+
+
+def fill(folder):
+    with suppress(OSError), open(folder / "filler", "wb", buffering=0) as file:
+        while True:
+            file.write(b"x" * 4096)
+
+
+def test_a_full_disk_gives_a_clear_refusal_and_no_damage(small_disk):
+    cluster, gate = small_disk, small_disk.gate()
+    running = cluster.qsub(f"{gate.wait_command}; exit 3")
+    pid = cluster.wait_until_running(running)
+    accepted = [cluster.qsub("echo kept", "-h")]
+    fill(cluster.seen_from_outside)
+
+    while (
+        result := cluster.run("qsub", "-h", stdin=f"echo kept # {os.urandom(5000).hex()}")
+    ).stdout:
+        accepted.append(result.stdout.strip())
+    assert result.returncode != 0
+    assert "disk is full" in result.stderr
+    gate.open()
+    wait_until_gone(pid)
+    assert cluster.ok("qselect").split() == [running, *accepted]
+
+    (cluster.seen_from_outside / "filler").unlink()
+    assert cluster.wait_until_finished(running).exit_status == 3
+    cluster.ok("qrls", *accepted)
+    assert [cluster.output(job) for job in accepted] == ["kept\n"] * len(accepted)
+    cluster.ok("gridmill", "down")
+    cluster.ok("gridmill", "up")
+    assert cluster.ok("qselect", "-s", "C").split() == [running, *accepted]
+
+
+def test_a_node_that_cannot_make_a_tmpdir_keeps_its_jobs_until_it_can(new_cluster):
+    cluster = new_cluster()
+    scratch = cluster.root / "scratch"
+    scratch.mkdir()
+    scratch.chmod(0o1777)
+    cluster.ok("gridmill", "up", env={"TMPDIR": str(scratch)})
+    cluster.qmgr("set server login_shell = false")
+    scratch.rmdir()
+    job = cluster.qsub("echo $TMPDIR", "-r", "n")
+    eventually(lambda: f"note = cannot create {scratch}" in cluster.ok("pbsnodes"))
+    scratch.mkdir()
+    assert cluster.output(job).startswith(f"{scratch}/")
+    assert cluster.client.job(job).run_count == 1
+
+
+def test_an_id_is_sent_only_after_the_job_is_synced(root, cluster):
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
+    trace = cluster.root / "trace"
+    command = [
+        "strace",
+        "-y",
+        "-o",
+        trace,
+        "-e",
+        "pwrite64,fsync,fdatasync,sendto",
+        "-p",
+        str(cluster.pid_of("server")),
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as tracer:
+        try:
+            assert b"attached" in tracer.stderr.readline()
+            job = cluster.qsub("true", "-h")
+            eventually(lambda: job in trace.read_text())
+        finally:
+            tracer.terminate()
+    before_reply = trace.read_text().partition(f"{job}\\n")[0]
+    on_log = re.findall(r"^(\w+)\(\d+<[^>]*gridmill\.db-wal>", before_reply, re.MULTILINE)
+    assert "pwrite64" in on_log
+    assert on_log[-1] in ("fsync", "fdatasync")

@@ -1,0 +1,1 @@
+"""Real installations, users and processes for the tests."""

@@ -1,0 +1,163 @@
+"""An installation with real daemons, driven through its real commands."""
+
+import itertools
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sysconfig
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from gridmill import Client, State
+from gridmill.link.home import Home, lock_holder
+from gridmill.link.locate import host_name
+from harness.waiting import eventually, wait_until_gone
+
+OWN_COMMANDS = Path(sysconfig.get_path("scripts"))
+
+
+class Gate:
+    """Keeps jobs running until the test opens it, or its folder is removed."""
+
+    def __init__(self, path):
+        self._path = path
+        path.touch()
+        self.wait_command = f"while [ -e {shlex.quote(str(path))} ]; do sleep 0.05; done"
+
+    def open(self):
+        self._path.unlink()
+
+
+class Cluster:
+    def __init__(self, commands=OWN_COMMANDS, owner=None, home_name="home"):
+        self.commands = commands
+        self.owner = owner
+        self.name = host_name()
+        # Other users must be able to get here, which they cannot under pytest's own folders.
+        self.root = Path(tempfile.mkdtemp(prefix="gm-test-", dir="/tmp"))
+        self.root.chmod(0o755)
+        if owner:
+            os.chown(self.root, owner.uid, owner.gid)
+        self.work = self.root / "work"
+        self.work.mkdir()
+        self.work.chmod(0o1777)
+        self.home = Home(self.root / home_name)
+        self.client = Client(self.home.path, on_notice=lambda _: None)
+        self._gates = itertools.count()
+
+    def up(self, slots=2):
+        self.ok("gridmill", "up", "--slots", str(slots))
+        # Whatever is in the profiles of this machine is slow, and none of the tests' business.
+        self.qmgr("set server login_shell = false")
+        return self
+
+    def close(self):
+        self.client.close()
+        self.ok("gridmill", "down", "--kill")
+        logs = "".join(path.read_text() for path in self.home.state.rglob("*.log"))
+        shutil.rmtree(self.root)
+        assert "Traceback" not in logs, logs
+
+    def popen(self, name, *arguments, user=None, env=None, cwd=None, prefix=(), **options):
+        user = user or self.owner
+        environment = {"PATH": "/usr/bin:/bin", "GRIDMILL_HOME": str(self.home.path)}
+        environment["HOME"] = str(user.home if user else self.work)
+        identity = {"user": user.uid, "group": user.gid, "extra_groups": []} if user else {}
+        return subprocess.Popen(
+            [*prefix, self.commands / name, *map(str, arguments)],
+            cwd=cwd or self.work,
+            env={
+                key: value
+                for key, value in (environment | (env or {})).items()
+                if value is not None
+            },
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE) | options,
+            **identity,
+        )
+
+    def run(self, name, *arguments, stdin="", **options):
+        with self.popen(name, *arguments, **options) as process:
+            streams = process.communicate(os.fsencode(stdin), timeout=60)
+        stdout, stderr = map(os.fsdecode, streams)
+        assert "Traceback" not in stderr, stderr
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def ok(self, name, *arguments, **options):
+        """Return what a command prints, after checking that it succeeds."""
+        result = self.run(name, *arguments, **options)
+        assert result.returncode == 0, result
+        return result.stdout
+
+    def refused(self, name, *arguments, status=None, **options):
+        """Return a command's complaint, after checking that it fails and prints nothing else."""
+        result = self.run(name, *arguments, **options)
+        assert result.returncode == status if status else result.returncode != 0, result
+        assert result.stdout == ""
+        return result.stderr
+
+    def qsub(self, script="true", *arguments, **options):
+        return self.ok("qsub", *arguments, stdin=script, **options).strip()
+
+    def qmgr(self, command, **options):
+        return self.ok("qmgr", "-c", command, **options)
+
+    def attributes(self, job, **options):
+        """Return what `qstat -f` says of a job."""
+        text = self.ok("qstat", "-f", job, **options).replace("\n\t", "")
+        return dict(line.strip().split(" = ", 1) for line in text.split("\n")[1:] if line)
+
+    def state(self, job):
+        return self.client.job(job).state
+
+    def gate(self):
+        return Gate(self.work / f"gate-{next(self._gates)}")
+
+    def wait_until_running(self, job):
+        """Return the pid of the job's script, once there is one."""
+        eventually(lambda: self.client.job(job).outputs and self.state(job) is State.RUNNING)
+        return int(self.attributes(job)["session_id"])
+
+    def wait_until_finished(self, job):
+        return self.client.wait(job, timeout=60)
+
+    def output(self, job, stream=0):
+        """Return a job's stdout, or with 1 its stderr, once it has finished."""
+        return os.fsdecode(
+            Path(os.fsdecode(self.wait_until_finished(job).outputs[stream])).read_bytes()
+        )
+
+    def read_when_written(self, name):
+        """Return the line that a job writes to a file in the work folder."""
+        path = self.work / name
+        return eventually(lambda: path.exists() and path.read_text().strip())
+
+    def pid_of(self, daemon):
+        locks = {
+            "server": self.home.server_lock,
+            "agent": self.home.agent_lock(self.name),
+            "launcher": self.home.launcher_lock(self.name),
+        }
+        return lock_holder(locks[daemon])
+
+    def kill(self, *daemons):
+        pids = [pid for pid in map(self.pid_of, daemons) if pid]
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        wait_until_gone(*pids)
+
+    @contextmanager
+    def crashed(self, *daemons):
+        self.kill(*daemons)
+        yield
+        self.ok("gridmill", "up")
+
+
+def number(job):
+    return job.partition(".")[0].partition("[")[0]
+
+
+def task(array, index):
+    return array.replace("[]", f"[{index}]")

@@ -1,0 +1,59 @@
+"""Throwaway accounts, and a copy of gridmill that they can run."""
+
+import importlib
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from gridmill.cli import scripts
+
+_PACKAGES = ("gridmill", "msgspec", "sortedcontainers")
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    home: Path
+
+
+def administer(*command):
+    """Run useradd or one of its kin, taking turns with the other test processes."""
+    subprocess.run(["flock", "/etc", *command], check=True, capture_output=True)
+
+
+def add_user(name, home, *options):
+    administer(
+        "useradd", "--home-dir", home, "--no-log-init", "--shell", "/bin/bash", *options, name
+    )
+    entry = pwd.getpwnam(name)
+    home.mkdir(0o700)
+    os.chown(home, entry.pw_uid, entry.pw_gid)
+    return User(name, entry.pw_uid, entry.pw_gid, home)
+
+
+def public_interpreter():
+    """Return a Python of this version that every user can run, if there is one."""
+    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    candidates = (Path(sys.executable).resolve(), Path("/usr/bin", version))
+    return next(
+        (path for path in candidates if path.exists() and not scripts.closed_to_others(path)), None
+    )
+
+
+def install_publicly(folder, interpreter):
+    """Install the gridmill under test in `folder`, and return the folder of its commands."""
+    subprocess.run([interpreter, "-m", "venv", "--without-pip", folder], check=True, umask=0o022)
+    (site_packages,) = folder.glob("lib/python*/site-packages")
+    for name in _PACKAGES:
+        shutil.copytree(Path(importlib.import_module(name).__file__).parent, site_packages / name)
+    for name in scripts.COMMANDS:
+        script = scripts.portable_script(name).replace("#!python", f"#!{folder}/bin/python")
+        (folder / "bin" / name).write_text(script)
+        (folder / "bin" / name).chmod(0o755)
+    subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+    return folder / "bin"

@@ -1,0 +1,65 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from gridmill.link.node import RunId
+from gridmill.model.errors import SetupError
+from gridmill.model.job import Owner
+from gridmill.model.site import new_site
+from gridmill.node.journal import Journal
+from gridmill.node.records import RunRecord
+from gridmill.server.store import SCHEMA_VERSION, Store
+
+
+def record(number):
+    return RunRecord(
+        RunId(number, -1, 1), Owner(1, "ana", 1, "lab"), "t", b"/s", "a", "a", "b", 0, 2
+    )
+
+
+def test_a_journal_cut_at_any_byte_keeps_every_whole_record_and_takes_more(tmp_path):
+    path = tmp_path / "journal"
+    journal, ends = Journal(path), []
+    for number in (1, 2):
+        journal.put(record(number))
+        journal.commit()
+        ends.append(path.stat().st_size - len(b"\n"))
+    whole = path.read_bytes()
+    for size in range(0, len(whole) + 1, 7):
+        for tail in (b"", b"\0" * 512):
+            path.write_bytes(whole[:size] + tail)
+            reopened = Journal(path)
+            reopened.put(record(3))
+            reopened.commit()
+            kept = [number for number, end in enumerate(ends, 1) if end <= size]
+            assert list(Journal(path).runs.values()) == [record(number) for number in [*kept, 3]]
+
+
+def test_a_journal_stays_small_however_many_runs_pass_through(tmp_path):
+    journal = Journal(tmp_path / "journal")
+    journal.put(record(0))
+    for number in range(1, 50_001):
+        journal.put(record(number))
+        journal.forget(record(number).run)
+        if number % 1000 == 0:
+            journal.commit()
+    assert (tmp_path / "journal").stat().st_size < 4_000_000
+    assert list(Journal(tmp_path / "journal").runs.values()) == [record(0)]
+
+
+def test_a_journal_from_a_later_version_is_refused(tmp_path):
+    (tmp_path / "journal").write_text('{"type":"Journal","version":99}\n')
+    with pytest.raises(SetupError, match="version 99"):
+        Journal(tmp_path / "journal")
+
+
+def test_a_database_from_a_later_version_is_refused_untouched(tmp_path):
+    path = tmp_path / "db"
+    Store(path, new_site("head")).close()
+    with closing(sqlite3.connect(path)) as database:
+        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION + 1}")
+    before = path.read_bytes()
+    with pytest.raises(SetupError, match="install the newer gridmill"):
+        Store(path, new_site("head"))
+    assert path.read_bytes() == before
