@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/python -m gridmill run examples/hello.pbs
+	@echo
+	@echo 'gridmill is running. For qsub, qstat and the rest:  . .venv/bin/activate'
+	@echo 'To stop it:                                         .venv/bin/gridmill down'
+
+test: .venv/complete
+	$(BIN)/python -m pytest --numprocesses 3 $(PYTEST_OPTIONS)
+
+lint: .venv/complete
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Just what gridmill needs to run, at the locked versions.
+.venv/installed: pyproject.toml requirements.lock src/gridmill/cli/scripts.py
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"gridmill needs Python 3.11 or later; name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	sed -n '/==/s/ \\$$//p' requirements.lock > .venv/constraints.txt
+	$(PIP) install --constraint .venv/constraints.txt --editable .
+	touch $@
+
+.venv/complete: .venv/installed
+	$(PIP) install --require-hashes --requirement requirements.lock
+	touch $@
