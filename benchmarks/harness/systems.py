@@ -6,6 +6,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
 from pathlib import Path
 from typing import ClassVar
 
@@ -122,6 +123,7 @@ class HTCondor(System):
     # With 512 it is several times slower: condor_procd spends the CPU on tracking processes.
     array_slots = (64,)
     _SUBMIT = ("/usr/bin/condor_submit", "-terse")
+    _FILL_BATCH = 100
 
     def submit_command(self, script: str, *, hold: bool = False) -> Command:
         return [*self._SUBMIT, *self._description(script), f"hold={hold}", "-queue", "1"]
@@ -141,6 +143,15 @@ class HTCondor(System):
 
     def version(self) -> str:
         return _release(["/usr/bin/condor_version"])
+
+    def fill(self, script: str, jobs: int) -> None:
+        # A command for each job takes minutes, and one for all nearly doubles the server's memory.
+        # A change of executable starts a new cluster, which is what a separate submission makes.
+        for queued in range(0, jobs, self._FILL_BATCH):
+            spellings = islice(cycle([script, f"./{script}"]), min(self._FILL_BATCH, jobs - queued))
+            queues = [f"executable={spelling}\nqueue" for spelling in spellings]
+            lines = [*self._description(script), "hold=True", *queues]
+            output([*self._SUBMIT, "-"], stdin="\n".join(lines) + "\n")
 
     def _description(self, script: str, suffix: str = "") -> list[str]:
         log = f"{script}.o$(Cluster){suffix}"
