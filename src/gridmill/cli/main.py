@@ -1,15 +1,19 @@
 """The `gridmill` command."""
 
 import argparse
+import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import NoReturn
 
 from gridmill import __version__
+from gridmill.cli.matchoptions import add_match_options
 from gridmill.model.errors import GridmillError
 from gridmill.model.limits import NODE_SLOTS
 
 _INTERRUPTED_STATUS = 130
+_BROKEN_PIPE_STATUS = 141
 
 
 def _slots(text: str) -> int:
@@ -42,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     down.add_argument("--kill", action="store_true", help="end the running jobs too")
     status = add("status", "status", "show the server, the nodes and how many jobs there are")
     status.add_argument("--json", action="store_true", help="print JSON")
+    add_match_options(add("match", "match", "list the grid queues that suit a job, best first"))
     add("server", "daemons", "run the server in the foreground")
     node = add("node", "daemons", "run the node's agent in the foreground")
     for command in (up, node):
@@ -54,15 +59,22 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> NoReturn:
     parser = _parser()
     arguments = parser.parse_args(sys.argv[1:] or ["--help"])
+    exit_after(
+        "gridmill", lambda: getattr(import_module(arguments.module), arguments.function)(arguments)
+    )
+
+
+def exit_after(name: str, command: Callable[[], int]) -> NoReturn:
+    """Exit with a command's status, or with a message in place of a traceback."""
     try:
-        sys.exit(getattr(import_module(arguments.module), arguments.function)(arguments))
+        sys.exit(command())
     except GridmillError as error:
-        sys.exit(f"gridmill: {error}")
+        sys.exit(f"{name}: {error}")
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` has. A normal exit would try to write again.
+        os._exit(_BROKEN_PIPE_STATUS)
     except OSError as error:
-        sys.exit(
-            f"gridmill: {error.filename}: {error.strerror}"
-            if error.filename
-            else f"gridmill: {error}"
-        )
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        sys.exit(f"{name}: {cause}")
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED_STATUS)

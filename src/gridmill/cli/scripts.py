@@ -27,7 +27,8 @@ CLASSIC_COMMANDS = (
     "qstat",
     "qsub",
 )
-COMMANDS = ("gridmill", *CLASSIC_COMMANDS)
+GLITE_COMMANDS = ("edg-job-list-match", "glite-wms-job-list-match")
+COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *GLITE_COMMANDS)
 _LONGEST_INTERPRETER_LINE = 127
 
 
@@ -38,11 +39,12 @@ def portable_script(name: str) -> str:
 def _call(name: str) -> str:
     if name == "gridmill":
         return "from gridmill.cli.main import main\nmain()\n"
-    return f'from gridmill.cli.relay import main\nmain("{name}")\n'
+    module = "glite" if name in GLITE_COMMANDS else "relay"
+    return f'from gridmill.cli.{module} import main\nmain("{name}")\n'
 
 
 def hardened_script(name: str, interpreter: str, package_parent: str) -> str:
-    flags = "-I" if name == "gridmill" else "-IS"
+    flags = "-IS" if name in CLASSIC_COMMANDS else "-I"
     start = f"#!{interpreter} {flags}\n"
     if len(os.fsencode(start)) > _LONGEST_INTERPRETER_LINE or len(interpreter.split()) > 1:
         # The kernel cannot take this path. To Python, the shell's two lines are a string.

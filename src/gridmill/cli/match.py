@@ -1,0 +1,84 @@
+"""`gridmill match`, and the inquiry behind it that the gLite commands share.
+
+Only the result goes to standard output. Warnings, and why nothing matched, go to standard error.
+"""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from itertools import islice
+
+from gridmill import grid
+from gridmill.grid import limits
+from gridmill.model.errors import GridmillError
+from gridmill.model.text import printable
+
+_WARNINGS_SHOWN = 20
+
+
+def match(arguments: Namespace) -> int:
+    matches = find_matches(arguments, sources(arguments))
+    if arguments.json:
+        print(as_json(matches))
+    elif matches:
+        rows = [("RANK", "CE"), *((str(each.rank), printable(each.ce)) for each in matches)]
+        width = max(len(rank) for rank, _ in rows)
+        print("\n".join(f"{rank:>{width}}  {ce}" for rank, ce in rows))
+    return 0
+
+
+def as_json(matches: grid.Matches) -> str:
+    return json.dumps([{"ce": each.ce, "rank": each.rank} for each in matches])
+
+
+def sources(arguments: Namespace) -> list[grid.Source]:
+    """Return the sources that the options name. This is the one place that chooses them."""
+    found: list[grid.Source] = [grid.LdifFile(path) for path in arguments.ldif]
+    found += map(grid.LdapServer, arguments.ldap)
+    if not found:
+        raise GridmillError("a source of CEs is needed: give --ldif FILE or --ldap URL")
+    return found
+
+
+def find_matches(arguments: Namespace, sources: list[grid.Source]) -> grid.Matches:
+    name = "standard input" if arguments.jdl == "-" else printable(arguments.jdl)
+    try:
+        job = grid.Job(_read(arguments.jdl))
+        snapshot = grid.Snapshot(sources)
+        _tell(_about_sources(snapshot, None if arguments.debug else _WARNINGS_SHOWN))
+        _tell(f"warning: {name}: {each}" for each in grid.remarks(job, snapshot.table.columns))
+        matches = snapshot.match(job, arguments.vo, arguments.fqan)
+        if not matches:
+            _tell(_why_not(snapshot.explain(job, arguments.vo, arguments.fqan), len(snapshot.ces)))
+    except grid.JdlError as error:
+        raise GridmillError(f"{name}: {error}") from error
+    return matches
+
+
+def _read(path: str) -> str:
+    with open(0 if path == "-" else path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        return file.read(limits.JDL_CHARACTERS + 1)
+
+
+def _tell(lines: Iterator[str]) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)
+
+
+def _about_sources(snapshot: grid.Snapshot, most: int | None) -> Iterator[str]:
+    yield from (f"warning: {each}" for each in islice(snapshot.warnings, most))
+    if most is not None and (hidden := len(snapshot.warnings) - most) > 0:
+        yield f"warning: and {hidden:,} more, which --debug shows"
+    yield from (f"warning: {each}" for each in snapshot.dropped)
+
+
+def _why_not(obstacles: list[grid.Obstacle], ces: int) -> Iterator[str]:
+    if not ces:
+        yield "No CE matches: the sources describe none that can be used."
+    elif not obstacles:
+        yield "No CE matches: each clause is met by some VO's view of a CE, but none meets all."
+    else:
+        yield f"No CE matches. Of {ces:,}, each of these rules out:"
+        width = len(f"{ces:,}")
+        yield from (f"  {each.ruled_out:{width},}  {each}" for each in obstacles)

@@ -1,0 +1,1 @@
+"""The commands of gLite's workload manager, and of its predecessor from EDG."""

@@ -1,0 +1,51 @@
+"""Where LDIF comes from.
+
+All that the rest of the package asks of a source is `Source`. A new kind, such as a gridmill
+server, needs nothing more than a class with those three members.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Protocol
+
+from gridmill.grid.errors import SourceError
+from gridmill.model.limits import MIB
+
+
+class Source(Protocol):
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+
+    @property
+    def has_lines(self) -> bool:
+        """Whether a line number would help someone find an entry. If not, its DN is given."""
+
+    def read(self) -> Iterator[str]:
+        """Yield the LDIF as it is now, in pieces of any size, or raise `SourceError`."""
+
+
+class LdifFile:
+    has_lines = True
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+
+    def read(self) -> Iterator[str]:
+        try:
+            with open(self.name, encoding="utf-8-sig", errors="surrogateescape") as file:
+                while piece := file.read(MIB):
+                    yield piece
+        except OSError as error:
+            raise SourceError(f"{self.name}: {error.strerror}") from error
+
+
+class LdifText:
+    has_lines = True
+
+    def __init__(self, text: str, name: str = "LDIF") -> None:
+        self.name = name
+        self._text = text
+
+    def read(self) -> Iterator[str]:
+        yield self._text

@@ -1,0 +1,112 @@
+"""Reading a real OpenLDAP server, which these tests start on loopback."""
+
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from grid.support import SITE, memory_job
+from gridmill.grid import LdapServer, Snapshot, SourceError
+from gridmill.grid.glue import ldap
+from harness.waiting import eventually
+
+pytest.importorskip("ldap3", reason="ldap3 (the extra 'ldap') is not installed")
+
+SLAPD = shutil.which("slapd", path="/usr/sbin")
+SCHEMAS = [
+    Path(f"/etc/ldap/schema/{name}.schema") for name in ("core", "Glue-CORE", "Glue-MDS", "Glue-CE")
+]
+CONTAINERS = """dn: o=grid
+objectClass: organization
+o: grid
+
+dn: mds-vo-name=resource,o=grid
+objectClass: MDS
+mds-vo-name: resource
+
+dn: GlueCEUniqueID=odd\\,one,mds-vo-name=resource,o=grid
+objectClass: GlueCETop
+objectClass: GlueCE
+GlueCEUniqueID: odd,one
+
+"""
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def serving(folder, size_limit):
+    if not (SLAPD and all(map(Path.exists, SCHEMAS))):
+        pytest.skip("Debian's slapd and glue-schema are not installed")
+    includes = "".join(f"include {path}\n" for path in SCHEMAS)
+    (config := folder / "slapd.conf").write_text(
+        f'{includes}sizelimit {size_limit}\ndatabase ldif\nsuffix "o=grid"\ndirectory "{folder}"\n'
+    )
+    content = CONTAINERS + SITE.read_text()
+    subprocess.run([SLAPD, "-T", "add", "-f", config], input=content, text=True, check=True)
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    url = f"ldap://127.0.0.1:{port}"
+    with subprocess.Popen([SLAPD, "-d", "0", "-f", config, "-h", url]) as server:
+        try:
+            eventually(lambda: accepts(port))
+            yield url
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="module")
+def bdii(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("bdii"), "unlimited") as url:
+        yield url
+
+
+@pytest.mark.parametrize("base", ["", "/mds-vo-name=resource,o=grid"])
+def test_a_server_gives_the_same_matches_as_the_file_that_it_was_filled_from(
+    bdii, base, monkeypatch
+):
+    monkeypatch.setattr(ldap, "_ENTRIES_PER_PAGE", 4)
+    served, filed = Snapshot([LdapServer(bdii + base)]), Snapshot.from_ldif(SITE)
+    assert len(served.ces) == 3
+    for megabytes in (500, 1000, 1500, 2001):
+        assert served.match(memory_job(megabytes), "demo") == filed.match(memory_job(megabytes))
+
+
+def test_a_fault_on_a_server_is_placed_by_its_dn(bdii):
+    [dropped] = Snapshot([LdapServer(bdii)]).dropped
+    assert dropped.ce == "odd,one"
+    assert str(dropped).startswith(f"{bdii} (GlueCEUniqueID=odd")
+
+
+@pytest.mark.parametrize(("base", "words"), [("o=none", "has no o=none"), ("x", "invalidDN")])
+def test_a_base_that_the_server_lacks_is_an_error(bdii, base, words):
+    with pytest.raises(SourceError, match=words):
+        Snapshot([LdapServer(f"{bdii}/{base}")])
+
+
+def test_an_answer_that_the_server_cuts_short_is_not_taken_for_the_grid(tmp_path):
+    with serving(tmp_path, 5) as url, pytest.raises(SourceError, match="sizeLimitExceeded"):
+        Snapshot([LdapServer(url)])
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["down", "silent"])
+def test_a_server_that_does_not_answer_is_an_error(listens):
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))
+        if listens:
+            own.listen()
+        url = f"ldap://127.0.0.1:{own.getsockname()[1]}"
+        with pytest.raises(SourceError, match=f"{url}: cannot be read"):
+            Snapshot([LdapServer(url, silence_seconds=1)])
+
+
+@pytest.mark.parametrize("url", ["host", "http://host", "ldap://", "ldap://host:x", "ldap://h/?cn"])
+def test_a_url_of_another_form_is_refused(url):
+    with pytest.raises(SourceError, match=r"ldap://HOST\[:PORT\]"):
+        LdapServer(url)
