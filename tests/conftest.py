@@ -80,21 +80,22 @@ def namespaces(root):
 
 @pytest.fixture(scope="session")
 def users(root):
-    """Real accounts: ana, who is also in the group `lab`, and ben. Both can run `commands`."""
+    """Real accounts: ana, who is also in the group `lab`, ben and cyd. All can run `commands`."""
     interpreter = accounts.public_interpreter()
     if not interpreter or not shutil.which("useradd"):
         pytest.skip("needs useradd, and a Python that other users can read")
     folder = Path(tempfile.mkdtemp(prefix="gm-users-", dir="/tmp"))
     folder.chmod(0o755)
-    lab, ana, ben = (f"{name}{os.getpid()}" for name in ("lab", "ana", "ben"))
+    lab, ana, ben, cyd = (f"{name}{os.getpid()}" for name in ("lab", "ana", "ben", "cyd"))
     accounts.administer("groupadd", lab)
     yield SimpleNamespace(
         lab=lab,
         ana=accounts.add_user(ana, folder / "ana", "--groups", lab),
         ben=accounts.add_user(ben, folder / "ben"),
+        cyd=accounts.add_user(cyd, folder / "cyd"),
         commands=accounts.install_publicly(folder / "venv", interpreter),
     )
-    for name in (ana, ben):
+    for name in (ana, ben, cyd):
         accounts.administer("userdel", "--force", name)
     accounts.administer("groupdel", lab)
     shutil.rmtree(folder)
@@ -102,5 +103,5 @@ def users(root):
 
 @pytest.fixture
 def site(users, new_cluster):
-    """An installation that root started, for ana and ben."""
+    """An installation that root started, for those users."""
     return new_cluster(commands=users.commands).up()

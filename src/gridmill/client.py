@@ -11,7 +11,7 @@ from typing import Self, TypedDict, TypeVar, Unpack
 from msgspec import msgpack
 
 from gridmill.link import api, dial
-from gridmill.link.api import JobInfo, Status
+from gridmill.link.api import Explanation, JobInfo, Status, UsageRow
 from gridmill.link.locate import current_folder, locate_home
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, UnreachableError
@@ -23,6 +23,10 @@ StrPath = str | os.PathLike[str]
 _SUBMITTED = msgpack.Decoder(api.Reply[api.Submitted])
 _JOBS = msgpack.Decoder(api.Reply[list[JobInfo]])
 _STATUS = msgpack.Decoder(api.Reply[Status])
+_EXPLANATION = msgpack.Decoder(api.Reply[Explanation])
+_USAGE = msgpack.Decoder(api.Reply[list[UsageRow]])
+_ADOPTION = msgpack.Decoder(api.Reply[api.Adoption])
+_FLAG = msgpack.Decoder(api.Reply[bool])
 _NOTHING = msgpack.Decoder(api.Reply[None])
 
 
@@ -97,6 +101,8 @@ class Client:
             raise TypeError("submit_many takes several scripts; for one, use submit")
         if unknown := options.keys() - JobOptions.__annotations__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if "cwd" in options and not os.path.isdir(options["cwd"]):
+            raise RefusedError(Fault.BAD_VALUE, f"cwd {os.fspath(options['cwd'])} is not a folder")
         request = api.Submit(
             scripts=[to_bytes(each) if isinstance(each, str) else each for each in scripts],
             default_name=printable(options.get("default_name", "STDIN")),
@@ -127,9 +133,8 @@ class Client:
 
     def wait_all(self, job_ids: Iterable[str], *, timeout: float | None = None) -> list[JobInfo]:
         """Return the jobs, in order, once all have finished."""
-        ids = _as_list(job_ids)
-        deadline = None if timeout is None else time.monotonic() + timeout
-        pieces = self._call(lambda: api.Wait(ids, deadline and deadline - time.monotonic()), _JOBS)
+        ids, remaining = _as_list(job_ids), _countdown(timeout)
+        pieces = self._call(lambda: api.Wait(ids, remaining()), _JOBS)
         jobs = [job for piece in pieces for job in piece]
         if len(jobs) < len(ids):
             raise TimeoutError(f"not finished after {timeout} s")
@@ -147,6 +152,36 @@ class Client:
 
     def release(self, job_ids: str | Iterable[str]) -> None:
         self._call(api.Release(_as_list(job_ids)), _NOTHING)
+
+    def why(self, job_id: str) -> Explanation:
+        """Return why a job waits, or how it ended, and what would change that."""
+        return self._call(api.Why(job_id), _EXPLANATION)[0]
+
+    def usage(
+        self,
+        by: Iterable[api.Grouping] = ("user",),
+        *,
+        period: api.Period | None = None,
+        since: float | None = None,
+        until: float | None = None,
+    ) -> list[UsageRow]:
+        """Add up the runs that ended between two times, to the quarter of an hour."""
+        return self._call(api.GetUsage(list(by), period, since, until), _USAGE)[0]
+
+    def drain(
+        self, nodes: str | Iterable[str], *, note: str = "", timeout: float | None = None
+    ) -> None:
+        """Take nodes offline, and return once they run no job; or raise `TimeoutError`."""
+        names, remaining = _as_list(nodes), _countdown(timeout)
+        if not self._call(lambda: api.Drain(names, note, remaining()), _FLAG)[0]:
+            raise TimeoutError(f"offline, but not empty after {timeout} s")
+
+    def remove_nodes(self, nodes: str | Iterable[str]) -> None:
+        self._call(api.RemoveNodes(_as_list(nodes)), _NOTHING)
+
+    def adopt(self, files: Iterable[api.SiteFile], *, apply: bool = False) -> api.Adoption:
+        """Return what taking over an old site's files would do and, with `apply`, do it."""
+        return self._call(api.Import(list(files), apply), _ADOPTION)[0]
 
     def status(self) -> Status:
         """Return the server, its nodes, and how many jobs are in each state."""
@@ -241,6 +276,11 @@ def _span(indices: range) -> str:
         raise RefusedError(Fault.BAD_ARRAY, f"{indices} has no index in it")
     first, last = sorted((indices[0], indices[-1]))
     return f"{first}-{last}:{abs(indices.step)}"
+
+
+def _countdown(seconds: float | None) -> Callable[[], float | None]:
+    start = time.monotonic()
+    return lambda: None if seconds is None else start + seconds - time.monotonic()
 
 
 def _as_list(job_ids: str | Iterable[str]) -> list[str]:

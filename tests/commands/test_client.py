@@ -71,10 +71,16 @@ def test_a_key_makes_a_submission_happen_once_even_across_a_restart(cluster):
     with cluster.crashed("server"):
         pass
     assert (
-        ids == {cluster.client.submit("true", key="k")} == {job.id for job in cluster.client.jobs()}
+        ids
+        == {cluster.client.submit("true", key="k", hold=True)}
+        == {job.id for job in cluster.client.jobs()}
     )
     with pytest.raises(RefusedError, match="used for other scripts"):
-        cluster.client.submit("false", key="k")
+        cluster.client.submit("false", key="k", hold=True)
+    with pytest.raises(RefusedError, match="other scripts or options"):
+        cluster.client.submit("true", key="k", hold=True, env={"N": "2"})
+    with pytest.raises(RefusedError, match="key is empty"):
+        cluster.client.submit("true", key="")
 
 
 def test_a_wait_rides_out_a_restart(cluster):

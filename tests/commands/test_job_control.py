@@ -1,3 +1,4 @@
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,6 +74,17 @@ def test_a_job_over_its_walltime_is_killed_and_told_why(shared):
     assert shared.output(job, 1).startswith("=>> PBS: job killed: walltime ")
 
 
+def test_nothing_that_the_owner_does_puts_the_walltime_off(shared):
+    os.mkfifo(shared.work / "stuck")
+    unread = os.open(shared.work / "stuck", os.O_RDONLY | os.O_NONBLOCK)
+    script, options = "trap '' TERM; yes >&2", ["-l", "walltime=2", "-K", "86400", "-e", "stuck"]
+    jobs = [shared.qsub(script, *options) for _ in range(2)]
+    shared.wait_until_running(jobs[1])
+    shared.run("qdel", "-W", "2000000000", jobs[1])
+    assert shared.client.wait_all(jobs, timeout=60)[0].exit_status == -11
+    os.close(unread)
+
+
 def test_slots_and_memory_are_consumed(shared):
     memory_bytes = shared.client.status().nodes[0].memory_bytes
     for resources in ("nodes=1:ppn=3", f"mem={memory_bytes * 2 // 3}b"):
@@ -131,6 +143,7 @@ def test_tasks_can_be_held_released_and_deleted_one_by_one_or_by_range(shared):
         None,
         0,
     ]
+    assert shared.state(array) is State.HELD
     shared.ok("qrls", "-h", "o", array)
     assert shared.wait_until_finished(array).exit_status == 271
 

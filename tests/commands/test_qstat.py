@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from gridmill.cli.scripts import CLASSIC_COMMANDS
+from gridmill.dialects.registry import COMMANDS
 from harness.cluster import number, task
 from harness.waiting import eventually
 
@@ -183,9 +184,11 @@ def test_used_cpu_time_shows_while_the_job_runs(shared):
     assert eventually(lambda: shared.client.job(job).cpu_seconds) > 0
 
 
-@pytest.mark.parametrize("name", CLASSIC_COMMANDS)
-def test_help_needs_no_server(new_cluster, name):
-    assert new_cluster().ok(name, "--help").startswith(f"usage: {name} ")
+def test_every_command_is_installed_and_has_help_that_needs_no_server(new_cluster):
+    cluster = new_cluster()
+    assert sorted(COMMANDS) == sorted(CLASSIC_COMMANDS)
+    for name in COMMANDS:
+        assert cluster.ok(name, "--help").startswith(f"usage: {name} ")
 
 
 def test_the_version_goes_to_stderr_as_in_torque(shared):

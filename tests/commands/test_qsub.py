@@ -202,6 +202,40 @@ def test_a_login_shell_reads_the_profile_and_is_the_default(new_cluster):
     assert cluster.output(cluster.qsub(script, *options)) == "missing\n"
 
 
+@pytest.mark.parametrize("login", ["true", "false"])
+def test_a_job_finds_gridmills_commands_or_keeps_the_path_that_it_was_given(cluster, login):
+    cluster.qmgr(f"set server login_shell = {login}")
+    (cluster.work / ".profile").write_text("PATH=/usr/bin:/bin\n")
+    options = ["-v", f"HOME={cluster.work}", "-S", "/bin/sh"]
+    assert cluster.output(cluster.qsub("qsub -h -N child", *options)).endswith(
+        f"2.{cluster.name}\n"
+    )
+    assert cluster.output(cluster.qsub("echo $PATH", *options, "-v", "PATH=/my bin")).endswith(
+        "/my bin\n"
+    )
+
+
+def test_an_output_path_that_expands_without_end_fails_only_its_job(shared):
+    job = shared.qsub("true", "-v", "A", "-o", "$A" * 600, env={"A": "x" * 120_000})
+    assert shared.wait_until_finished(job).comment.endswith("File name too long")
+    assert shared.output(shared.qsub("echo fine")) == "fine\n"
+
+
+def test_a_value_that_looks_like_help_is_a_value(shared):
+    assert shared.output(shared.qsub('echo "$1"', "-F", "--version")) == "--version\n"
+    assert shared.ok("qsub", "-h", "--help").startswith("usage: qsub")
+
+
+def test_a_closed_standard_input_is_an_empty_script(shared):
+    job = shared.qsub(prefix=["sh", "-c", '"$@" <&-', "-"])
+    assert shared.wait_until_finished(job).exit_status == 0
+
+
+def test_this_host_can_be_asked_for_by_any_of_its_names(shared):
+    for name in ("localhost", shared.name, f"{shared.name}.example.org"):
+        assert shared.client.job(shared.qsub("true", "-l", f"nodes={name}")).hosts == (shared.name,)
+
+
 def test_the_shell_runs_a_script_that_names_no_interpreter(shared):
     assert shared.output(shared.qsub("readlink /proc/$$/exe; :", "-S", "/bin/bash")).endswith(
         "bash\n"
@@ -333,6 +367,9 @@ def test_a_finished_job_can_be_depended_on_after_a_restart_and_once_unlisted(clu
         (["-p", "2000"], "", 2, "from -1024 to 1023"),
         (["-N", "two words"], "", 2, "illegal -N value"),
         (["-u", "someone"], "", 177, "Bad UID for job execution"),
+        (["-a", "999912312359"], "", 2, "not a time"),
+        (["-o", "/dev/stdout"], "", 2, "gridmill run"),
+        ([], "#PBS \udc96N x\n", 2, "EN DASH"),
         (["-I"], "", 2, "not supported"),
         (["-Y"], "", 2, "usage: qsub"),
         (["-N"], "", 2, "-N needs a value"),

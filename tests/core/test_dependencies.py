@@ -7,6 +7,7 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Spec, State
 from gridmill.model.outcome import Cause
 from gridmill.server.core import control
+from gridmill.server.core.admission import Submission
 from gridmill.server.draft import Draft
 from harness.simulation import ModelNode, Simulation
 
@@ -58,7 +59,7 @@ def test_after_waits_only_for_the_start(world):
     first = world.submit(holds="u")
     second = depending(world, "after:1")
     assert world.states(second) == [HELD]
-    world.event(control.set_holds, world.job(first), None, remove="u")
+    world.event(control.set_holds, world.job(first), None, "ana", remove="u")
     assert world.states(first, second) == [RUNNING, RUNNING]
 
 
@@ -143,6 +144,45 @@ def test_what_can_never_be_met_is_refused(world, text, options, words):
     depending(world, "synccount:1", "ncpus=4")
     with pytest.raises(RefusedError, match=words):
         depending(world, text, **options)
+
+
+def test_a_job_waits_for_the_last_of_hundreds_through_a_restart(world):
+    world.submit(array="1-300")
+    waiter = depending(world, "afterok:" + ":".join(f"1[{index}]" for index in range(1, 301)))
+    for index in range(1, 300):
+        world.finish(JobKey(1, index))
+        if index % 70 == 0:
+            world.restart_server()
+    assert (world.why(waiter).summary, world.why(waiter).details) == (
+        "it waits for job 1[300].head to succeed",
+        [],
+    )
+    world.finish(JobKey(1, 300))
+    assert world.states(waiter) == [RUNNING]
+
+
+def altered_to_depend(world, key, text):
+    def change(job):
+        draft = Draft(job.spec, Details())
+        add_dependency(draft, text, "head")
+        return Submission(job.owner, job.spec, job.details, job.holds, depends=draft.depends)
+
+    world.event(control.alter, world.job(key), None, "ana", change)
+
+
+def test_a_cycle_through_a_pending_task_is_refused(world):
+    first = world.submit(holds="u")
+    depending(world, "afterok:1", array="1-3")
+    with pytest.raises(RefusedError, match="wait for itself"):
+        altered_to_depend(world, first, "afterok:2[1]")
+
+
+def test_a_gangs_leader_cannot_drop_the_gang_and_take_a_held_member_along(world):
+    leader = depending(world, "synccount:1")
+    depending(world, "syncwith:1", holds="s")
+    with pytest.raises(RefusedError, match="waiting to start with it"):
+        altered_to_depend(world, leader, "on:0")
+    assert world.running() == []
 
 
 def test_only_what_is_still_awaited_is_shown(world):

@@ -113,10 +113,14 @@ class Promises(RuleBasedStateMachine):
     def control(self, pick, tasks, verb):
         job, indices = self.pick(pick), tasks and parse_array(tasks)[0]
         if verb == "cancel":
-            self.act(control.cancel, job, indices, "deleted", None)
+            self.act(control.cancel, job, indices, "ana")
         else:
             self.act(
-                control.set_holds, job, indices, **{"add" if verb == "hold" else "remove": "u"}
+                control.set_holds,
+                job,
+                indices,
+                "ana",
+                **{"add" if verb == "hold" else "remove": "u"},
             )
 
     @precondition(lambda self: self.submitted)
@@ -129,7 +133,7 @@ class Promises(RuleBasedStateMachine):
             limit = job.array.running_limit if job.array else 0
             return Submission(job.owner, spec, job.details, job.holds, running_limit=limit)
 
-        self.act(control.alter, self.pick(pick), tasks and parse_array(tasks)[0], change)
+        self.act(control.alter, self.pick(pick), tasks and parse_array(tasks)[0], "ana", change)
 
     @precondition(lambda self: self.submitted)
     @rule(pick=picks)
@@ -187,7 +191,7 @@ class Promises(RuleBasedStateMachine):
         """Judged by what really runs, and by what it asked for rather than what it was given."""
         running = [job for node in self.world.nodes.values() for job in node.running.values()]
         for job in running:
-            request = request_of(job.spec.resources)
+            request = request_of(job.resources)
             assert sum(len(share.slots) for share in job.run.shares) == request.slots
             assert sum(share.memory_bytes for share in job.run.shares) >= sum(
                 chunk.nodes * chunk.memory_bytes for chunk in request.chunks
@@ -203,9 +207,7 @@ class Promises(RuleBasedStateMachine):
             assert len(slots) == len(set(slots))
             assert set(slots) <= set(range(node.slots))
             assert sum(share.memory_bytes for _, share in here) <= node.memory_bytes
-            assert len(here) <= 1 or not any(
-                request_of(job.spec.resources).exclusive for job, _ in here
-            )
+            assert len(here) <= 1 or not any(request_of(job.resources).exclusive for job, _ in here)
 
     @invariant()
     def no_array_runs_over_its_limit(self):
@@ -261,7 +263,7 @@ class Promises(RuleBasedStateMachine):
     def teardown(self):
         """Once the faults stop and the holds are lifted, every job ends or has a reason not to."""
         for key in self.submitted:
-            self.act(control.set_holds, self.world.job(key), None, remove="u")
+            self.act(control.set_holds, self.world.job(key), None, "ana", remove="u")
         self.world.pass_time(100)
         while running := self.world.running():
             self.world.finish(running[0])

@@ -7,6 +7,7 @@ import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -114,6 +115,8 @@ def test_a_stream_of_jobs_runs_exactly_once_through_random_kills(cluster):
         arrays = [array for submitter in submitters for array in submitter.result()]
     cluster.client.wait_all(arrays, timeout=60)
     tasks = cluster.client.jobs(tasks=True)
+    ends = [job for _, kind, job, _ in cluster.accounting() if kind == "E"]
+    assert sorted(ends) == sorted(job.id for job in tasks)
     assert Counter(log.read_text().split()) == Counter(
         task(array, index) for array in arrays for index in range(20)
     )
@@ -228,10 +231,38 @@ def test_a_job_that_a_shutdown_ends_is_run_again(cluster):
     job = cluster.qsub("[ -e first ] || { touch first; exec sleep 600; }", "-d", ".")
     pid = cluster.wait_until_running(job)
     eventually((cluster.work / "first").exists)
-    for each in (inspect(pid).parent, pid):
-        os.kill(each, signal.SIGTERM)
+    shepherd = inspect(pid).parent
+    with cluster.crashed("server", "agent", "launcher"):
+        for each in (shepherd, pid):
+            os.kill(each, signal.SIGTERM)
+        wait_until_gone(shepherd)
+        edit_journal(cluster, lambda record: replace(record, boot_id="the last boot"))
     record = cluster.wait_until_finished(job)
     assert (record.exit_status, record.run_count) == (0, 2)
+
+
+def test_a_stray_sigterm_to_a_shepherd_repeats_nothing(cluster):
+    cluster.ok("gridmill", "up", "--slots", "1")
+    first, second = cluster.qsub("exec sleep 600"), cluster.qsub("exit 3")
+    pid = cluster.wait_until_running(first)
+    for each in (inspect(pid).parent, pid):
+        os.kill(each, signal.SIGTERM)
+    records = cluster.client.wait_all([first, second], timeout=60)
+    assert [(job.exit_status, job.run_count) for job in records] == [(271, 1), (3, 1)]
+
+
+def test_a_job_cannot_get_away_by_stopping_or_killing_its_shepherd(cluster):
+    gate = cluster.gate()
+    script = f"(env -i setsid sleep 600 & echo $! > stray); {gate.wait_command}"
+    job = cluster.qsub(script, "-d", ".", "-K", "0")
+    pid, stray = cluster.wait_until_running(job), int(cluster.read_when_written("stray"))
+    os.kill(inspect(pid).parent, signal.SIGSTOP)
+    cluster.ok("qsig", "-s", "STOP", job)
+    eventually(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text())
+    kill_shepherd_of(pid)
+    cluster.ok("qdel", job)
+    cluster.wait_until_finished(job)
+    assert not is_alive(stray)
 
 
 @pytest.mark.parametrize(
@@ -282,4 +313,4 @@ def test_nothing_is_left_running_or_lying_about_after_down(cluster):
     pids = daemons + [process.pid for process in Census().descendants(daemons)]
     cluster.ok("gridmill", "down")
     wait_until_gone(*pids)
-    assert list(cluster.home.spool.iterdir()) == []
+    assert list(cluster.home.spool.iterdir()) == [cluster.home.commands]

@@ -19,7 +19,7 @@ def small_disk(namespaces, new_cluster):
     with subprocess.Popen(["unshare", "-m", "sh", "-c", mount], stdin=-1, stdout=-1) as holder:
         assert holder.stdout.readline() == b"\n"
         inside = ["nsenter", f"--target={holder.pid}", "--mount", f"--wd={cluster.work}"]
-        outside = cluster.popen
+        cluster.inside, outside = inside, cluster.popen
         cluster.popen = lambda *arguments, **options: outside(*arguments, prefix=inside, **options)
         cluster.seen_from_outside = Path(f"/proc/{holder.pid}/root{cluster.home.path}")
         cluster.client = type(cluster.client)(cluster.seen_from_outside)
@@ -58,21 +58,33 @@ def test_a_full_disk_gives_a_clear_refusal_and_no_damage(small_disk):
     cluster.ok("gridmill", "down")
     cluster.ok("gridmill", "up")
     assert cluster.ok("qselect", "-s", "C").split() == [running, *accepted]
+    log = "".join(
+        path.read_text() for path in sorted((cluster.seen_from_outside / "accounting").iterdir())
+    )
+    entries = sorted(tuple(line.split(";")[1:3]) for line in log.splitlines())
+    assert entries == sorted((kind, job) for job in (running, *accepted) for kind in "QSE")
 
 
-def test_a_node_that_cannot_make_a_tmpdir_keeps_its_jobs_until_it_can(new_cluster):
-    cluster = new_cluster()
-    scratch = cluster.root / "scratch"
+def test_a_node_with_no_room_for_a_tmpdir_keeps_its_jobs_until_it_has(small_disk):
+    cluster, scratch = small_disk, small_disk.root / "scratch"
     scratch.mkdir()
-    scratch.chmod(0o1777)
+    subprocess.run(
+        [*cluster.inside, "mount", "-t", "tmpfs", "-o", "ro", "none", scratch], check=True
+    )
+    cluster.ok("gridmill", "down")
     cluster.ok("gridmill", "up", env={"TMPDIR": str(scratch)})
-    cluster.qmgr("set server login_shell = false")
-    scratch.rmdir()
     job = cluster.qsub("echo $TMPDIR", "-r", "n")
-    eventually(lambda: f"note = cannot create {scratch}" in cluster.ok("pbsnodes"))
-    scratch.mkdir()
+    eventually(lambda: f"cannot create {scratch}" in cluster.ok("gridmill", "status"))
+    subprocess.run([*cluster.inside, "mount", "-o", "remount,rw", scratch], check=True)
     assert cluster.output(job).startswith(f"{scratch}/")
     assert cluster.client.job(job).run_count == 1
+
+
+def test_jobs_still_run_when_the_nodes_tmpdir_has_gone(new_cluster):
+    cluster = new_cluster()
+    cluster.ok("gridmill", "up", env={"TMPDIR": str(cluster.root / "gone")})
+    cluster.qmgr("set server login_shell = false")
+    assert cluster.output(cluster.qsub("dirname $TMPDIR")) == "/tmp\n"
 
 
 def test_an_id_is_sent_only_after_the_job_is_synced(root, cluster):

@@ -189,6 +189,12 @@ def test_root_refuses_a_folder_that_a_user_could_tamper_with(users, new_cluster)
         "gridmill", "up", env={"GRIDMILL_HOME": str(cluster.work / "theirs")}
     )
     assert list((cluster.work / "theirs").iterdir()) == []
+    (cluster.root / "roots").mkdir()
+    as_user(users.ana, "ln", "-s", cluster.root / "roots", cluster.work / "link")
+    assert "another user's link" in cluster.refused(
+        "gridmill", "up", env={"GRIDMILL_HOME": str(cluster.work / "link")}
+    )
+    assert list((cluster.root / "roots").iterdir()) == []
 
 
 def test_an_installation_started_by_a_user_serves_that_user_alone(users, new_cluster):

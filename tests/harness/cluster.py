@@ -134,6 +134,17 @@ class Cluster:
         path = self.work / name
         return eventually(lambda: path.exists() and path.read_text().strip())
 
+    def program(self, name, text):
+        """Return the path of a shell script that any user can run."""
+        path = self.root / name
+        path.write_text(f"#!/bin/sh\n{text}\n")
+        path.chmod(0o755)
+        return path
+
+    def accounting(self):
+        days = sorted(self.home.accounting.iterdir())
+        return [line.split(";") for day in days for line in day.read_text().splitlines()]
+
     def pid_of(self, daemon):
         locks = {
             "server": self.home.server_lock,

@@ -1,25 +1,31 @@
 """The real core between a dictionary for a disk and model nodes, with no I/O at all."""
 
+import zlib
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from msgspec import msgpack
 
+from gridmill.dialects.torque.config import statements
+from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.values import parse_array, parse_resources
 from gridmill.link.node import NODE_PROTOCOL, Ended, Forget, Halt, Hello
 from gridmill.model.job import Job, Owner, Spec, State
-from gridmill.model.outcome import Cause, Outcome
+from gridmill.model.outcome import Cause, Outcome, Usage
 from gridmill.model.resources import merged
-from gridmill.model.site import new_site
-from gridmill.server.core import admission, dispatch, runs
+from gridmill.model.site import Declaration, new_site
+from gridmill.server.core import administration, admission, dispatch, runs
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster, run_id
+from gridmill.server.core.explain import Explainer
 
 GB = 2**30
 
 
 def owner(name):
-    return Owner(sum(name.encode()), name, 100, "users")
+    """`ana` is in the group users, and `ana:lab` in the group lab."""
+    name, _, group = name.partition(":")
+    return Owner(zlib.crc32(name.encode()), name, 100, group or "users")
 
 
 @dataclass
@@ -29,6 +35,8 @@ class ModelNode:
     name: str
     slots: int
     memory_bytes: int = 8 * GB
+    gpus: int = 0
+    properties: tuple = ()
     connected: bool = False
     running: dict = field(default_factory=dict)
     halted: dict = field(default_factory=dict)
@@ -43,6 +51,7 @@ class Simulation:
         self.now = 1000.0
         self.starts = Counter()
         """How many times each run has really been started."""
+        self.records = []
         self.results = {}
         """The outcome of each run, as its node saw it."""
         self._disk = {"site": new_site("head"), "next_number": 1, "jobs": {}}
@@ -59,11 +68,13 @@ class Simulation:
 
     def commit(self):
         self.core.now = self.now
-        dispatch.advance(self.core)
+        while dispatch.advance(self.core):
+            pass
         changes = self.core.take_changes()
         self._disk["site"] = changes.site or self._disk["site"]
         self._disk["next_number"] = changes.next_number or self._disk["next_number"]
         self._disk["jobs"] |= {job.key: msgpack.encode(job) for job in changes.jobs}
+        self.records += changes.records
         for name, message in changes.effects:
             self.nodes[name].orders.append(message)
 
@@ -91,7 +102,14 @@ class Simulation:
             node.connected = True
             known = [*node.running, *node.ended]
             self.event(
-                runs.on_hello, Hello(NODE_PROTOCOL, node.name, node.slots, node.memory_bytes, known)
+                runs.on_hello,
+                Hello(
+                    NODE_PROTOCOL,
+                    node.name,
+                    Declaration(node.slots, node.gpus, node.properties),
+                    node.memory_bytes,
+                    known,
+                ),
             )
             node.reports.extend(node.ended.values())
 
@@ -109,11 +127,12 @@ class Simulation:
         self.event(runs.on_ended, node.name, node.reports.popleft())
 
     def end_run(self, node, run, returncode=0, cause=None):
-        del node.running[run]
+        job = node.running.pop(run)
         stop = node.halted.pop(run, None)
         cause = cause or (stop.cause if stop else Cause.EXITED)
         self.results[run] = Outcome(cause, self.now, returncode if cause is Cause.EXITED else None)
-        node.ended[run] = Ended(run, self.results[run])
+        usage = Usage(wall_seconds=self.now - job.run.started_at)
+        node.ended[run] = Ended(run, self.results[run], usage)
         if node.connected:
             node.reports.append(node.ended[run])
 
@@ -146,7 +165,11 @@ class Simulation:
         indices, limit = parse_array(array) if array else (None, None)
         submission = Submission(
             owner(user),
-            Spec("job", resources=merged(parse_resources(resources)), **spec),
+            Spec(
+                "job",
+                resources=merged(parse_resources(resources, self.core.scheduler.pool.totals)),
+                **spec,
+            ),
             b"",
             holds,
             indices,
@@ -156,6 +179,20 @@ class Simulation:
         if depends:
             submission = submission._replace(depends=depends)
         return self.event(admission.submit, [submission])[0].key
+
+    def qmgr(self, text):
+        site = self.core.site
+        for _, line in statements.split(text):
+            site = changed(site, statements.parse(line), [])
+        self.event(administration.configure, site)
+
+    def why(self, key):
+        self.settle()
+        return Explainer(self.core, lambda _: True).explain(self.job(key))
+
+    def nodes_of(self, key):
+        self.settle()
+        return sorted(share.node for share in self.job(key).run.shares)
 
     def job(self, key):
         return self.core.jobs.find(key)

@@ -51,7 +51,8 @@ def test_what_is_not_a_script_is_refused(script, words):
 
 def test_directives_are_found_among_comments_and_blank_lines():
     script = (
-        b"#!/bin/sh\n\n: old style\n  #PBS -N a -j oe # don't -q this\n##PBS -q no\n# PBS -q no\n"
+        b"#!/bin/sh\n\n: old style\n  #PBS -N a -j oe # don't -q this\n"
+        b"#PBS_O_WORKDIR isn't one\n# PBS -q no\n"
         b"#PBS\n#PBS -l mem=1gb,\\\nwalltime=5\n\t#PBS\xc2\xa0-A 'x y'\r\necho\n"
     )
     assert read(script) == (

@@ -2,11 +2,10 @@
 
 import sys
 
-from gridmill.dialects.torque import COMMANDS
+from gridmill.dialects.registry import COMMANDS
 
 
-def print_about(name: str, arguments: list[str]) -> None:
-    command = next(command for command in COMMANDS if command.syntax.name == name)
-    stdout, stderr = command.about(arguments)
+def print_about(name: str, option: str) -> None:
+    stdout, stderr = COMMANDS[name].about(option)
     sys.stdout.write(stdout)
     sys.stderr.write(stderr)

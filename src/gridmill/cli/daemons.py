@@ -1,107 +1,130 @@
-"""`gridmill up`, `down`, `server` and `node`."""
+"""`gridmill up` and `gridmill down`."""
 
 import os
 import subprocess
 import sys
-import sysconfig
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-from msgspec import Struct
+from msgspec.structs import replace
 
-from gridmill.cli import scripts
+from gridmill.cli import installation, scripts
+from gridmill.cli.installation import Options
 from gridmill.client import Client
 from gridmill.link.api import Status
-from gridmill.link.home import Home, lock_holder, write_durably
-from gridmill.link.locate import host_name
-from gridmill.link.process import (
-    PACKAGE_PARENT,
-    last_words,
-    run_daemon,
-    spawn_daemon,
-    stop_holder,
-    wait_until,
-)
+from gridmill.link.home import Home, lock_holder
+from gridmill.link.process import last_words, spawn_daemon, stop_holder, wait_until
+from gridmill.model import limits
 from gridmill.model.errors import SetupError, UnreachableError
 from gridmill.model.job import Stop
 from gridmill.model.outcome import Cause
+from gridmill.model.site import Declaration
+from gridmill.model.text import to_text
 
-_START_SECONDS = 120.0
+_START_SECONDS = 300.0
 _KILL_GRACE_SECONDS = 2
 _LAUNCHER_EXIT_SECONDS = 2.0
+_MOST_LOCAL_NODES = 256
 
 
-class Options(Struct, frozen=True, omit_defaults=True):
-    """What an installation remembers from one `up` to the next."""
+class _Daemon:
+    """A daemon that ought to be running."""
 
-    node: str
-    slots: int | None = None
-    """None: as many as there are CPUs."""
+    def __init__(self, home: Home, node: str | None) -> None:
+        self._home = home
+        self._node = node
+        self._lock = home.agent_lock(node) if node else home.server_lock
+        self._log_path = home.state / ("node.log" if node else "server.log")
+        self._process: subprocess.Popen[bytes] | None = None
 
-    @property
-    def node_slots(self) -> int:
-        return len(os.sched_getaffinity(0)) if self.slots is None else self.slots
+    def is_ready(self, status: Status | None) -> bool:
+        """Start it if need be, and raise `SetupError` if it has been started and has given up."""
+        pid = lock_holder(self._lock)
+        # If it is held, another `up` may have won the race to start it, which is as good.
+        if pid is None and self._process is None:
+            arguments = [self._node] if self._node else []
+            self._process = spawn_daemon(
+                "gridmill.cli.foreground", arguments, self._home, self._log_path
+            )
+        elif pid is None and self._process and self._process.poll() is not None:
+            name = f"node {self._node}" if self._node else "the server"
+            raise SetupError(f"{name} did not start: {last_words(self._log_path)}")
+        if status is None or pid is None:
+            return False
+        return self._node is None or any(node.pid == pid for node in status.nodes)
 
 
 def up(arguments: Namespace) -> int:
+    rehearsal = _read_nodes_file(arguments.nodes) if arguments.nodes else {}
+
+    def choose(options: Options) -> Options:
+        if arguments.slots is not None:
+            return replace(options, slots=arguments.slots, rehearsal={})
+        return replace(options, rehearsal=rehearsal) if rehearsal else options
+
     home = Home.locate()
-    status = start(home, arguments.slots)
-    slots = sum(node.slots for node in status.nodes if node.pid)
+    nodes = [node for node in start(home, choose).nodes if node.pid]
+    slots = sum(node.slots for node in nodes)
+    size = f"{slots} slot{'s' * (slots != 1)}" + f" on {len(nodes)} nodes" * (len(nodes) > 1)
     users = "all users" if os.geteuid() == 0 else "you alone"
-    print(f"gridmill is up in {home.path}, with {slots} slot{'s' * (slots != 1)}, for {users}")
-    for path in (Path(sys.executable), Path(PACKAGE_PARENT, "gridmill"), home.socket):
+    print(f"gridmill is up in {home.path}, with {size}, for {users}")
+    for path in (Path(sys.executable), installation.PACKAGE, home.socket):
         if os.geteuid() == 0 and (folder := scripts.closed_to_others(path)):
             print(f"gridmill: other users cannot reach {path}: {folder} is closed", file=sys.stderr)
     return 0
 
 
-def start(home: Home, slots: int | None) -> Status:
+def start(home: Home, choose: Callable[[Options], Options] = lambda options: options) -> Status:
     """Start whichever daemons are not running, and return once they are ready."""
-    options = _prepare(home, slots)
-
-    def status() -> Status | None:
-        try:
-            with Client(home.path, retry_seconds=0) as client:
-                return client.status()
-        except UnreachableError:
-            return None
-
-    def status_with_node() -> Status | None:
-        found, pid = status(), lock_holder(home.agent_lock(options.node))
-        is_ready = found and pid and any(node.pid == pid for node in found.nodes)
-        return found if is_ready else None
-
-    _ensure(home, "server", home.server_lock, status)
-    ready = _ensure(home, "node", home.agent_lock(options.node), status_with_node)
-    if any(node.name == options.node and node.slots != options.node_slots for node in ready.nodes):
-        stop_holder(home.agent_lock(options.node))
-        ready = _ensure(home, "node", home.agent_lock(options.node), status_with_node)
-    return ready
+    before = installation.prepare(home)
+    options = choose(before)
+    _ensure(home, [_Daemon(home, None)])
+    if options != before:
+        with Client(home.path) as client:
+            client.remove_nodes(before.nodes.keys() - options.nodes.keys())
+        for name, declared in before.nodes.items():
+            if options.nodes.get(name) != declared:
+                stop_holder(home.agent_lock(name))
+        installation.remember(home, options)
+    return _ensure(home, [_Daemon(home, name) for name in options.nodes])
 
 
-def _ensure(home: Home, daemon: str, lock: Path, ready: Callable[[], Status | None]) -> Status:
-    log_path = home.state / f"{daemon}.log"
-    process: subprocess.Popen[bytes] | None = None
+def _ensure(home: Home, daemons: list[_Daemon]) -> Status:
     status = None
 
-    def check() -> bool:
-        nonlocal process, status
-        if status := ready():
-            return True
-        # Another `up` may have won the race to start it, which is as good.
-        if lock_holder(lock) is None:
-            if process is None:
-                process = spawn_daemon("gridmill.cli.main", [daemon], home, log_path)
-            elif process.poll() is not None:
-                raise SetupError(f"the {daemon} did not start: {last_words(log_path)}")
-        return False
+    def all_ready() -> bool:
+        nonlocal status
+        try:
+            with Client(home.path, retry_seconds=0) as client:
+                status = client.status()
+        except UnreachableError:
+            status = None
+        # One at a time, so that the server comes to know nodes in the order of their file.
+        while daemons and daemons[0].is_ready(status):
+            del daemons[0]
+        return not daemons
 
-    wait_until(check, _START_SECONDS)
-    if status is None:
-        raise SetupError(f"the {daemon} is not ready after {_START_SECONDS:.0f} s; see {log_path}")
+    if not wait_until(all_ready, _START_SECONDS) or status is None:
+        raise SetupError(f"not ready after {_START_SECONDS:.0f} s; see the logs in {home.state}")
     return status
+
+
+def _read_nodes_file(path: str) -> dict[str, Declaration]:
+    from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
+
+    with open(path, "rb") as file:
+        content = file.read(limits.SCRIPT_BYTES + 1)
+    limits.enforce(len(content), limits.SCRIPT_BYTES, f"bytes in {path}")
+    found = parse_nodes_file(to_text(content))
+    for line, message in found.errors:
+        raise SetupError(f"{path}:{line}: {message}")
+    if not found.nodes:
+        raise SetupError(f"{path} lists no node")
+    limits.enforce(len(found.nodes), _MOST_LOCAL_NODES, "nodes to rehearse on one machine")
+    for line, message in found.unhonoured:
+        print(f"gridmill: {path}:{line}: {message}", file=sys.stderr)
+    return found.nodes
 
 
 def down(arguments: Namespace) -> int:
@@ -119,8 +142,8 @@ def down(arguments: Namespace) -> int:
     if arguments.kill:
         from gridmill.node.agent import halt_all
 
+        stop = Stop(Cause.CANCELLED, "ended by gridmill down --kill", _KILL_GRACE_SECONDS)
         for node in nodes:
-            stop = Stop(Cause.CANCELLED, "ended by gridmill down --kill", _KILL_GRACE_SECONDS)
             halt_all(home, node, stop)
     idle = wait_until(
         lambda: not any(lock_holder(home.launcher_lock(node)) for node in nodes),
@@ -128,50 +151,3 @@ def down(arguments: Namespace) -> int:
     )
     print("gridmill is down" + ("" if idle else "; running jobs go on (down --kill ends them)"))
     return 0
-
-
-def server(_: Namespace) -> int:
-    def serve() -> None:
-        from gridmill.dialects.torque import TORQUE
-        from gridmill.node.identity import name_process
-        from gridmill.server.daemon import serve
-
-        home = Home.locate()
-        _prepare(home, None)
-        name_process("gridmill-server")
-        serve(home, [TORQUE])
-
-    run_daemon("server", serve)
-    return 0
-
-
-def node(arguments: Namespace) -> int:
-    def serve() -> None:
-        from gridmill.node.agent import serve_node
-
-        home = Home.locate()
-        options = _prepare(home, arguments.slots)
-        serve_node(home, options.node, options.node_slots)
-
-    run_daemon("node", serve)
-    return 0
-
-
-def _prepare(home: Home, slots: int | None) -> Options:
-    """Make the folder and the commands ready, and return the options, remembering any new."""
-    home.prepare()
-    command = Path(sys.argv[0]).resolve()
-    folder = command.parent if command.name == "gridmill" else Path(sysconfig.get_path("scripts"))
-    scripts.harden(folder, Path(PACKAGE_PARENT, "gridmill"))
-    try:
-        remembered = msgspec.json.decode(home.options.read_bytes(), type=Options)
-    except FileNotFoundError:
-        remembered = None
-    except msgspec.DecodeError as error:
-        raise SetupError(f"{home.options} is damaged ({error}); remove it") from None
-    options = remembered or Options(host_name())
-    if slots is not None:
-        options = msgspec.structs.replace(options, slots=slots)
-    if options != remembered:
-        write_durably(home.options, msgspec.json.encode(options))
-    return options

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from gridmill import __version__
+from gridmill.cli import siteoptions
 from gridmill.cli.matchoptions import add_match_options
 from gridmill.model.errors import GridmillError
 from gridmill.model.limits import NODE_SLOTS
@@ -33,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
         # Only the chosen command's module is imported, which keeps the others quick.
         command.set_defaults(module=f"gridmill.cli.{module}", function=name)
         return command
@@ -47,12 +50,26 @@ def _parser() -> argparse.ArgumentParser:
     status = add("status", "status", "show the server, the nodes and how many jobs there are")
     status.add_argument("--json", action="store_true", help="print JSON")
     add_match_options(add("match", "match", "list the grid queues that suit a job, best first"))
-    add("server", "daemons", "run the server in the foreground")
-    node = add("node", "daemons", "run the node's agent in the foreground")
-    for command in (up, node):
+    siteoptions.add_why_options(add("why", "site", "say why a job waits, or how it ended"))
+    siteoptions.add_usage_options(add("usage", "usage", "add up what finished jobs have used"))
+    siteoptions.add_drain_options(
+        add("drain", "site", "take nodes offline, and wait until they are empty")
+    )
+    adopt = add("import", "site", "adopt an old site's Torque and Maui configuration")
+    adopt.set_defaults(function="adopt")
+    siteoptions.add_import_options(adopt)
+    add("server", "foreground", "run the server in the foreground")
+    node = add("node", "foreground", "run the node's agent in the foreground")
+    size = up.add_mutually_exclusive_group()
+    for command in (size, node):
         command.add_argument(
             "--slots", type=_slots, metavar="N", help="the node's slots, instead of its CPU count"
         )
+    size.add_argument(
+        "--nodes",
+        metavar="FILE",
+        help="rehearse a site: one local node for each in a Torque nodes file",
+    )
     return parser
 
 

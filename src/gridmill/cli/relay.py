@@ -15,7 +15,7 @@ from gridmill.link.locate import current_folder, locate_home
 _MAY_ASK = {
     "qsub": (dial.ASK_STDIN, dial.ASK_FILE, dial.ASK_ENVIRONMENT, dial.ASK_IS_FOLDER),
     "qalter": (dial.ASK_ENVIRONMENT,),
-    "qmgr": (dial.ASK_STDIN,),
+    "qmgr": (dial.ASK_STDIN, dial.ASK_LINE),
 }
 _MOST_INPUT_BYTES = 4 * 1024 * 1024 + 1
 """One more than the longest script, so that the server can tell that it is too long."""
@@ -71,6 +71,7 @@ class _Relay:
             elif kind == dial.REFUSAL:
                 return self._fail(body.partition(b" ")[2].decode(errors="replace"))
             else:
+                held = self._print(held) if held else held
                 try:
                     answer = self._answer(kind, body)
                 except OSError as error:
@@ -83,6 +84,11 @@ class _Relay:
             question == dial.ASK_FILE and subject not in self._arguments
         ):
             raise PermissionError(1, f"{self._name} does not give the server that")
+        if question == dial.ASK_LINE:
+            if not posix.isatty(0):
+                raise OSError(0, "not a terminal")
+            self._print(subject)
+            return posix.read(0, _MOST_INPUT_BYTES)
         if question == dial.ASK_IS_FOLDER:
             posix.stat(subject + b"/.")
             return b""
@@ -121,13 +127,16 @@ def _write(descriptor: int, data: bytes) -> None:
 
 
 def main(name: str) -> None:
-    if "--help" in sys.argv or "--version" in sys.argv:
+    if sys.argv[1:2] in (["--help"], ["--version"]):
         if sys.flags.no_site:
             __import__("site").main()  # The dialects need the installed libraries.
         from gridmill.cli.about import print_about
 
-        print_about(name, sys.argv[1:])
+        print_about(name, sys.argv[1])
         return
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:  # It is closed, and the socket would take its number.
+            posix.open(b"/dev/null", posix.O_RDWR)
     encoding = sys.getfilesystemencoding()
     arguments = [argument.encode(encoding, "surrogateescape") for argument in sys.argv[1:]]
     try:

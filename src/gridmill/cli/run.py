@@ -54,7 +54,7 @@ def run(arguments: Namespace) -> int:
         script = file.read(limits.SCRIPT_BYTES + 1)
     home = Home.locate()
     if not home.path.exists() or home.path.stat().st_uid == os.geteuid():
-        daemons.start(home, None)
+        daemons.start(home)
     with Client(on_notice=_tell) as client:
         name = os.path.basename(arguments.file)
         job_id = client.submit(script, default_name=name, options=arguments.options)
@@ -86,7 +86,7 @@ def _follow(client: Client, job_id: str) -> JobInfo:
             return job
         if job.state is not State.RUNNING and not told_of_wait:
             told_of_wait = True
-            _tell(f"job {job_id} is {job.state}; Ctrl-C cancels it")
+            _tell(f"job {job_id} waits: {client.why(job_id).summary} (Ctrl-C cancels it)")
         pause_seconds = _POLL_SECONDS * (1 + len(tasks) // 1000)
 
 

@@ -14,19 +14,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-CLASSIC_COMMANDS = (
-    "pbsnodes",
-    "qalter",
-    "qdel",
-    "qhold",
-    "qmgr",
-    "qrerun",
-    "qrls",
-    "qselect",
-    "qsig",
-    "qstat",
-    "qsub",
-)
+_TORQUE_COMMANDS = """pbsnodes qalter qdel qdisable qenable qhold qmgr qmove qorder qrerun qrls qrun
+    qselect qsig qstart qstat qstop qsub tracejob"""
+_MAUI_COMMANDS = "checkjob diagnose releaseres setres showq showres showstart"
+CLASSIC_COMMANDS = (*_TORQUE_COMMANDS.split(), *_MAUI_COMMANDS.split())
 GLITE_COMMANDS = ("edg-job-list-match", "glite-wms-job-list-match")
 COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *GLITE_COMMANDS)
 _LONGEST_INTERPRETER_LINE = 127

@@ -11,9 +11,10 @@ from gridmill.model.text import to_bytes, to_text
 _BOM = b"\xef\xbb\xbf"
 _FIRST_LINE = re.compile(rb"[^\r\n]*(\r+\n|\r|\n)?")
 # The repeats are possessive, so that no input makes a pattern go back over what it has read.
-_HEADER = re.compile(rb"(?:[ \t\r]*+(?:[#:][^\n]*+)?+(?:\n|\Z))*+")
+# Their groups are atomic too, without which Python before 3.11.5 gets such repeats wrong.
+_HEADER = re.compile(rb"(?>[ \t\r]*+(?:[#:][^\n]*+)?(?:\n|\Z))*+")
 _PIECE = re.compile(
-    r"""(?P<blank>\s++)|'(?P<single>[^']*+)'|"(?P<double>(?:[^"\\]|\\.)*+)"|\\(?P<escaped>.?)"""
+    r"""(?P<blank>\s++)|'(?P<single>[^']*+)'|"(?P<double>(?>[^"\\]|\\.)*+)"|\\(?P<escaped>.?)"""
     r"""|(?P<plain>[^\s'"\\]++)|(?P<unclosed>.)""",
     re.DOTALL,
 )
@@ -73,7 +74,9 @@ def directives(script: bytes, prefix: str, notices: list[str]) -> list[Directive
 
 def _marked_lines(script: bytes, marker: bytes) -> Iterator[tuple[int, bytes, bool]]:
     """Yield each line that starts with the marker in any case, with its continuation lines."""
-    pattern = rb"^[ \t]*+(%b(?:[^\n\\]++|\\\r?\n|\\)*+)" % re.escape(marker)
+    # A comment may well start with #PBS_O_WORKDIR.
+    boundary = rb"(?!\w)" if marker[-1:].isalnum() else b""
+    pattern = rb"^[ \t]*+(%b%b(?>[^\n\\]++|\\\r?\n|\\)*+)" % (re.escape(marker), boundary)
     line, end, after_command = 1, 0, False
     for found in re.finditer(pattern, script, re.MULTILINE | re.IGNORECASE):
         after_command = after_command or not _HEADER.fullmatch(script, end, found.start())

@@ -8,6 +8,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
 
 _FALSE_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63\uff0d"
+_WINDOWS_DASHES = str.maketrans("\udc96\udc97", "\u2013\u2014")
 _HELP_COLUMN = 24
 _HELP_WIDTH = 79
 
@@ -48,6 +49,8 @@ class Syntax:
         for word in remaining:
             if word == "--":
                 parsed.operands.extend(remaining)
+            elif word in ("--help", "--version"):
+                parsed.options.append((word, ""))
             elif word.startswith("--"):
                 raise RefusedError(Fault.USAGE, f"unknown option {quoted(word)}")
             elif word.startswith("-") and word != "-":
@@ -85,6 +88,7 @@ class Syntax:
 
 def _check_dash(word: str) -> None:
     """A word processor or web page turns the hyphen of an option into a dash that looks alike."""
+    word = word[:1].translate(_WINDOWS_DASHES) + word[1:]
     if len(word) > 1 and word[0] in _FALSE_DASHES:
         from unicodedata import name  # A megabyte of tables, for this message alone.
 

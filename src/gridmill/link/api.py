@@ -1,6 +1,6 @@
 """The requests of the Python interface, and their replies."""
 
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -8,6 +8,7 @@ from gridmill.model.details import Environment
 from gridmill.model.errors import Fault
 from gridmill.model.job import State
 from gridmill.model.outcome import Cause
+from gridmill.model.units import format_time
 
 Result = TypeVar("Result")
 
@@ -45,6 +46,7 @@ class NodeInfo(Struct, frozen=True):
     used_slots: int
     memory_bytes: int
     used_memory_bytes: int
+    note: str
 
 
 class ServerInfo(Struct, frozen=True):
@@ -57,6 +59,48 @@ class Status(Struct, frozen=True):
     server: ServerInfo
     nodes: list[NodeInfo]
     jobs: dict[State, int]
+
+
+class Explanation(Struct, frozen=True):
+    """Why a job waits, or how it ended, in plain words."""
+
+    summary: str
+    details: list[str] = []
+    remedy: str = ""
+    expected_start: float | None = None
+
+    def lines(self) -> list[str]:
+        lines = [
+            f"{self.summary[:1].upper()}{self.summary[1:]}.",
+            *(f"  {each}" for each in self.details),
+        ]
+        if self.expected_start:
+            lines.append(f"Expected start: {format_time(self.expected_start)}")
+        return [*lines, f"What helps: {self.remedy}"] if self.remedy else lines
+
+
+class UsageRow(Struct, frozen=True):
+    """What the runs that ended in some period used. Fields that are not grouped by are empty."""
+
+    period: str
+    user: str
+    group: str
+    account: str
+    queue: str
+    runs: int
+    slot_seconds: float
+    cpu_seconds: float
+
+
+class Adoption(Struct, frozen=True):
+    """What importing an old site's files does."""
+
+    changes: list[str]
+    unhonoured: list[str]
+    """What has no effect or another one, each with its file and line."""
+    errors: list[str]
+    """If there are any, nothing is applied."""
+    applied: bool
 
 
 class Submitted(Struct, frozen=True):
@@ -110,7 +154,58 @@ class GetStatus(_Request, frozen=True):
     pass
 
 
-Request = Submit | Query | Wait | Cancel | Hold | Release | GetStatus
+class Why(_Request, frozen=True):
+    id: str
+
+
+Grouping = Literal["user", "group", "account", "queue"]
+Period = Literal["day", "week", "month", "year"]
+
+
+class GetUsage(_Request, frozen=True):
+    by: list[Grouping]
+    period: Period | None
+    since: float | None
+    until: float | None
+
+
+class Drain(_Request, frozen=True):
+    """Answered with whether the nodes, which it takes offline, were empty before the timeout."""
+
+    nodes: list[str]
+    note: str
+    timeout_seconds: float | None
+
+
+class RemoveNodes(_Request, frozen=True):
+    nodes: list[str]
+
+
+class SiteFile(Struct, frozen=True):
+    kind: Literal["qmgr", "nodes", "maui"]
+    name: str
+    content: bytes
+
+
+class Import(_Request, frozen=True):
+    files: list[SiteFile]
+    apply: bool
+
+
+Request = (
+    Submit
+    | Query
+    | Wait
+    | Cancel
+    | Hold
+    | Release
+    | Why
+    | GetStatus
+    | GetUsage
+    | Drain
+    | RemoveNodes
+    | Import
+)
 
 
 class Call(Struct, frozen=True):

@@ -25,6 +25,7 @@ STDERR = b"2"
 EXIT = b"X"
 # The server's questions to a classic command:
 ASK_STDIN = b"i"
+ASK_LINE = b"l"  # from the terminal, after a prompt
 ASK_FILE = b"f"
 ASK_ENVIRONMENT = b"e"
 ASK_IS_FOLDER = b"d"

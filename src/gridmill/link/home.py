@@ -1,6 +1,8 @@
 """An installation's folder as its daemons see it: layout, safety and locks.
 
 socket            the one thing that is open to other users
+accounting/       private: the accounting log
+spool/bin/        links to the commands, for jobs' PATH
 spool/            running jobs' scripts and node files; can be passed through, not listed
 state/            private: the database, options, logs, locks and the nodes' socket
 state/nodes/N/    one node's journal, locks and shepherds' sockets
@@ -32,6 +34,8 @@ class Home:
         self.path = path
         self.socket = path / "socket"
         self.spool = path / "spool"
+        self.commands = self.spool / "bin"
+        self.accounting = path / "accounting"
         self.state = path / "state"
         self.database = self.state / "gridmill.db"
         self.options = self.state / "options.json"
@@ -41,7 +45,7 @@ class Home:
 
     @classmethod
     def locate(cls) -> "Home":
-        path = Path(os.fsdecode(locate_home())).resolve()
+        path = _resolved(Path(os.fsdecode(locate_home())).absolute())
         if not os.environ.get("GRIDMILL_HOME") and _is_on_network(path):
             path = Path(os.fsdecode(spare_home()))
         return cls(path)
@@ -75,7 +79,9 @@ class Home:
             raise SetupError(f"other users can write to {self.path}; run: chmod go-w {self.path}")
         _make_folder(self.state, 0o700)
         _make_folder(self.nodes, 0o700)
+        _make_folder(self.accounting, 0o700)
         _make_folder(self.spool, passable)
+        _make_folder(self.commands, passable)
 
     def _check_is_ours(self) -> None:
         owner = self.path.lstat().st_uid
@@ -168,6 +174,20 @@ def _opened(folder: Path) -> Iterator[int]:
 def _reaching(path: Path) -> Iterator[str]:
     with _opened(path.parent) as folder_fd:
         yield short_path(folder_fd, path.name)
+
+
+def _resolved(path: Path) -> Path:
+    """Follow links; but root follows only its own, or a user could steer it anywhere."""
+    try:
+        real = path.resolve()
+    except RuntimeError as error:
+        raise SetupError(str(error)) from None
+    if os.geteuid() == 0 and real != path:
+        for link in filter(Path.is_symlink, [*reversed(path.parents), path]):
+            if link.lstat().st_uid != 0:
+                raise SetupError(f"{link} is another user's link; set GRIDMILL_HOME to a real path")
+            _resolved(link.parent.resolve() / link.readlink())
+    return real
 
 
 def _make_folder(path: Path, mode: int) -> None:

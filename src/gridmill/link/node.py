@@ -13,6 +13,7 @@ from gridmill.model.details import Environment, Output
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Owner, Stop
 from gridmill.model.outcome import Outcome, Usage
+from gridmill.model.site import Declaration
 
 NODE_PROTOCOL = 1
 
@@ -70,6 +71,8 @@ class Start(_Message, frozen=True):
     """Keep what an earlier run of this job wrote."""
     walltime_seconds: int | None
     grace_seconds: int
+    overtime_seconds: int
+    """The longest grace once the walltime is up, whatever the job's owner has asked for."""
 
 
 class Halt(_Message, frozen=True):
@@ -136,7 +139,7 @@ class Inventory(_Message, frozen=True):
 class Hello(_Message, frozen=True):
     protocol: int
     name: str
-    slots: int
+    declared: Declaration
     memory_bytes: int
     runs: list[RunId]
 

@@ -45,12 +45,18 @@ def run_daemon(name: str, serve: Callable[[], None]) -> None:
     """Log to stderr while serving. If it cannot serve, the last line there is the cause."""
     logging.basicConfig(format=f"%(asctime)s {name} %(levelname)s %(message)s", level=logging.INFO)
     os.umask(0o077)
+    name_process(f"gridmill-{name}")
     try:
         serve()
     except (SetupError, OSError) as error:
         sys.exit(f"gridmill: {error}")
     except KeyboardInterrupt:
         pass
+
+
+def name_process(name: str) -> None:
+    """Set the name that `top` shows, which also keeps a job's `pkill python` off the daemons."""
+    Path("/proc/self/comm").write_text(name)
 
 
 def last_words(log_path: Path) -> str:

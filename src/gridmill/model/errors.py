@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import StrEnum
 
+from gridmill.model.text import printable
+
 
 class Fault(StrEnum):
     """Why a request was refused. Each dialect maps these to its own messages and exit codes."""
@@ -14,6 +16,8 @@ class Fault(StrEnum):
     BAD_ARRAY = "bad_array"
     BAD_DEPENDENCY = "bad_dependency"
     BAD_USER = "bad_user"
+    BAD_ATTRIBUTE = "bad_attribute"
+    BAD_HOST = "bad_host"
     CONFLICTING_RESOURCES = "conflicting_resources"
     UNKNOWN_ATTRIBUTE = "unknown_attribute"
     UNKNOWN_JOB = "unknown_job"
@@ -23,6 +27,15 @@ class Fault(StrEnum):
     UNKNOWN_SIGNAL = "unknown_signal"
     NO_DEFAULT_QUEUE = "no_default_queue"
     QUEUE_DISABLED = "queue_disabled"
+    QUEUE_DENIED = "queue_denied"
+    QUEUE_EXISTS = "queue_exists"
+    QUEUE_BUSY = "queue_busy"
+    QUEUE_FULL = "queue_full"
+    QUEUE_FULL_FOR_USER = "queue_full_for_user"
+    NO_ROUTE = "no_route"
+    NODE_EXISTS = "node_exists"
+    UNAVAILABLE = "unavailable"
+    FILTERED = "filtered"
     UNAUTHORIZED = "unauthorized"
     UNSATISFIABLE = "unsatisfiable"
     WRONG_STATE = "wrong_state"
@@ -43,7 +56,7 @@ class RefusedError(GridmillError):
     def __init__(self, fault: Fault, detail: str) -> None:
         super().__init__(fault, detail)
         self.fault = fault
-        self.detail = detail
+        self.detail = printable(detail)
 
     def __str__(self) -> str:
         return self.detail
@@ -57,7 +70,7 @@ class SetupError(GridmillError):
     """A daemon cannot start, or go on, on this machine as it is set up."""
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], closeness: float = 0.6) -> str:
     """Return "; did you mean X?" if `word` is a near miss of something known, else nothing."""
-    matches = get_close_matches(word[:100], known, n=1)
+    matches = get_close_matches(word[:100], known, n=1, cutoff=closeness)
     return f"; did you mean {matches[0]}?" if matches else ""

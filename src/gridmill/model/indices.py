@@ -1,6 +1,6 @@
 """Sets of array indices, kept as ranges so that a million tasks cost what one does."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from operator import itemgetter
@@ -56,7 +56,19 @@ class IndexSet(Struct, frozen=True, gc=False, array_like=True):
         return IndexSet(self.spans[:position] + kept + self.spans[position + 1 :], self.size - 1)
 
     def difference(self, other: "IndexSet") -> "IndexSet":
-        return IndexSet.of(_as_ranges(sorted(set(self).difference(other))))
+        """This takes a step per span, or per index where a span with gaps cuts another."""
+        kept: list[range] = []
+        for first, last, step in self.spans:
+            rest = range(first, last + 1, step)
+            for position in range(max(other._position(first), 0), other._position(last) + 1):
+                low, high, gap = other.spans[position]
+                start, end = bisect_left(rest, low), bisect_right(rest, high)
+                kept.append(rest[:start])
+                if gap > 1 and low < high:
+                    kept += _as_ranges([index for index in rest[start:end] if (index - low) % gap])
+                rest = rest[end:]
+            kept.append(rest)
+        return IndexSet.of(kept)
 
     def _position(self, index: int) -> int:
         return bisect_right(self.spans, index, key=itemgetter(0)) - 1

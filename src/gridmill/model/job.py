@@ -11,7 +11,7 @@ from msgspec import Struct
 from gridmill.model.ids import WHOLE, JobKey, format_id
 from gridmill.model.indices import IndexSet
 from gridmill.model.outcome import Cause, Outcome, Usage
-from gridmill.model.resources import Resources
+from gridmill.model.resources import Request, Resources, request_of
 
 
 class State(StrEnum):
@@ -32,6 +32,8 @@ class Owner(Struct, frozen=True, gc=False, array_like=True):
     name: str
     gid: int
     group: str
+    other_groups: tuple[str, ...] = ()
+    """Those of the owner's other groups that some queue's access list names."""
 
 
 class Spec(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -139,7 +141,11 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     """The digest under which the job's `Details` are stored."""
     submitted_at: float
     changed_at: float
+    resources: Resources = ()
+    """Those of the spec, with the queue's defaults filled in."""
     state: State = State.HELD
+    turn: int = 0
+    """Its place among equals, if `qorder` has made that other than its number."""
     eligible_at: float = 0.0
     """When the job last became free to run."""
     holds: str = ""
@@ -151,6 +157,12 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     run_count: int = 0
     run: Run | None = None
     outcome: Outcome | None = None
+    history: tuple[tuple[float, str], ...] = ()
+    """The latest of what has happened to it besides submission, its last run and its end."""
+
+    @property
+    def request(self) -> Request:
+        return request_of(self.resources)
 
     @property
     def is_task(self) -> bool:

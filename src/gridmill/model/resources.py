@@ -5,10 +5,11 @@ A job keeps its resources by name, as text in one spelling, because defaults, li
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, suggestion
@@ -29,6 +30,7 @@ LABEL = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}")
 
 _SIZE_WITH_UNIT = re.compile(r"([0-9]+)([kmgtpe])b?")
 _LARGEST_LIKELY_GIGABYTES = 128
+_EXCLUSIVE_POLICIES = ("singlejob", "singletask")
 
 
 class Chunk(Struct, frozen=True, gc=False, cache_hash=True):
@@ -50,10 +52,13 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
     """What every node of the job must have."""
     exclusive: bool = False
     walltime_seconds: int | None = None
-
-    @property
-    def slots(self) -> int:
-        return self.loose_slots + sum(chunk.nodes * chunk.slots for chunk in self.chunks)
+    countables: tuple[tuple[str, int], ...] = ()
+    """How many it holds of resources that the site defines."""
+    slots: int = 0
+    nodes: int = 0
+    gpus: int = 0
+    memory_bytes: int = 0
+    """These four are totals. Loose slots add nothing to `nodes`."""
 
 
 def _duration(text: str) -> str:
@@ -97,8 +102,8 @@ def _word(text: str) -> str:
 
 
 def _access_policy(text: str) -> str:
-    if text.lower() not in ("shared", "singlejob"):
-        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is neither shared nor singlejob")
+    if text.lower() not in ("shared", "singleuser", *_EXCLUSIVE_POLICIES):
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not shared or singlejob")
     return text.lower()
 
 
@@ -135,21 +140,30 @@ STORED_ONLY: Mapping[str, Callable[[str], str]] = {
 }
 """Resources that old scripts ask for, which are kept with the job but have no effect."""
 
+DERIVED = ("nodect", "procct")
+"""Counts of nodes and of slots, which a queue can limit but a job does not ask for by name."""
+
 _SPELLERS = {**_EFFECTIVE, **STORED_ONLY}
+BUILT_IN = frozenset(_SPELLERS)
 _HINTS = {
     "ppn": "; write nodes=1:ppn=N",
     "select": "; write nodes=COUNT:ppn=CPUS and mem=SIZE",
 }
 
 
-def canonical(name: str, value: str) -> str:
+def is_built_in(name: str) -> bool:
+    return name in _SPELLERS or name in DERIVED
+
+
+def canonical(name: str, value: str, countables: Collection[str] = ()) -> str:
     """Check one resource, and return its value in the spelling in which it is kept."""
-    if name not in _SPELLERS:
-        hint = _HINTS.get(name) or suggestion(name, _SPELLERS)
+    speller = _SPELLERS.get(name, _count if name in countables else None)
+    if speller is None:
+        hint = _HINTS.get(name) or suggestion(name, [*_SPELLERS, *countables])
         raise RefusedError(Fault.UNKNOWN_RESOURCE, f"no resource is called {quoted(name)}{hint}")
     limits.enforce(len(value), limits.RESOURCE_CHARACTERS, "characters in one resource")
     try:
-        return _SPELLERS[name](value)
+        return speller(value)
     except RefusedError as error:
         raise RefusedError(error.fault, f"{name}: {error}") from None
 
@@ -161,6 +175,7 @@ def merged(*layers: Resources) -> Resources:
 
 def parse_nodes(text: str) -> list[Chunk]:
     """Read `2:ppn=4:fast+n07:gpus=1`. As in Torque, a node's name counts among its properties."""
+    limits.enforce(text.count("+") + 1, limits.NODE_PARTS, "parts in nodes=")
     return [_parse_chunk(part) for part in text.split("+")]
 
 
@@ -187,7 +202,7 @@ def _parse_chunk(text: str) -> Chunk:
     return Chunk(nodes, slots, gpus, memory_bytes, frozenset(labels))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=65_536)
 def request_of(resources: Resources) -> Request:
     asked = dict(resources)
     loose_slots = int(asked.get("procs", 0))
@@ -202,22 +217,27 @@ def request_of(resources: Resources) -> Request:
                 return amount
         return 0
 
+    chunks = [
+        replace(
+            chunk,
+            gpus=chunk.gpus or int(asked.get("gpus", 0)),
+            memory_bytes=max(chunk.memory_bytes, memory_bytes(chunk.slots)),
+        )
+        for chunk in chunks
+    ]
     return Request(
-        chunks=tuple(
-            Chunk(
-                chunk.nodes,
-                chunk.slots,
-                chunk.gpus or int(asked.get("gpus", 0)),
-                max(chunk.memory_bytes, memory_bytes(chunk.slots)),
-                chunk.labels,
-            )
-            for chunk in chunks
-        ),
+        chunks=tuple(chunks),
         loose_slots=loose_slots,
         loose_slot_memory_bytes=memory_bytes(1),
         labels=frozenset(filter(None, [asked.get("host"), *asked.get("feature", "").split(":")])),
-        exclusive=asked.get("naccesspolicy") == "singlejob",
+        exclusive=asked.get("naccesspolicy") in _EXCLUSIVE_POLICIES,
         walltime_seconds=parse_duration(asked["walltime"]) if "walltime" in asked else None,
+        countables=tuple((name, int(value)) for name, value in resources if name not in _SPELLERS),
+        slots=slots,
+        nodes=sum(chunk.nodes for chunk in chunks),
+        gpus=sum(chunk.nodes * chunk.gpus for chunk in chunks),
+        memory_bytes=loose_slots * memory_bytes(1)
+        + sum(chunk.nodes * chunk.memory_bytes for chunk in chunks),
     )
 
 
@@ -237,7 +257,7 @@ def _chunks_of(asked: Mapping[str, str]) -> list[Chunk]:
 
 def magnitude(name: str, value: str) -> int | None:
     """Return a canonical value as a number to compare, or None if it is not an amount."""
-    speller = _SPELLERS.get(name, _count if name == "nodect" else None)
+    speller = _SPELLERS.get(name, _count)
     if speller is _duration:
         return parse_duration(value)
     if speller is _size:

@@ -1,46 +1,159 @@
-"""What an administrator configures: the server, its queues and its nodes. Stored by field name."""
+"""What an administrator configures: the server, its queues, nodes and reservations.
 
-from msgspec import Struct, field
+These structs are stored by field name, and the fields are named as in `qmgr`. Their
+dictionaries are never changed in place.
+"""
+
+from msgspec import Struct
 
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.text import quoted
 
 
-class Settings(Struct, frozen=True, omit_defaults=True):
+class Configurable(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    explicit: frozenset[str] = frozenset()
+    """The attributes that were set, which are printed even if they have their default value."""
+    inert: dict[str, tuple[str, ...]] = {}
+    """Attributes from old configurations that are kept but have no effect."""
+
+
+class Rules(Configurable, frozen=True, kw_only=True):
+    """What both the server and each queue can lay down. A running limit of 0 is no limit."""
+
+    acl_user_enable: bool = False
+    acl_users: tuple[str, ...] = ()
+    resources_default: dict[str, str] = {}
+    resources_max: dict[str, str] = {}
+    max_running: int = 0
+    max_user_run: int = 0
+    max_group_run: int = 0
+    max_user_queuable: int | None = None
+
+
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """How users, groups or accounts are treated: by name, with `DEFAULT` for those not named."""
+
+    priority: dict[str, str] = {}
+    fairshare_target: dict[str, str] = {}
+    """A percentage. With `+` after it, it only raises priority; with `-`, only lowers it."""
+    max_jobs: dict[str, str] = {}
+    max_slots: dict[str, str] = {}
+    """`hard` or `soft,hard`. Past the soft limit, jobs go after everyone else's."""
+
+
+class Settings(Rules, frozen=True, kw_only=True):
+    scheduling: bool = True
     default_queue: str = ""
+    managers: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
+    query_other_jobs: bool = True
+    acl_group_sloppy: bool = False
+    acl_logic_or: bool = False
+    resources_available: dict[str, str] = {}
+    """How many the site has of each resource that it defines, such as a licence."""
+    max_job_array_size: int | None = None
+    max_slot_limit: int = 0
+    next_job_number: int = 0
     keep_completed: int = 300
     """Seconds for which a finished job stays in listings."""
+    job_history_duration: int = 0
+    """Seconds for which a finished job is stored. 0: for ever."""
     kill_delay: int = 2
     """Seconds from SIGTERM to SIGKILL."""
     login_shell: bool = True
-    query_other_jobs: bool = True
-    scheduling: bool = True
+    submit_filter: str = ""
+    sendmail_path: str = "/usr/sbin/sendmail"
+    mail_from: str = "adm"
+    mail_domain: str = ""
+    backfill: bool = True
+    priority_weight: dict[str, str] = {}
+    fairshare_interval: int = 12 * 3600
+    fairshare_depth: int = 8
+    fairshare_decay: float = 0.7
+    fairshare_relative: bool = False
+    users: Terms = Terms()
+    groups: Terms = Terms()
+    accounts: Terms = Terms()
 
 
-class Queue(Struct, frozen=True, omit_defaults=True):
+class Queue(Rules, frozen=True, kw_only=True):
     name: str
+    routes: bool = False
+    """It passes its jobs on to `route_destinations` instead of running them."""
     enabled: bool = False
     """It accepts jobs."""
     started: bool = False
-    """It runs them."""
+    """It runs or routes them."""
+    priority: int = 0
+    fairshare_target: str = ""
+    max_slots: int = 0
+    max_queuable: int | None = None
+    resources_min: dict[str, str] = {}
+    acl_group_enable: bool = False
+    acl_groups: tuple[str, ...] = ()
+    acl_group_sloppy: bool = False
+    acl_logic_or: bool = False
+    acl_host_enable: bool = False
+    acl_hosts: tuple[str, ...] = ()
+    """With `acl_host_enable`, who may submit; without, the nodes on which its jobs may run."""
+    disallowed_types: tuple[str, ...] = ()
+    from_route_only: bool = False
+    route_destinations: tuple[str, ...] = ()
+    route_held_jobs: bool = False
+    route_waiting_jobs: bool = False
+    keep_completed: int | None = None
+    kill_delay: int | None = None
 
 
-class Node(Struct, frozen=True, omit_defaults=True):
-    name: str
+class Declaration(Struct, frozen=True, omit_defaults=True):
+    """What a node's agent is told, or finds, that the node has."""
+
     slots: int
-    memory_bytes: int
     gpus: int = 0
     properties: tuple[str, ...] = ()
+    detected: bool = False
+    """No one chose the slots: they are the node's CPUs."""
+
+
+class Node(Configurable, frozen=True, kw_only=True):
+    name: str
+    slots: int = 1
+    memory_bytes: int = 0
+    """0 until the node has reported."""
+    gpus: int = 0
+    properties: tuple[str, ...] = ()
+    offline: bool = False
+    note: str = ""
+    declared: Declaration | None = None
+    """What its agent said last. Only a change in that overrides what `qmgr` has set."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names by which a job can ask for it."""
+        return (self.name, self.name.partition(".")[0], *self.properties)
+
+
+class Reservation(Struct, frozen=True, omit_defaults=True):
+    """Whole nodes, set aside for a time for whoever it names: for maintenance, no one."""
+
+    name: str
+    start: float
+    end: float | None
+    nodes: tuple[str, ...] = ()
+    """Empty: all of them."""
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
 
 
 class Site(Struct, frozen=True):
-    """The dictionaries are never changed in place."""
-
     name: str
     """The server's name, the last part of every job id. It stays when the host is renamed."""
     settings: Settings = Settings()
-    queues: dict[str, Queue] = field(default_factory=dict)
-    nodes: dict[str, Node] = field(default_factory=dict)
+    queues: dict[str, Queue] = {}
+    nodes: dict[str, Node] = {}
+    reservations: dict[str, Reservation] = {}
 
     def queue(self, name: str) -> Queue:
         if name not in self.queues:
@@ -48,7 +161,27 @@ class Site(Struct, frozen=True):
             raise RefusedError(Fault.UNKNOWN_QUEUE, f"no queue is called {quoted(name)}{hint}")
         return self.queues[name]
 
+    def node(self, name: str) -> Node:
+        """Return a node by its name, which may be written without its domain."""
+        if name in self.nodes:
+            return self.nodes[name]
+        alike = [node for node in self.nodes.values() if node.name.partition(".")[0] == name]
+        if len(alike) != 1:
+            hint = suggestion(name, self.nodes)
+            raise RefusedError(Fault.UNKNOWN_NODE, f"no node is called {quoted(name)}{hint}")
+        return alike[0]
+
+    def keep_completed(self, queue: str) -> int:
+        own = self.queues[queue].keep_completed if queue in self.queues else None
+        return self.settings.keep_completed if own is None else own
+
+    def kill_delay(self, queue: str) -> int:
+        own = self.queues[queue].kill_delay
+        return self.settings.kill_delay if own is None else own
+
+
+STARTER_QUEUE = Queue(name="batch", enabled=True, started=True)
+
 
 def new_site(name: str) -> Site:
-    batch = Queue("batch", enabled=True, started=True)
-    return Site(name, Settings(default_queue=batch.name), {batch.name: batch})
+    return Site(name, Settings(default_queue=STARTER_QUEUE.name), {"batch": STARTER_QUEUE})

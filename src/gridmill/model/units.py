@@ -1,6 +1,7 @@
 """Durations, sizes and counts as people write them."""
 
 import re
+from datetime import datetime
 from fractions import Fraction
 from math import ceil
 
@@ -35,6 +36,10 @@ def parse_duration(text: str) -> int:
 def format_duration(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     return f"{minutes // 60:02d}:{minutes % 60:02d}:{second:02d}"
+
+
+def format_time(time: float) -> str:
+    return datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")
 
 
 def parse_size(text: str) -> int:

@@ -35,10 +35,11 @@ from gridmill.link.process import last_words, spawn_daemon, stop_holder
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
 from gridmill.model.outcome import Usage
-from gridmill.node.identity import name_process
+from gridmill.model.site import Declaration
 from gridmill.node.processes import Census
 
 _RECONNECT_SECONDS = 0.02
+_RELAUNCH_SECONDS = 0.1
 _MEASURE_SECONDS = 3.0
 
 log = logging.getLogger(__name__)
@@ -75,10 +76,10 @@ class LauncherLink:
 
 
 class Agent:
-    def __init__(self, home: Home, node: str, slots: int) -> None:
+    def __init__(self, home: Home, node: str, declared: Declaration) -> None:
         self._home = home
         self._node = node
-        self._slots = slots
+        self._declared = declared
         self._server: Channel[Order] | None = None
         self._recounts_due = 0
         """Reports that come before the latest `Inventory` are repeated after it."""
@@ -90,6 +91,7 @@ class Agent:
                 self._relay(launcher)
             log.warning("the launcher has gone; starting another")
             self._hang_up()
+            time.sleep(_RELAUNCH_SECONDS)
 
     def _relay(self, launcher: LauncherLink) -> None:
         self._recounts_due = 0
@@ -128,7 +130,7 @@ class Agent:
         elif isinstance(report, Inventory):
             self._recounts_due -= 1
             self._running.clear()
-            report = Hello(NODE_PROTOCOL, self._node, self._slots, _memory_bytes(), report.runs)
+            report = Hello(NODE_PROTOCOL, self._node, self._declared, _memory_bytes(), report.runs)
         if self._server and not self._recounts_due:
             self._server.send(report)
 
@@ -150,14 +152,13 @@ class Agent:
             self._server = None
 
 
-def serve_node(home: Home, node: str, slots: int) -> None:
+def serve_node(home: Home, node: str, declared: Declaration) -> None:
     (home.nodes / node).mkdir(exist_ok=True)
     if not take_lock(home.agent_lock(node)):
         raise SetupError(f"node {node} is already running in {home.path}")
-    name_process("gridmill-node")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    log.info("node %s offers %d slots", node, slots)
-    Agent(home, node, slots).serve()
+    log.info("node %s offers %d slots", node, declared.slots)
+    Agent(home, node, declared).serve()
 
 
 def halt_all(home: Home, node: str, stop: Stop) -> None:

@@ -16,8 +16,22 @@ class Command(NamedTuple):
     stdin: bytes = b""
 
 
+class SearchPath(NamedTuple):
+    """What becomes of PATH after the profiles, which on many systems replace it."""
+
+    submitted: bytes | None
+    """The job's own, which is put back."""
+    commands: bytes
+    """Otherwise this folder goes first, so that the job finds gridmill's qsub."""
+
+    def as_word(self) -> bytes:
+        if self.submitted is not None:
+            return _quoted(self.submitted)
+        return _quoted(self.commands) + b':"$PATH"'
+
+
 def command_for(
-    script: bytes, path: bytes, arguments: tuple[bytes, ...], shell: bytes, *, login: bool
+    script: bytes, path: bytes, arguments: tuple[bytes, ...], shell: bytes, login: SearchPath | None
 ) -> Command:
     """Return how to run the script saved at `path`, by its `#!` line or else by `shell`.
 
@@ -31,11 +45,16 @@ def command_for(
         interpreter = line.strip().split(maxsplit=1)
     direct = [*(interpreter or [shell]), path, *arguments]
     name = os.path.basename(shell)
-    if not login or name not in _LOGIN_SHELLS | _C_SHELLS:
+    if login is None or name not in _LOGIN_SHELLS | _C_SHELLS:
         return Command(direct)
-    line = b"exec " + to_bytes(shlex.join(map(to_text, direct)))
+    run = b" ".join([b"exec", *map(_quoted, direct)])
     if name in _LOGIN_SHELLS:
-        return Command([shell, b"-l", b"-c", line])
+        return Command([shell, b"-l", b"-c", b"export PATH=%b; %b" % (login.as_word(), run)])
+    line = b"setenv PATH %b; %b" % (login.as_word(), run)
     # A C shell is a login shell only if -l is its one argument.
     escaped = line.replace(b"!", b"\\!").replace(b"\n", b"\\\n")
     return Command([shell, b"-l"], stdin=escaped + b" < /dev/null\n")
+
+
+def _quoted(word: bytes) -> bytes:
+    return to_bytes(shlex.quote(to_text(word)))

@@ -74,7 +74,8 @@ class Strays(Family):
     """A run whose shepherd has gone, found again through `/proc`.
 
     A member is the recorded leader (the same pid and start time), one of its session, a
-    process of the owner's that carries the run's token, or a descendant of any of these.
+    process of the owner's that carries the run's token, or a descendant of any of these or
+    of the shepherd's anchor.
     """
 
     poll_seconds = 0.2
@@ -82,6 +83,7 @@ class Strays(Family):
     def __init__(self, record: RunRecord) -> None:
         self._uid = record.owner.uid
         self._marker = MARKER + b"=" + record.token.encode()
+        self._anchor = record.anchor
         self._known: set[tuple[int, int]] = set()
         self._leader: Process | None = None
         if record.started:
@@ -109,6 +111,7 @@ class Strays(Family):
             or (process.pid, process.birth_ticks) in self._known
             or carries(process.pid, self._uid, self._marker)
         }
-        found |= {process.pid: process for process in census.descendants(found)}
+        anchors = [each.pid for each in census.processes if each[:2] == self._anchor]
+        found |= {process.pid: process for process in census.descendants([*found, *anchors])}
         self._known = {(process.pid, process.birth_ticks) for process in found.values()}
         return list(found.values())

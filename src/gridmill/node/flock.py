@@ -3,11 +3,11 @@
 import logging
 import os
 import resource
-import secrets
 import selectors
 import shutil
 import signal
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -15,7 +15,8 @@ from typing import NoReturn
 from gridmill.link.channel import Channel
 from gridmill.link.home import Home, connect_to, listen_at
 from gridmill.link.node import Payload, RunId
-from gridmill.node.processes import seconds_since_boot
+from gridmill.node.identity import split_off_anchor
+from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdReport
 from gridmill.node.shepherd import Shepherd
 
@@ -30,15 +31,17 @@ class Member:
 
     name: str
     channel: Channel[ShepherdReport]
-    pid: int | None
-    """Known only of this launcher's own children, which alone get new work."""
+    anchor: tuple[int, int] | None
+    """Known only of the shepherds that this launcher made, which alone get new work."""
+    pid: int = 0
     payload: Payload | None = None
     run: RunId | None = None
     idle_since: float = 0.0
 
     def kill(self) -> None:
         if self.pid:
-            os.kill(self.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
 
 
 class Flock:
@@ -49,6 +52,7 @@ class Flock:
         self._selector = selector
         self._idle: list[Member] = []
         folder.mkdir(exist_ok=True)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # A shepherd's end shows on its socket.
         # Each shepherd costs the launcher a descriptor. Jobs get the limit back as it was.
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
@@ -67,7 +71,7 @@ class Flock:
 
     def release(self, member: Member) -> None:
         member.run = None
-        if member.pid is None:
+        if member.anchor is None:
             self._retire(member)
         else:
             member.idle_since = seconds_since_boot()
@@ -85,8 +89,6 @@ class Flock:
         self._selector.unregister(member.channel)
         member.channel.socket.close()
         self._clear_up(member.name, spool=member.run is None)
-        if member.pid:
-            os.waitpid(member.pid, 0)
 
     def _retire(self, member: Member) -> None:
         member.channel.send(Retire())
@@ -97,13 +99,13 @@ class Flock:
         if spool:
             shutil.rmtree(self._home.spool / name, ignore_errors=True)
 
-    def _add(self, name: str, connection: socket.socket, pid: int | None) -> Member:
-        member = self.members[name] = Member(name, Channel(connection, SHEPHERD_REPORTS), pid)
+    def _add(self, name: str, connection: socket.socket, anchor: tuple[int, int] | None) -> Member:
+        member = self.members[name] = Member(name, Channel(connection, SHEPHERD_REPORTS), anchor)
         self._selector.register(member.channel, selectors.EVENT_READ, member)
         return member
 
     def _fork(self) -> Member:
-        name = secrets.token_hex(8)
+        name = os.urandom(8).hex()
         address = self._folder / name
         try:
             with listen_at(address) as listener:
@@ -117,7 +119,8 @@ class Flock:
         except OSError:
             self._clear_up(name, spool=True)
             raise
-        return self._add(name, connection, pid)
+        anchor = inspect(pid)
+        return self._add(name, connection, (pid, anchor.birth_ticks if anchor else 0))
 
     def _be_shepherd(self, listener: socket.socket, address: Path) -> NoReturn:
         try:
@@ -126,7 +129,9 @@ class Flock:
             os.dup2(listener.fileno(), 3, inheritable=False)
             os.closerange(4, self._file_limits[1])
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
-            Shepherd(socket.socket(fileno=3), address, self._home).serve()
+            own_listener = socket.socket(fileno=3)
+            split_off_anchor(own_listener)
+            Shepherd(own_listener, address, self._home).serve()
         except BaseException:
             log.exception("shepherd %s failed", address.name)
         finally:

@@ -4,28 +4,34 @@ A shepherd that root started stays root's between jobs, so that users cannot sig
 any user's job can follow. It takes the owner's ids for everything that touches a path which
 the owner can influence. The job is spawned with the owner's real and effective ids, and
 `execve` then overwrites the saved id: nothing of root's is left in the job.
+
+For the instant of the spawn the shepherd has the owner's real id too, and so that user can
+signal it. Changing ids in the child instead would take a full fork, and double the cost of a
+job. The shepherd's anchor makes such a signal useless.
 """
 
 import ctypes
 import os
 import pwd
+import signal
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from gridmill.link.process import name_process
 from gridmill.model.job import Owner
 from gridmill.node.processes import seconds_since_boot
 
 _PR_SET_DUMPABLE = 4
-_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
 _REMEMBER_SECONDS = 2
 _NOT_SHELLS = (b"", b"false", b"nologin")
 
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
-_prctl.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong, ctypes.c_ulong]
+_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
 
 class Account(NamedTuple):
@@ -98,19 +104,35 @@ def spawning_as(uid: int) -> Iterator[None]:
         os.setresuid(real_uid, -1, -1)
 
 
-def become_shepherd() -> None:
+def split_off_anchor(listener: socket.socket) -> None:
+    """Fork, and return in the child. The parent stays behind as its anchor.
+
+    The anchor never changes its ids, and only waits. It wakes a shepherd that has been stopped,
+    and inherits the processes of one that has been killed, so that none of them can get away.
+    """
     os.setsid()
+    _control(_PR_SET_CHILD_SUBREAPER, 1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if not (shepherd := os.fork()):
+        return
+    listener.close()
+    name_process("gridmill-anchor")
+    with suppress(ChildProcessError):
+        while True:
+            pid, status = os.waitpid(-1, os.WUNTRACED)
+            if pid == shepherd and os.WIFSTOPPED(status):
+                os.kill(shepherd, signal.SIGCONT)
+    os._exit(0)
+
+
+def become_shepherd() -> None:
     _control(_PR_SET_CHILD_SUBREAPER, 1)
     # These survive `execve`, and a change of uid clears them only if no id stays root's.
     _control(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
     name_process("gridmill-shep")
 
 
-def name_process(name: str) -> None:
-    """Set the name that `top` shows, which also keeps a job's `pkill python` off the daemons."""
-    _control(_PR_SET_NAME, name.encode())
-
-
-def _control(option: int, value: int | bytes) -> None:
+def _control(option: int, value: int) -> None:
     if _prctl(option, value, 0, 0, 0):
         raise OSError(ctypes.get_errno(), f"prctl({option}) failed")

@@ -5,31 +5,33 @@ import os
 from contextlib import ExitStack, suppress
 from subprocess import DEVNULL, Popen
 
+from gridmill.link.home import Home
 from gridmill.link.node import Payload, Start
 from gridmill.model.details import Environment
 from gridmill.model.outcome import Cause
 from gridmill.model.text import printable, to_text
-from gridmill.node.command import command_for
+from gridmill.node.command import SearchPath, command_for
 from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, spawning_as
 from gridmill.node.records import RunRecord
 from gridmill.node.userfiles import open_output, output_path
 
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_ACTION_CHARACTERS = 1000
 _NODE_TROUBLE = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class LaunchError(Exception):
     def __init__(self, cause: Cause, action: str, error: OSError) -> None:
         self.cause = Cause.NOT_STARTED if error.errno in _NODE_TROUBLE else cause
-        self.detail = printable(f"cannot {action}: {error.strerror or error}")
+        self.detail = printable(f"cannot {action[:_ACTION_CHARACTERS]}: {error.strerror or error}")
         super().__init__(self.detail)
 
 
 class Launch:
     """One run's start, and what stays open until its end."""
 
-    def __init__(self, record: RunRecord, start: Start, spool: bytes, home: bytes) -> None:
+    def __init__(self, record: RunRecord, start: Start, spool: bytes, home: Home) -> None:
         self.outputs: tuple[bytes, ...] = ()
         self._record = record
         self._start = start
@@ -47,8 +49,11 @@ class Launch:
         script = self._spool + b"/script"
         shell = payload.shell or account.shell
         login = self._start.login_shell
-        command = command_for(payload.script, script, payload.arguments, shell, login=login)
         variables = self._variables(account, payload)
+        search = SearchPath(payload.environment.get(b"PATH"), bytes(self._home.commands))
+        command = command_for(
+            payload.script, script, payload.arguments, shell, search if login else None
+        )
         with ExitStack() as stack:
             try:
                 _write_spool_file(script, payload.script, 0o500, account.uid)
@@ -58,7 +63,9 @@ class Launch:
                 os.mkdir(self._record.scratch, 0o700)
             except OSError as error:
                 action = f"create {os.fsdecode(error.filename or self._spool)}"
-                raise LaunchError(Cause.NOT_STARTED, action, error) from None
+                # A quota is this user's trouble, for which the others must not wait.
+                cause = Cause.LAUNCH_FAILED if error.errno == errno.EDQUOT else Cause.NOT_STARTED
+                raise LaunchError(cause, action, error) from None
             stack.callback(os.umask, os.umask(payload.umask))
             self._open_outputs(account, variables)
             folder = payload.start_folder or self._home_or_root(account)
@@ -79,8 +86,9 @@ class Launch:
                 raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
 
     def tell(self, notice: str) -> None:
-        """Add a line to the job's stderr, if that is open and will take it."""
-        if self._account:
+        """Add a last line to the job's stderr, if that is open and will take it at once."""
+        if self._account and self._descriptors:
+            os.set_blocking(self._descriptors[-1], False)
             with acting_as(self._account.uid, self._account.gid, self._account.groups):
                 self._write_notice(notice)
 
@@ -95,14 +103,14 @@ class Launch:
         return {
             b"HOME": account.home,
             b"LOGNAME": account.name,
-            b"PATH": _DEFAULT_PATH,
+            b"PATH": b"%b:%b" % (bytes(self._home.commands), _DEFAULT_PATH),
             b"SHELL": account.shell,
             b"USER": account.name,
             **payload.environment,
             **layout.variables,
             layout.host_file_variable: self._spool + b"/hosts",
             b"TMPDIR": self._record.scratch,
-            b"GRIDMILL_HOME": self._home,
+            b"GRIDMILL_HOME": bytes(self._home.path),
             MARKER: self._record.token.encode(),
         }
 

@@ -7,13 +7,11 @@ outlives the agent for as long as it has runs, and the next agent replaces it.
 
 import logging
 import os
-import secrets
 import selectors
 import signal
 import socket
 import stat
 import sys
-import tempfile
 import time
 from typing import Any
 
@@ -41,7 +39,6 @@ from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
 from gridmill.model.outcome import Cause, Outcome
 from gridmill.node.flock import Flock, Member
-from gridmill.node.identity import name_process
 from gridmill.node.journal import Journal
 from gridmill.node.processes import boot_id, seconds_since_boot
 from gridmill.node.records import Adopt, Begin, Holding, RunRecord, ShepherdReport
@@ -144,7 +141,7 @@ class Launcher:
         if start.run in self._journal.runs:
             return
         assert self._payload is not None
-        token = secrets.token_hex(6)
+        token = os.urandom(6).hex()
         record = RunRecord(
             run=start.run,
             owner=start.owner,
@@ -155,6 +152,7 @@ class Launcher:
             boot_id=self._boot_id,
             began=seconds_since_boot(),
             grace_seconds=start.grace_seconds,
+            overtime_seconds=start.overtime_seconds,
             walltime_seconds=start.walltime_seconds,
         )
         try:
@@ -163,13 +161,16 @@ class Launcher:
             self._decline(record, f"cannot start a process: {error.strerror}")
         else:
             member.run = start.run
-            self._journal.put(replace(record, spool=member.name, shepherd=member.name))
+            self._journal.put(
+                replace(record, spool=member.name, shepherd=member.name, anchor=member.anchor)
+            )
             self._unsynced_starts.append((start, self._payload))
 
     def _on_report(self, member: Member, report: ShepherdReport) -> None:
         record = self._unfinished(member.run)
         if isinstance(report, Holding):
-            if member.pid is None:
+            member.pid = report.pid
+            if member.anchor is None:
                 self._on_found_again(member, record, report.run)
         elif record and report.run == record.run:
             self._send(self._agent, report)
@@ -237,9 +238,12 @@ class Launcher:
             if not record or record.boot_id != self._boot_id:
                 continue
             limit, elapsed = record.walltime_seconds, now - record.began
-            if limit and elapsed > limit and not record.stop:
+            if limit and elapsed > limit:
                 detail = f"walltime {int(elapsed) + 1} exceeded limit {limit}"
-                self._halt(record.run, Stop(Cause.WALLTIME, detail, record.grace_seconds))
+                stop = record.stop or Stop(Cause.WALLTIME, detail, record.grace_seconds)
+                stop = replace(stop, grace_seconds=min(stop.grace_seconds, record.overtime_seconds))
+                if stop != record.stop:
+                    self._halt(record.run, stop)
         for run, halted_at in list(self._halted_at.items()):
             record = self._unfinished(run)
             if not record or record.started or not record.stop:
@@ -251,6 +255,7 @@ class Launcher:
         unattended, self._unattended = self._unattended, set()
         for run in unattended:
             self._adopt(run)
+        self._scratch_root = _scratch_root()
         if self._agent.at_end:
             self._flock.retire_idle(0)
         self._flock.retire_idle()
@@ -309,17 +314,19 @@ class Launcher:
 
 def _scratch_root() -> bytes:
     """Return where TMPDIRs go. Under root that must be a folder which every user can use."""
-    folder = tempfile.gettempdirb()
-    if os.geteuid() == 0 and not os.stat(folder).st_mode & stat.S_ISVTX:
+    folder = os.environb.get(b"TMPDIR", b"")
+    try:
+        mode = os.stat(folder).st_mode
+    except OSError:
         return b"/tmp"
-    return folder
+    is_usable = stat.S_ISDIR(mode) and (os.geteuid() != 0 or mode & stat.S_ISVTX)
+    return folder if is_usable and folder.startswith(b"/") else b"/tmp"
 
 
 def _serve() -> None:
     home, node = Home.locate(), sys.argv[1]
     if not take_lock(home.launcher_lock(node)):
         raise SetupError(f"node {node} already has a launcher")
-    name_process("gridmill-launch")
     # Jobs must not inherit what `nohup` or a service manager ignored or blocked.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:

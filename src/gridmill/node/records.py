@@ -21,6 +21,9 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     began: float
     """In seconds since the boot, which setting the clock does not change."""
     grace_seconds: int
+    overtime_seconds: int = 0
+    anchor: tuple[int, int] | None = None
+    """The pid and start time of the process that holds its orphans if its shepherd dies."""
     walltime_seconds: int | None = None
     stop: Stop | None = None
     started: Started | None = None
@@ -47,6 +50,7 @@ class Retire(Struct, frozen=True, tag=True):
 class Holding(Struct, frozen=True, tag=True):
     """A shepherd's first words to a launcher. Its latest report on that run follows."""
 
+    pid: int
     run: RunId | None
 
 

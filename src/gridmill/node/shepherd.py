@@ -46,8 +46,8 @@ _LINGER_SECONDS = 0.25
 """For what a script leaves behind to finish by itself, such as the `tee` of its output."""
 _KILL_ROUND_SECONDS = 0.05
 _IDLE_CHECK_SECONDS = 5.0
-_SHUTDOWN_SECONDS = 120.0
-"""How long after the machine's SIGTERM a job's failure is put down to the machine going down."""
+_SHUTDOWN_SECONDS = 3.0
+"""A machine that goes down sends SIGTERM to every process within this time."""
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Shepherd:
         self._report: Started | Ended | None = None
         self._family: Family | None = None
         self._stop: Stop | None = None
-        self._warned_of_shutdown_at = -_SHUTDOWN_SECONDS
+        self._got_sigterm = False
         self._wakeups, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
         # A handler, unlike SIG_IGN, is not passed on to jobs.
@@ -98,8 +98,8 @@ class Shepherd:
     def _begin(self, order: Begin, payload: Payload) -> Ended:
         record = order.record
         if self._stop:
-            return Ended(record.run, self._outcome(self._stop, None))
-        launch = Launch(record, order.start, bytes(self._spool), bytes(self._home.path))
+            return Ended(record.run, _outcome(self._stop, None))
+        launch = Launch(record, order.start, bytes(self._spool), self._home)
         try:
             family = Children(launch.spawn(payload))
         except LaunchError as error:
@@ -108,8 +108,12 @@ class Shepherd:
             outcome = Outcome(error.cause, time.time(), detail=error.detail)
             ended = Ended(record.run, outcome, outputs=launch.outputs)
         else:
-            stop = self._supervise(record, family, launch)
-            outcome = self._outcome(stop, family.returncode)
+            stop = self._supervise(record, family, launch.outputs)
+            if stop and stop.cause is Cause.WALLTIME:
+                launch.tell(f"job killed: {stop.detail}")
+            if self._got_sigterm and family.returncode and not stop:
+                self._leave_if_machine_goes_down()
+            outcome = _outcome(stop, family.returncode)
             ended = _ended(record, family, outcome, launch.outputs)
         launch.close()
         _clear_scratch(record)
@@ -118,7 +122,7 @@ class Shepherd:
     def _adopt(self, record: RunRecord) -> Ended:
         if record.boot_id == boot_id():
             family = Strays(record)
-            stop = self._supervise(record, family, None) or record.stop
+            stop = self._supervise(record, family, ()) or record.stop
             detail = "its shepherd process died, so its exit status is unknown"
             cause, detail = (stop.cause, stop.detail) if stop else (Cause.UNKNOWN, detail)
             ended = _ended(record, family, Outcome(cause, time.time(), detail=detail), ())
@@ -129,7 +133,9 @@ class Shepherd:
         shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
         return ended
 
-    def _supervise(self, record: RunRecord, family: Family, launch: Launch | None) -> Stop | None:
+    def _supervise(
+        self, record: RunRecord, family: Family, outputs: tuple[bytes, ...]
+    ) -> Stop | None:
         """Return when the run has no process left: with the order that stopped it, if any."""
         self._family = family
 
@@ -137,11 +143,9 @@ class Shepherd:
             return not family.leader_running or self._stop is not None
 
         if not self._wait_until(over, _QUIET_START_SECONDS):
-            self._announce(record, family, launch.outputs if launch else ())
+            self._announce(record, family, outputs)
             self._wait_until(over)
         stop = self._stop if family.leader_running else None
-        if stop and stop.cause is Cause.WALLTIME and launch:
-            launch.tell(f"job killed: {stop.detail}")
         if not self._wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
             family.signal(signal.SIGTERM, signal.SIGCONT)
             self._wait_out_grace(family, record.grace_seconds)
@@ -166,16 +170,19 @@ class Shepherd:
         if leader := inspect(family.leader_pid):
             self._send(Started(record.run, leader.pid, leader.birth_ticks, os.getpid(), outputs))
 
-    def _outcome(self, stop: Stop | None, returncode: int | None) -> Outcome:
-        if stop:
-            return Outcome(stop.cause, time.time(), returncode, stop.detail)
-        if returncode and seconds_since_boot() - self._warned_of_shutdown_at < _SHUTDOWN_SECONDS:
-            return Outcome(Cause.REBOOT, time.time(), returncode, "its node was shut down")
-        return Outcome(Cause.EXITED, time.time(), returncode)
-
     def _on_sigterm(self, *_: object) -> None:
-        """A machine that goes down sends this to every process, the job's included."""
-        self._warned_of_shutdown_at = seconds_since_boot()
+        self._got_sigterm = True
+
+    def _leave_if_machine_goes_down(self) -> None:
+        """A job that a shutdown ended has not failed. Untold, it is settled as after a reboot.
+
+        The launcher gets the same signal. So if one is still there, the job's status is its own.
+        """
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        while (remaining := deadline - time.monotonic()) > 0:
+            self._wait(remaining)
+        if not self._launcher:
+            os._exit(0)
 
     def _wait_until(self, condition: Callable[[], bool], seconds: float = float("inf")) -> bool:
         assert self._family is not None
@@ -208,7 +215,7 @@ class Shepherd:
                 self._launcher = None
         else:
             self._launcher = Channel(self._listener.accept()[0], SHEPHERD_ORDERS)
-            self._launcher.send(Holding(self._run))
+            self._launcher.send(Holding(os.getpid(), self._run))
             if self._report:
                 self._launcher.send(self._report)
 
@@ -222,6 +229,7 @@ class Shepherd:
                     self._family.signal(number)
             case Begin(record) | Adopt(record):
                 self._run, self._report, self._stop = record.run, None, record.stop
+                self._got_sigterm = False
                 self._work.append(order)
             case _:
                 self._work.append(order)
@@ -230,6 +238,12 @@ class Shepherd:
         self._report = report
         if self._launcher:
             self._launcher.send(report)
+
+
+def _outcome(stop: Stop | None, returncode: int | None) -> Outcome:
+    if stop:
+        return Outcome(stop.cause, time.time(), returncode, stop.detail)
+    return Outcome(Cause.EXITED, time.time(), returncode)
 
 
 def _ended(

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from gridmill.link.node import Destination
 from gridmill.model.details import Environment
+from gridmill.model.limits import PATH_BYTES
 
 _VARIABLE = re.compile(rb"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 # With O_NONBLOCK a FIFO that nobody reads is an error, not a wait without end. With O_APPEND
@@ -20,7 +21,12 @@ def output_path(destination: Destination, home: bytes, variables: Environment) -
     folder = output.folder or home
     if not output.path:
         return os.path.join(folder, destination.default_name) + destination.suffix
-    path = _VARIABLE.sub(lambda found: variables.get(found[1] or found[2], found[0]), output.path)
+
+    def value(found: re.Match[bytes]) -> bytes:
+        return variables.get(found[1] or found[2], found[0])[:PATH_BYTES]
+
+    # Anything longer is refused by the kernel, and so is what remains of it here.
+    path = _VARIABLE.sub(value, output.path)[:PATH_BYTES]
     if path == b"~" or path.startswith(b"~/"):
         path = home + path[1:]
     path = os.path.join(folder, path)

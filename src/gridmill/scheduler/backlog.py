@@ -1,55 +1,148 @@
-"""The jobs that are free to run, in order, in lines of jobs that are alike.
+"""The jobs that are free to run: by party, and within it in lines of jobs that are alike.
 
-If the first job of a line cannot start, neither can the rest, so a pass looks at one job per
-line however many wait behind it.
+If the first job of a line cannot start, neither can the rest. If a shape does not fit for one
+party, it fits for none. So a pass never looks at more than the first job of each line, and
+tries each shape once, however many jobs wait.
 """
 
-from collections.abc import Hashable, Iterator
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from operator import attrgetter
 
 from sortedcontainers import SortedList
 
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
+from gridmill.model.resources import Request
+from gridmill.scheduler.parties import Party
+from gridmill.scheduler.priority import Weights
 
-_Rank = tuple[int, JobKey]
+Rank = tuple[int, float, int, JobKey]
+"""Lowest first: minus the owner's own priority, a matter of time or weights, the turn, the job."""
+
+_RESORT_SECONDS = 60.0
+_front = attrgetter("front")
+
+
+@dataclass(eq=False, slots=True)
+class Shape:
+    """A queue and some resources. Each exists once, so that a set of them is quick."""
+
+    key: Hashable
+    request: Request
+    lines: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Line:
+    shape: Shape
+    jobs: SortedList[Rank]
+    front: Rank
+    """Its first job's rank among the party's lines."""
+
+
+@dataclass(eq=False, slots=True)
+class Lines:
+    """One party's lines, in order as of one moment."""
+
+    as_of: float
+    ordered: list[Line] = field(default_factory=list)
+    by_likeness: dict[tuple[Shape, int], Line] = field(default_factory=dict)
 
 
 class Backlog:
-    def __init__(self) -> None:
-        self._lines: dict[Hashable, SortedList[_Rank]] = {}
-        self._fronts: SortedList[_Rank] = SortedList()
+    def __init__(self, weights: Weights, party_of: Callable[[Job], Party]) -> None:
+        self.parties: dict[Party, Lines] = {}
+        self.shapes: dict[Hashable, Shape] = {}
+        self._weights = weights
+        self._party_of = party_of
 
-    def add(self, job: Job, likeness: Hashable) -> None:
-        rank = _rank(job)
-        line = self._lines.get(likeness)
+    def add(self, job: Job) -> None:
+        party, key, rank = self._party_of(job), _shape_key(job), self._rank(job)
+        lines = self.parties.get(party)
+        if lines is None:
+            lines = self.parties[party] = Lines(job.eligible_at)
+        shape = self.shapes.get(key)
+        if shape is None:
+            shape = self.shapes[key] = Shape(key, job.request)
+        line = lines.by_likeness.get((shape, _array_number(job)))
         if line is None:
-            line = self._lines[likeness] = SortedList()
-            self._fronts.add(rank)
-        elif rank < line[0]:
-            self._fronts.remove(line[0])
-            self._fronts.add(rank)
-        line.add(rank)
+            line = lines.by_likeness[shape, _array_number(job)] = Line(shape, SortedList(), rank)
+            shape.lines += 1
+        elif rank < line.jobs[0]:
+            _take_out(lines, line)
+        else:
+            line.jobs.add(rank)
+            return
+        line.jobs.add(rank)
+        self._put_in(lines, line)
 
-    def remove(self, job: Job, likeness: Hashable) -> None:
-        rank = _rank(job)
-        line = self._lines[likeness]
-        was_first = line[0] == rank
-        line.remove(rank)
-        if was_first:
-            self._fronts.remove(rank)
-            if line:
-                self._fronts.add(line[0])
-            else:
-                del self._lines[likeness]
+    def remove(self, job: Job) -> None:
+        party, shape, rank = self._party_of(job), self.shapes[_shape_key(job)], self._rank(job)
+        lines = self.parties[party]
+        line = lines.by_likeness[shape, _array_number(job)]
+        line.jobs.remove(rank)
+        if line.front[-1] != job.key:
+            return
+        _take_out(lines, line)
+        if line.jobs:
+            self._put_in(lines, line)
+            return
+        del lines.by_likeness[shape, _array_number(job)]
+        if not lines.ordered:
+            del self.parties[party]
+        shape.lines -= 1
+        if not shape.lines:
+            del self.shapes[shape.key]
 
-    def fronts(self) -> Iterator[JobKey]:
-        """Yield each line's first job, in order. A job that has been started may come again."""
-        position = 0
-        while position < len(self._fronts):
-            rank = self._fronts[position]
-            yield rank[1]
-            position = self._fronts.bisect_right(rank)
+    def refresh(self, lines: Lines, now: float) -> int:
+        """Sort lines anew if time has changed their order. Return how many that took.
+
+        Waiting adds the same to every job, but by the expansion factor short jobs overtake.
+        """
+        if not self._weights.of["xfactor"] or abs(now - lines.as_of) < _RESORT_SECONDS:
+            return 0
+        lines.as_of = now
+        for line in lines.ordered:
+            line.front = self.rank_in_party(lines, line, line.jobs[0])
+        lines.ordered.sort(key=_front)
+        return len(lines.ordered)
+
+    def rank_in_party(self, lines: Lines, line: Line, rank: Rank) -> Rank:
+        own_priority, eligible_at, turn, key = rank
+        weighed = self._weights.of_job(line.shape.request, lines.as_of - eligible_at)
+        return (own_priority, -weighed, turn, key)
+
+    def _rank(self, job: Job) -> Rank:
+        eligible_at = job.eligible_at if self._weights.uses_time else 0.0
+        return (-job.spec.priority, eligible_at, job.turn or job.key.number, job.key)
+
+    def _put_in(self, lines: Lines, line: Line) -> None:
+        line.front = self.rank_in_party(lines, line, line.jobs[0])
+        insort(lines.ordered, line, key=_front)
 
 
-def _rank(job: Job) -> _Rank:
-    return (-job.spec.priority, job.key)
+def stays_in_place(old: Job, new: Job) -> bool:
+    """Tell cheaply that a change, such as to an array's counts, does not move a job."""
+    return (
+        old.spec is new.spec
+        and old.resources is new.resources
+        and old.owner is new.owner
+        and old.depends is new.depends
+        and (old.eligible_at, old.turn) == (new.eligible_at, new.turn)
+    )
+
+
+def _take_out(lines: Lines, line: Line) -> None:
+    del lines.ordered[bisect_left(lines.ordered, line.front, key=_front)]
+
+
+def _shape_key(job: Job) -> Hashable:
+    """A gang is a shape of its own."""
+    return (job.spec.queue, job.resources, job.key.number if job.depends.gang_size else 0)
+
+
+def _array_number(job: Job) -> int:
+    """An array has lines of its own, since it may be at its own limit."""
+    return job.key.number if job.array or job.is_task else 0

@@ -1,96 +1,127 @@
-"""A node as the scheduler sees it: what it has, and what of that is taken."""
+"""A node as the scheduler sees it: what it has, what of that is taken, and until when."""
 
-from dataclasses import dataclass, field
+from bisect import bisect_right
+from itertools import islice
+from math import inf
+from operator import itemgetter
 
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Share
 from gridmill.model.site import Node
+from gridmill.scheduler.amounts import Amount
+from gridmill.scheduler.masks import positions
+
+_UNKNOWN_MEMORY_BYTES = 2**62
+"""A node that has never reported is given the benefit of the doubt."""
 
 
-@dataclass(eq=False, slots=True)
 class NodeLoad:
-    node: Node
-    labels: frozenset[str] = frozenset()
-    """The names by which a job can ask for this node."""
-    connected: bool = False
-    trouble: str = ""
-    """Why the node could not start a job just now. It gets no other until this is cleared."""
-    shares: dict[JobKey, Share] = field(default_factory=dict)
-    used_memory_bytes: int = 0
-    exclusive: bool = False
-    """A job has this node to itself."""
-    _busy_slots: int = 0
-    _busy_gpus: int = 0
-    """Bit N is set while slot N, or GPU N, is taken."""
+    """Only its `Pool` changes it."""
 
-    def __post_init__(self) -> None:
-        self.describe(self.node)
+    def __init__(self, node: Node, position: int) -> None:
+        self.position = position
+        self.connected = False
+        self.trouble = ""
+        """Why the node could not start a job just now. It gets no other until this is cleared."""
+        self.shares: dict[JobKey, Share] = {}
+        self.used_memory_bytes = 0
+        self._ends: dict[JobKey, float] = {}
+        self._busy_slots = self._busy_gpus = 0
+        """Bit N is set while slot N, or GPU N, is taken."""
+        self._exclusive = False
+        self.describe(node)
 
     def describe(self, node: Node) -> None:
         self.node = node
-        self.labels = frozenset({node.name, node.name.partition(".")[0], *node.properties})
+        memory_bytes = node.memory_bytes or _UNKNOWN_MEMORY_BYTES
+        self.capacity = Amount(node.slots, node.gpus, memory_bytes, True)
+        self._recount()
 
     @property
     def in_service(self) -> bool:
-        return self.connected and not self.trouble
-
-    @property
-    def state(self) -> str:
-        if not self.connected:
-            return "down"
-        if self.trouble:
-            return "busy"
-        return "free" if self.free_slots else "job-exclusive"
+        return self.connected and not self.trouble and not self.node.offline
 
     @property
     def used_slots(self) -> int:
         return self._busy_slots.bit_count()
 
     @property
-    def free_slots(self) -> int:
-        return 0 if self.exclusive else max(0, self.node.slots - self._busy_slots.bit_count())
+    def state(self) -> str:
+        """Torque's words for it."""
+        states = {
+            "down": not self.connected,
+            "offline": self.node.offline,
+            "busy": bool(self.trouble),
+            "job-exclusive": self.connected and self.free.slots <= 0,
+        }
+        return ",".join(state for state, applies in states.items() if applies) or "free"
 
-    @property
-    def free_gpus(self) -> int:
-        return max(0, self.node.gpus - self._busy_gpus.bit_count())
-
-    @property
-    def free_memory_bytes(self) -> int:
-        return max(0, self.node.memory_bytes - self.used_memory_bytes)
-
-    def offer(self, slots: int, gpus: int, memory_bytes: int, *, exclusive: bool) -> Share:
+    def offer(self, need: Amount) -> Share:
         """Return a share of the lowest free slots and GPUs, without taking it."""
-        return Share(
-            self.node.name,
-            _lowest_clear(self._busy_slots, slots),
-            memory_bytes,
-            _lowest_clear(self._busy_gpus, gpus),
-            exclusive,
-        )
+        slots = tuple(islice(positions(~self._busy_slots), need.slots))
+        gpus = tuple(islice(positions(~self._busy_gpus), need.gpus)) if need.gpus else ()
+        return Share(self.node.name, slots, need.memory_bytes, gpus, need.whole)
 
-    def take(self, job: JobKey, share: Share) -> None:
-        self.shares[job] = share
-        self._toggle(share)
+    def take(self, job: JobKey, share: Share, end: float) -> None:
+        self.shares[job], self._ends[job] = share, end
         self.used_memory_bytes += share.memory_bytes
-        self.exclusive = share.exclusive
+        self._exclusive = share.exclusive
+        self._toggle(share)
 
     def give_back(self, job: JobKey) -> None:
         share = self.shares.pop(job)
-        self._toggle(share)
+        del self._ends[job]
         self.used_memory_bytes -= share.memory_bytes
-        self.exclusive = False
+        self._exclusive = False
+        self._toggle(share)
+
+    def free_at(self, time: float) -> Amount:
+        """Return what is free once the jobs that must have ended by then have."""
+        timeline = self._future()
+        return timeline[bisect_right(timeline, time, key=itemgetter(0)) - 1][1]
+
+    def ready_at(self, need: Amount) -> float:
+        """Return by when the need will be covered: -inf if it is now, inf if never."""
+        if self.free.covers(need):
+            return -inf
+        for time, free in self._future():
+            if free.covers(need):
+                return time
+        return inf
+
+    def releases(self) -> list[tuple[float, int]]:
+        """Return by when how many slots will come free, starting with those that are."""
+        ends = [(self._ends[job], len(share.slots)) for job, share in self.shares.items()]
+        if self._exclusive:
+            return [(ends[0][0], self.capacity.slots)]
+        return [(0.0, max(self.free.slots, 0)), *ends]
+
+    def _future(self) -> list[tuple[float, Amount]]:
+        if not self._timeline:
+            slots, gpus, memory_bytes, _ = free = self.capacity
+            for job, end in sorted(self._ends.items(), key=itemgetter(1), reverse=True):
+                self._timeline.append((end, free))
+                share = self.shares[job]
+                slots -= len(share.slots)
+                gpus -= len(share.gpus)
+                memory_bytes -= share.memory_bytes
+                free = Amount(slots, gpus, memory_bytes, False)
+            self._timeline.append((-inf, self.free))
+            self._timeline.reverse()
+        return self._timeline
 
     def _toggle(self, share: Share) -> None:
         for slot in share.slots:
             self._busy_slots ^= 1 << slot
         for gpu in share.gpus:
             self._busy_gpus ^= 1 << gpu
+        self._recount()
 
-
-def _lowest_clear(bits: int, count: int) -> tuple[int, ...]:
-    positions = []
-    for _ in range(count):
-        lowest = ~bits & (bits + 1)
-        positions.append(lowest.bit_length() - 1)
-        bits |= lowest
-    return tuple(positions)
+    def _recount(self) -> None:
+        self._timeline: list[tuple[float, Amount]] = []
+        self.free = Amount(
+            0 if self._exclusive else self.capacity.slots - self._busy_slots.bit_count(),
+            self.capacity.gpus - self._busy_gpus.bit_count(),
+            self.capacity.memory_bytes - self.used_memory_bytes,
+            not self.shares,
+        )

@@ -1,66 +1,130 @@
-"""Where a request fits, or what stands in its way.
+"""Where requests fit."""
 
-One check serves to refuse a job at submission (on empty nodes) and to place it (on the nodes
-as they are), so the two cannot disagree.
-"""
-
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
-from gridmill.model.job import Share
 from gridmill.model.resources import Chunk, Request
-from gridmill.model.units import format_size
-from gridmill.scheduler.nodes import NodeLoad
+from gridmill.scheduler.amounts import Amount
+from gridmill.scheduler.masks import positions
+from gridmill.scheduler.pool import Pool
+from gridmill.scheduler.views import Allotment, Spare, View, Within
 
 
-class Obstacle(NamedTuple):
-    resource: str
-    wanted: str
-    available: str
-
-    def __str__(self) -> str:
-        return f"{self.resource}: {self.wanted} wanted, {self.available} available"
+class Demand(NamedTuple):
+    request: Request
+    allowed: int
+    """The mask of the nodes that it may use."""
 
 
-def obstacle(request: Request, chunk: Chunk, load: NodeLoad) -> Obstacle | None:
-    """Return what keeps one node's worth of a chunk off this node, or None if it fits."""
-    if missing := (request.labels | chunk.labels) - load.labels:
-        return Obstacle("name or property", ":".join(sorted(missing)), "none such")
-    if chunk.slots > load.free_slots:
-        return Obstacle("slots", str(chunk.slots), str(load.free_slots))
-    if chunk.gpus > load.free_gpus:
-        return Obstacle("gpus", str(chunk.gpus), str(load.free_gpus))
-    if chunk.memory_bytes > load.free_memory_bytes:
-        available = format_size(load.free_memory_bytes >> 20 << 20)
-        return Obstacle("memory", format_size(chunk.memory_bytes), available)
-    if request.exclusive and load.shares:
-        return Obstacle("whole nodes", "1", "0")
-    return None
+def need_of(request: Request, chunk: Chunk) -> Amount:
+    return Amount(chunk.slots, chunk.gpus, chunk.memory_bytes, request.exclusive)
 
 
-def place(request: Request, loads: Collection[NodeLoad]) -> tuple[Share, ...] | Obstacle:
-    """Return one share for each node that the request would take. Nothing is changed."""
-    shares: dict[NodeLoad, Share] = {}
+def loose_need(request: Request) -> Amount:
+    return Amount(1, 0, request.loose_slot_memory_bytes, request.exclusive)
+
+
+def place(pool: Pool, view: View, demands: Sequence[Demand]) -> list[Allotment] | None:
+    """Return where each of some jobs that start together would go, or None. Nothing changes."""
+    if len(demands) == 1:
+        allotment = _place_one(pool, view, demands[0])
+        return None if allotment is None else [allotment]
+    allotments, left = [], Spare()
+    for demand in demands:
+        allotment = _place_one(pool, Within(view, left), demand)
+        if allotment is None:
+            return None
+        left.set_aside(view, allotment, demand.request.countables)
+        allotments.append(allotment)
+    return allotments
+
+
+def _place_one(pool: Pool, view: View, demand: Demand) -> Allotment | None:
+    request, allowed = demand
+    for name, count in request.countables:
+        if count > view.countable(name):
+            return None
+    needs, candidates = [], []
     for chunk in request.chunks:
-        found, last = 0, None
-        for load in loads:
-            if load not in shares and not (last := obstacle(request, chunk, load)):
-                shares[load] = load.offer(
-                    chunk.slots, chunk.gpus, chunk.memory_bytes, exclusive=request.exclusive
-                )
-                if (found := found + 1) == chunk.nodes:
-                    break
-        else:
-            return last or Obstacle(
-                "nodes", str(len(shares) - found + chunk.nodes), str(len(shares))
-            )
-    wanted, each_bytes = request.loose_slots, request.loose_slot_memory_bytes
-    for load in loads if wanted else ():
-        if load not in shares and not obstacle(request, Chunk(memory_bytes=each_bytes), load):
-            slots = min(wanted, load.free_slots, load.free_memory_bytes // max(each_bytes, 1))
-            shares[load] = load.offer(slots, 0, slots * each_bytes, exclusive=request.exclusive)
-            if not (wanted := wanted - slots):
-                break
-    if wanted:
-        return Obstacle("slots", str(request.loose_slots), str(request.loose_slots - wanted))
-    return tuple(shares.values())
+        need = need_of(request, chunk)
+        mask = view.covering(need) & allowed
+        if chunk.labels:
+            mask &= pool.labelled(chunk.labels)
+        if mask.bit_count() < chunk.nodes:
+            return None
+        needs.append(need)
+        candidates.append(mask)
+    chosen = _choose(pool, candidates, [chunk.nodes for chunk in request.chunks])
+    if chosen is None:
+        return None
+    allotment = {
+        pool.by_position[position]: need
+        for need, mask in zip(needs, chosen, strict=True)
+        for position in positions(mask)
+    }
+    if request.loose_slots and not _add_loose_slots(pool, view, demand, allotment):
+        return None
+    return allotment
+
+
+def _in_order(pool: Pool, mask: int) -> Iterator[int]:
+    """Nodes that have jobs come first, which keeps whole nodes free for jobs that need them."""
+    return chain(positions(mask & pool.occupied), positions(mask & ~pool.occupied))
+
+
+def _choose(pool: Pool, candidates: list[int], counts: list[int]) -> list[int] | None:
+    """Give each chunk its count of its candidates, and no node to two, if that can be done."""
+    chosen, used = [0] * len(counts), 0
+    for chunk, count in enumerate(counts):
+        for position in islice(_in_order(pool, candidates[chunk] & ~used), count):
+            chosen[chunk] |= 1 << position
+        used |= chosen[chunk]
+        for _ in range(count - chosen[chunk].bit_count()):
+            gained = _shift(chunk, candidates, chosen, used)
+            if not gained:
+                return None
+            used |= gained
+    return chosen
+
+
+def _shift(needy: int, candidates: list[int], chosen: list[int], used: int) -> int:
+    """Get a chunk one more node by moving others along. Return the node newly used, or 0.
+
+    This is a breadth-first search for an augmenting path, as in any bipartite matching.
+    """
+    wanted_by = {needy: needy}
+    frontier = [needy]
+    for chunk in frontier:
+        if unused := candidates[chunk] & ~used:
+            gained = bit = unused & -unused
+            giver = chunk
+            while giver != needy:
+                taker = wanted_by[giver]
+                movable = chosen[giver] & candidates[taker]
+                given = movable & -movable
+                chosen[giver] = chosen[giver] & ~given | bit
+                giver, bit = taker, given
+            chosen[needy] |= bit
+            return gained
+        for other in range(needy):
+            if other not in wanted_by and chosen[other] & candidates[chunk]:
+                wanted_by[other] = chunk
+                frontier.append(other)
+    return 0
+
+
+def _add_loose_slots(pool: Pool, view: View, demand: Demand, allotment: Allotment) -> bool:
+    need, wanted = loose_need(demand.request), demand.request.loose_slots
+    for position in _in_order(pool, view.covering(need) & demand.allowed):
+        load = pool.by_position[position]
+        free, had = view.free(load), allotment.get(load, Amount(0, 0, 0, need.whole))
+        slots = min(wanted, free.slots - had.slots)
+        if need.memory_bytes:
+            slots = min(slots, (free.memory_bytes - had.memory_bytes) // need.memory_bytes)
+        memory_bytes = had.memory_bytes + slots * need.memory_bytes
+        allotment[load] = Amount(had.slots + slots, had.gpus, memory_bytes, need.whole)
+        wanted -= slots
+        if not wanted:
+            return True
+    return False

@@ -8,14 +8,13 @@ import asyncio
 import grp
 import os
 import pwd
-import threading
 import time
-from contextlib import suppress
 from typing import NamedTuple
 
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Owner
 from gridmill.model.text import printable
+from gridmill.server.threads import in_thread
 
 _FRESH_SECONDS = 10.0
 _STALE_SECONDS = 0.1
@@ -46,26 +45,15 @@ class Accounts:
         raise RefusedError(Fault.SYSTEM, f"looking up user {uid} takes too long; try again later")
 
     def _start_lookup(self, uid: int) -> asyncio.Future[Account | None]:
-        loop = asyncio.get_running_loop()
-        lookup = self._lookups[uid] = loop.create_future()
-
-        def finish(account: Account | None) -> None:
+        def remember(lookup: asyncio.Future[Account | None]) -> None:
             del self._lookups[uid]
             self._known.pop(uid, None)
-            if account:
+            if not lookup.exception() and (account := lookup.result()):
                 self._known[uid] = (time.monotonic(), account)
-            lookup.set_result(account)
 
-        def work() -> None:
-            account = None
-            try:
-                account = look_up(uid)
-            finally:
-                with suppress(RuntimeError):  # The server has stopped meanwhile.
-                    loop.call_soon_threadsafe(finish, account)
-
-        threading.Thread(target=work, daemon=True).start()
-        return lookup
+        self._lookups[uid] = in_thread(lambda: look_up(uid))
+        self._lookups[uid].add_done_callback(remember)
+        return self._lookups[uid]
 
 
 def look_up(uid: int) -> Account | None:

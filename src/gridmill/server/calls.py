@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from msgspec import msgpack
 
@@ -11,8 +12,11 @@ from gridmill.link import api, dial
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, State
+from gridmill.model.text import printable
 from gridmill.server.connection import Connection
-from gridmill.server.dialect import Dialect
+from gridmill.server.dialect import Dialects
+from gridmill.server.engine import digest_of
+from gridmill.server.operations import jobs, site, submitting
 from gridmill.server.session import Failure, Session
 
 _SCRIPTS_PER_TURN = 200
@@ -21,8 +25,8 @@ _encode = msgpack.Encoder().encode
 
 
 class Calls:
-    def __init__(self, dialect: Dialect, agent_pid: Callable[[str], int | None]) -> None:
-        self._dialect = dialect
+    def __init__(self, dialects: Dialects, agent_pid: Callable[[str], int | None]) -> None:
+        self._dialects = dialects
         self._agent_pid = agent_pid
 
     async def answer(self, connection: Connection, session: Session, request: api.Request) -> None:
@@ -45,38 +49,52 @@ class Calls:
                 finished = await _wait(connection, session, request)
                 return await _query(connection, session, api.Query(ids if finished else []))
             case api.Cancel(ids):
-                _raise_any(await session.cancel(ids, finished_ok=True))
+                _raise_any(await jobs.cancel(session, ids, finished_ok=True))
             case api.Hold(ids):
-                _raise_any(await session.set_holds(ids, add="u"))
+                _raise_any(await jobs.set_holds(session, ids, add="u"))
             case api.Release(ids):
-                _raise_any(await session.set_holds(ids, remove="u"))
+                _raise_any(await jobs.set_holds(session, ids, remove="u"))
+            case api.Why(job_id):
+                return session.explainer().explain(session.job(job_id))
             case api.GetStatus():
                 return self._status(session)
+            case api.GetUsage():
+                return await site.usage(session, request)
+            case api.Drain(nodes, note, timeout_seconds):
+                await site.mark_nodes(session, nodes, offline=True, note=lambda old: note or old)
+                return await _in_time(connection, site.until_empty(session, nodes), timeout_seconds)
+            case api.RemoveNodes(nodes):
+                await site.remove_nodes(session, nodes)
+            case api.Import():
+                return await self._dialects.adopt(request, session)
         return None
 
     async def _submit(self, session: Session, request: api.Submit) -> api.Submitted:
         limits.enforce(len(request.scripts), limits.JOBS_PER_REQUEST, "jobs in one request")
-        limits.enforce(len(request.key or ""), limits.TEXT_CHARACTERS, "characters in a key")
-        read = self._dialect.drafter(request, session)
+        read = self._dialects.drafter(request, session)
         drafts = {}
         for position, script in enumerate(request.scripts):
             if script not in drafts:
                 try:
-                    drafts[script] = read(script)
+                    drafts[script] = await read(script)
                 except RefusedError as error:
                     where = f"scripts[{position}]: " if len(request.scripts) > 1 else ""
                     raise RefusedError(error.fault, where + error.detail) from None
                 if len(drafts) % _SCRIPTS_PER_TURN == 0:
                     await asyncio.sleep(0)
-        ids = await session.submit([drafts[script] for script in request.scripts], request.key)
+        # Where the caller is, and its own environment, may well differ when it tries again.
+        asked = (request.scripts, request.options, sorted(request.variables.items()))
+        fingerprint = digest_of(_encode(asked)) if request.key else b""
+        in_order = [drafts[script] for script in request.scripts]
+        ids = await submitting.submit(session, in_order, request.key, fingerprint)
         notices = dict.fromkeys(notice for draft in drafts.values() for notice in draft.notices)
-        return api.Submitted(ids, list(notices))
+        return api.Submitted(ids, list(map(printable, notices)))
 
     def _status(self, session: Session) -> api.Status:
         cluster = session.cluster()
-        jobs = dict.fromkeys(State, 0)
+        counts = dict.fromkeys(State, 0)
         for (_, state), count in cluster.jobs.counts.items():
-            jobs[state] += count
+            counts[state] += count
         nodes = [
             api.NodeInfo(
                 name,
@@ -86,10 +104,13 @@ class Calls:
                 load.used_slots,
                 load.node.memory_bytes,
                 load.used_memory_bytes,
+                load.trouble or load.node.note,
             )
             for name, load in cluster.loads.items()
         ]
-        return api.Status(api.ServerInfo(os.getpid(), cluster.site.name, __version__), nodes, jobs)
+        return api.Status(
+            api.ServerInfo(os.getpid(), cluster.site.name, __version__), nodes, counts
+        )
 
 
 async def _query(connection: Connection, session: Session, request: api.Query) -> object:
@@ -107,29 +128,30 @@ async def _query(connection: Connection, session: Session, request: api.Query) -
 
 
 async def _wait(connection: Connection, session: Session, request: api.Wait) -> bool:
-    """Return whether all the jobs finished in time."""
     limits.enforce(len(request.ids), limits.JOBS_PER_REQUEST, "jobs in one request")
     pieces = session.expanded(map(session.job, request.ids))
     keys = [job.key async for piece in pieces for job in piece if job.state is not State.FINISHED]
-    if not keys:
-        return True
-    finished = asyncio.create_task(session.wait(keys))
-    hung_up = asyncio.create_task(connection.hung_up())
+    return not keys or await _in_time(connection, session.wait(keys), request.timeout_seconds)
+
+
+async def _in_time(
+    connection: Connection, waiting: Coroutine[Any, Any, None], timeout_seconds: float | None
+) -> bool:
+    """Return whether a wait ended before the timeout. Give it up if the client hangs up."""
+    ended, hung_up = asyncio.create_task(waiting), asyncio.create_task(connection.hung_up())
     try:
         done, _ = await asyncio.wait(
-            [finished, hung_up],
-            timeout=request.timeout_seconds,
-            return_when=asyncio.FIRST_COMPLETED,
+            [ended, hung_up], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED
         )
     finally:
-        finished.cancel()
+        ended.cancel()
         hung_up.cancel()
-        await asyncio.gather(finished, hung_up, return_exceptions=True)
+        await asyncio.gather(ended, hung_up, return_exceptions=True)
     if hung_up in done:
         raise ConnectionResetError
-    if finished in done:
-        finished.result()
-    return finished in done
+    if ended in done:
+        ended.result()
+    return ended in done
 
 
 def _raise_any(failures: list[Failure]) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
 
 from msgspec import DecodeError, msgpack
 
@@ -10,14 +9,12 @@ from gridmill.link import api, dial
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted, to_bytes
-from gridmill.server.access import Access, Caller
-from gridmill.server.accounts import Accounts
+from gridmill.server.access import Caller
 from gridmill.server.calls import Calls
 from gridmill.server.connection import Allowances, Connection
-from gridmill.server.dialect import Command
-from gridmill.server.engine import Engine
+from gridmill.server.dialect import Dialects
 from gridmill.server.invocation import Invocation
-from gridmill.server.session import Session
+from gridmill.server.session import Services, Session
 
 _decode_call = msgpack.Decoder(api.Call).decode
 
@@ -25,21 +22,17 @@ log = logging.getLogger(__name__)
 
 
 class Clients:
-    def __init__(
-        self, engine: Engine, access: Access, commands: Mapping[str, Command], calls: Calls
-    ) -> None:
-        self._engine = engine
-        self._access = access
-        self._commands = commands
+    def __init__(self, services: Services, dialects: Dialects, calls: Calls) -> None:
+        self._services = services
+        self._commands = dialects.commands
         self._calls = calls
-        self._accounts = Accounts()
         self._allowances = Allowances()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         _, uid = dial.peer_of(writer.get_extra_info("socket"))
         connection = Connection(reader, writer, uid, self._allowances)
         try:
-            if not self._access.admits(uid):
+            if not self._services.access.admits(uid):
                 raise RefusedError(Fault.UNAUTHORIZED, "this installation serves only its owner")
             connection.check_allowance()
             while await self._serve_request(connection, uid):
@@ -66,7 +59,7 @@ class Clients:
                 "the server runs another version of gridmill; "
                 "after an upgrade, restart it with: gridmill down && gridmill up",
             )
-        caller = Caller(uid, await self._accounts.of(uid))
+        caller = Caller(uid, await self._services.accounts.of(uid))
         if kind == dial.COMMAND:
             await self._run_command(connection, caller, body[1:])
             return False
@@ -92,4 +85,4 @@ class Clients:
 
     def _session(self, caller: Caller, request_id: bytes) -> Session:
         limits.enforce(len(request_id), limits.TEXT_CHARACTERS, "bytes in a request's id")
-        return Session(self._engine, self._access, caller, request_id)
+        return Session(self._services, caller, request_id)

@@ -6,7 +6,6 @@ import logging
 import os
 import resource
 import signal
-from collections.abc import Sequence
 from contextlib import closing
 
 from gridmill.link.home import Home, listen_at, lock_holder, take_lock
@@ -14,11 +13,17 @@ from gridmill.link.locate import host_name
 from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
 from gridmill.server.access import Access
+from gridmill.server.accounting import AccountingLog
+from gridmill.server.accounts import Accounts
 from gridmill.server.calls import Calls
 from gridmill.server.clients import Clients
-from gridmill.server.dialect import Dialect
+from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
+from gridmill.server.housekeeping import keep_house
 from gridmill.server.nodelink import NodeLink, NodeLinks
+from gridmill.server.programs import Programs
+from gridmill.server.recorder import Recorder
+from gridmill.server.session import Services
 from gridmill.server.store import Store
 
 _BACKLOG = 4096
@@ -28,8 +33,8 @@ _YOUNG_OBJECTS = 50_000
 log = logging.getLogger(__name__)
 
 
-def serve(home: Home, dialects: Sequence[Dialect]) -> None:
-    """Run until SIGTERM. The first dialect reads the scripts of the Python interface."""
+def serve(home: Home, dialects: Dialects) -> None:
+    """Run until SIGTERM."""
     if not take_lock(home.server_lock):
         holder = lock_holder(home.server_lock)
         raise SetupError(f"a server (pid {holder}) is already running in {home.path}")
@@ -40,17 +45,19 @@ def serve(home: Home, dialects: Sequence[Dialect]) -> None:
         asyncio.run(_serve(home, store, dialects))
 
 
-async def _serve(home: Home, store: Store, dialects: Sequence[Dialect]) -> None:
+async def _serve(home: Home, store: Store, dialects: Dialects) -> None:
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
 
-    access = Access(os.geteuid())
-    engine = Engine(store)
-    engine.nodes = links = NodeLinks(engine, access, {each.name: each for each in dialects})
-    commands = {name: command for each in dialects for name, command in each.commands.items()}
-    clients = Clients(engine, access, commands, Calls(dialects[0], links.agent_pid))
+    access, programs = Access(os.geteuid()), Programs()
+    accounting = AccountingLog(home.accounting, store)
+    engine = Engine(store, Recorder(accounting, programs, dialects.accounting_line, dialects.mail))
+    engine.nodes = links = NodeLinks(engine, access, dialects)
+    services = Services(engine, access, Accounts(), programs)
+    clients = Clients(services, dialects, Calls(dialects, links.agent_pid))
+    housekeeping = asyncio.create_task(keep_house(engine, accounting))
 
     for_nodes = await loop.create_unix_server(
         lambda: NodeLink(links), sock=listen_at(home.node_socket), backlog=_BACKLOG
@@ -66,4 +73,6 @@ async def _serve(home: Home, store: Store, dialects: Sequence[Dialect]) -> None:
     for_nodes.close()
     engine.flush()
     links.start_afresh()
+    housekeeping.cancel()
+    accounting.checkpoint()
     log.info("stopped")

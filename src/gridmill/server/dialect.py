@@ -1,24 +1,27 @@
-"""What the server needs of a dialect. It is handed its dialects, and imports none."""
+"""What the server needs of its dialects. It is handed them, and imports none."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
-from gridmill.link.api import Submit
+from gridmill.link.api import Adoption, Import, Submit
 from gridmill.link.node import Layout
 from gridmill.model.details import Details
 from gridmill.model.job import Job
+from gridmill.model.record import Record
+from gridmill.model.site import Site
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
+from gridmill.server.programs import Mail
 from gridmill.server.session import Session
 
-Command = Callable[[Invocation], Awaitable[int]]
-"""Carries out one classic command, and returns its exit status."""
 
-
-class Dialect(NamedTuple):
-    name: str
-    commands: Mapping[str, Command]
-    drafter: Callable[[Submit, Session], Callable[[bytes], Draft]]
+class Dialects(NamedTuple):
+    commands: Mapping[str, Callable[[Invocation], Awaitable[int]]]
+    """Each carries out one classic command, and returns its exit status."""
+    layouts: Mapping[str, Callable[[Job, Details, str], Layout]]
+    """By a job's dialect: given it and the server's name, decides its variables and files."""
+    drafter: Callable[[Submit, Session], Callable[[bytes], Awaitable[Draft]]]
     """Given a request of the Python interface, returns what reads each of its scripts."""
-    layout: Callable[[Job, Details, str], Layout]
-    """Given a job that is starting and the server's name, decides its variables and files."""
+    adopt: Callable[[Import, Session], Awaitable[Adoption]]
+    accounting_line: Callable[[Record, str], str]
+    mail: Callable[[Record, Site], Mail | None]

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
+from _blake2 import blake2b  # `hashlib` would load OpenSSL, 5 MB that nothing here uses.
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
-from hashlib import blake2b
+from math import inf
 from typing import Protocol, TypeVar
 
 from msgspec import msgpack
@@ -17,7 +18,9 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import State
 from gridmill.server.core import dispatch
 from gridmill.server.core.cluster import Changes, Cluster, Effect
+from gridmill.server.recorder import Recorder
 from gridmill.server.store import Attachments, Receipt, Store, StoreError
+from gridmill.server.usage import BUCKET_SECONDS
 
 Result = TypeVar("Result")
 
@@ -26,7 +29,7 @@ _PROBE_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 10.0
 """Timers go by the wall clock, which can be set while the loop sleeps."""
 _SHORTEST_SLEEP_SECONDS = 0.05
-_RECEIPT_SWEEP_SECONDS = 3600.0
+_SLACK_SECONDS = 0.001
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +47,12 @@ class Engine:
     nodes: Nodes
     """Set by the daemon before the loop's next turn."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, recorder: Recorder) -> None:
+        self._recorder = recorder
         self.store = store
         self.cluster = self._load()
+        self.turns = 0
+        """How many times the cluster may have changed."""
         self.trouble = ""
         """Why the store cannot be written. While it is set, nothing changes."""
         self.details = lru_cache(maxsize=1024)(self._details)
@@ -54,8 +60,9 @@ class Engine:
         self._attachments = Attachments()
         self._commit: asyncio.Future[str] | None = None
         """Is given the trouble, or nothing, when what has changed so far has been committed."""
-        self._timer: tuple[float, asyncio.TimerHandle] | None = None
-        self._swept_at = time.monotonic()
+        self._timer: asyncio.TimerHandle | None = None
+        self.fresh_details: set[bytes] | None = None
+        """While unused blobs are being looked for, collects the details of jobs that change."""
         self._waiters: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
         self.edit()
 
@@ -98,8 +105,10 @@ class Engine:
         if self._commit is None:
             return
         try:
-            dispatch.advance(self.cluster)
-            changes = self.cluster.take_changes()
+            unfinished = dispatch.advance(self.cluster)
+            changes, site = self.cluster.take_changes(), self.cluster.site
+            lines = self._recorder.before_commit(changes.records, site)
+            self._attachments.accounting = lines
             self.store.commit(changes, self._attachments)
         except Exception as error:
             self._undo(error)
@@ -107,6 +116,8 @@ class Engine:
             self._attachments = Attachments()
             self._end_turn()
             self._announce(changes)
+            self._recorder.after_commit(changes.records, lines, site)
+            self._set_timer(at_once=unfinished)
 
     def attach(self, data: bytes) -> bytes:
         """Store `data`, once, with the next commit. Return its digest."""
@@ -145,10 +156,19 @@ class Engine:
 
     def _load(self) -> Cluster:
         site = self.store.site()
-        jobs = self.store.listed_jobs(ended_after=time.time() - site.settings.keep_completed)
-        return Cluster(site, jobs, self.store.next_number(), self.store.job)
+        now, settings = time.time(), site.settings
+        listed_seconds = max(map(site.keep_completed, [*site.queues, ""]))
+        jobs = self.store.listed_jobs(ended_after=now - listed_seconds)
+        cluster = Cluster(site, jobs, self.store.next_number(), self.store.job)
+        remembered_seconds = settings.fairshare_interval * settings.fairshare_depth
+        for piece in self.store.usage(now - remembered_seconds - BUCKET_SECONDS, None):
+            for used in piece:
+                ended_at = min(now, used.bucket + BUCKET_SECONDS - 1)
+                cluster.scheduler.ledger.charge(used.party, ended_at, used.slot_seconds)
+        return cluster
 
     def _end_turn(self) -> None:
+        self.turns += 1
         if self._commit:
             self._commit.set_result(self.trouble)
             self._commit = None
@@ -160,28 +180,22 @@ class Engine:
                 if job.array or job.state is State.FINISHED:
                     for news in self._waiters.get(job.key.number, ()):
                         news.set()
-        self._set_timer()
+        if self.fresh_details is not None:
+            self.fresh_details.update(job.details for job in changes.jobs)
 
-    def _set_timer(self) -> None:
+    def _set_timer(self, *, at_once: bool) -> None:
         now = time.time()
-        due = min(dispatch.next_timer(self.cluster) or float("inf"), now + _LONGEST_SLEEP_SECONDS)
-        if self._timer is None or due < self._timer[0]:
+        due = min(dispatch.next_timer(self.cluster) or inf, now + _LONGEST_SLEEP_SECONDS)
+        delay = 0 if at_once else max(due - now, _SHORTEST_SLEEP_SECONDS)
+        if self._timer is None or self._loop.time() + delay < self._timer.when() - _SLACK_SECONDS:
             if self._timer:
-                self._timer[1].cancel()
-            delay = max(due - now, _SHORTEST_SLEEP_SECONDS)
-            self._timer = (due, self._loop.call_later(delay, self._on_timer))
+                self._timer.cancel()
+            self._timer = self._loop.call_later(delay, self._on_timer)
 
     def _on_timer(self) -> None:
         self._timer = None
-        if self.trouble:
-            return
-        self.edit()
-        if time.monotonic() - self._swept_at > _RECEIPT_SWEEP_SECONDS:
-            self._swept_at = time.monotonic()
-            try:
-                self.store.expire_receipts(time.time())
-            except StoreError as error:
-                log.warning("could not drop old receipts: %s", error)
+        if not self.trouble:
+            self.edit()
 
     def _undo(self, error: Exception) -> None:
         """Go back to the last commit, as a restart would, and change nothing until it works."""

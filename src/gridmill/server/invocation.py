@@ -11,6 +11,7 @@ from gridmill.model.text import printable, to_bytes, to_text
 from gridmill.server.connection import Connection
 from gridmill.server.session import Session
 
+_MOST_MESSAGES = 10_000
 _PIECE_CHARACTERS = 64 * 1024
 
 
@@ -38,7 +39,8 @@ class Invocation:
         self.write_error(f"{self.name}: {printable(message)}\n")
 
     def write_error(self, text: str) -> None:
-        self._stderr.append(text)
+        if len(self._stderr) < _MOST_MESSAGES:
+            self._stderr.append(text)
 
     async def flush_if_long(self) -> None:
         """Send a long listing's output so far, and give the other clients a turn."""
@@ -46,7 +48,10 @@ class Invocation:
             self._unsent_characters = 0
             self._connection.write(_frame(dial.STDOUT, self._stdout))
             await self._connection.drain()
-            await asyncio.sleep(0)
+            await self.take_turns()
+
+    async def take_turns(self) -> None:
+        await asyncio.sleep(0)
 
     def exit(self, status: int) -> None:
         self._connection.write(
@@ -57,6 +62,15 @@ class Invocation:
 
     async def read_stdin(self) -> bytes:
         return await self._ask(dial.ASK_STDIN, b"")
+
+    async def prompt(self, text: str) -> bytes | None:
+        """Return a line typed at the terminal, nothing at its end, or None if there is none."""
+        streams = _frame(dial.STDOUT, self._stdout) + _frame(dial.STDERR, self._stderr)
+        self._connection.write(streams)
+        try:
+            return await self._ask(dial.ASK_LINE, to_bytes(text))
+        except RefusedError:
+            return None
 
     async def read_file(self, argument: str) -> bytes:
         return await self._ask(dial.ASK_FILE, to_bytes(argument))

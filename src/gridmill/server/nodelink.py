@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
 from typing import cast
 
 from gridmill.link.dial import peer_of
@@ -21,19 +20,18 @@ from gridmill.link.node import (
     Started,
 )
 from gridmill.model.job import Job
-from gridmill.model.resources import request_of
 from gridmill.server.access import Access
 from gridmill.server.core import runs
 from gridmill.server.core.cluster import Effect, run_id
 from gridmill.server.core.control import kill_delay
-from gridmill.server.dialect import Dialect
+from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
 
 log = logging.getLogger(__name__)
 
 
 class NodeLinks:
-    def __init__(self, engine: Engine, access: Access, dialects: Mapping[str, Dialect]) -> None:
+    def __init__(self, engine: Engine, access: Access, dialects: Dialects) -> None:
         self.engine = engine
         self.access = access
         self.dialects = dialects
@@ -45,6 +43,9 @@ class NodeLinks:
         frames: dict[NodeLink, list[bytes]] = {}
         for node, message in effects:
             if link := self.named.get(node):
+                if isinstance(message, Rejected):
+                    link.reject(message.reason)
+                    continue
                 frames.setdefault(link, []).extend(map(pack, link.orders_for(message)))
         for link, batch in frames.items():
             link.transport.write(b"".join(batch))
@@ -94,7 +95,7 @@ class NodeLink(asyncio.Protocol):
                 if self in self._links.open and not self._engine.trouble:
                     self._on_report(report)
         except ProtocolError as error:
-            self._reject(f"it speaks another version of gridmill ({error})")
+            self.reject(f"it speaks another version of gridmill ({error})")
 
     def orders_for(self, message: Order | Job) -> list[Order]:
         if not isinstance(message, Job):
@@ -116,15 +117,18 @@ class NodeLink(asyncio.Protocol):
         start = Start(
             run_id(job),
             job.owner,
-            self._links.dialects[job.spec.dialect].layout(job, details, cluster.site.name),
+            self._links.dialects.layouts[job.spec.dialect](job, details, cluster.site.name),
             login_shell=cluster.site.settings.login_shell,
             append=job.run_count > 1,
-            walltime_seconds=request_of(job.spec.resources).walltime_seconds,
+            walltime_seconds=job.request.walltime_seconds,
             grace_seconds=kill_delay(cluster, job),
+            overtime_seconds=cluster.site.kill_delay(job.spec.queue),
         )
         return [*orders, start]
 
     def _on_report(self, report: Report) -> None:
+        if self._name and self._name not in self._engine.cluster.loads:
+            return  # It has just been deleted, and is about to be told so.
         match report:
             case Hello() if not self._name:
                 self._on_hello(report)
@@ -150,7 +154,7 @@ class NodeLink(asyncio.Protocol):
         self._links.named[hello.name] = self
         runs.on_hello(self._engine.edit(), hello)
 
-    def _reject(self, reason: str) -> None:
+    def reject(self, reason: str) -> None:
         log.warning("rejecting a node: %s", reason)
         self.transport.write(pack(Rejected(reason)))
         self.hang_up()

@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,9 @@ from gridmill.model.errors import SetupError
 from gridmill.model.ids import WHOLE, JobKey
 from gridmill.model.job import Job
 from gridmill.model.site import Site
+from gridmill.scheduler.parties import Party
 from gridmill.server.core.cluster import Changes
+from gridmill.server.usage import Used, used_in
 
 _MIGRATIONS = [
     """
@@ -40,11 +43,26 @@ _MIGRATIONS = [
         reply BLOB NOT NULL,
         PRIMARY KEY (key, uid)
     ) WITHOUT ROWID;
+    CREATE TABLE usage (
+        bucket INTEGER NOT NULL,
+        user_name TEXT NOT NULL,
+        group_name TEXT NOT NULL,
+        account TEXT NOT NULL,
+        queue TEXT NOT NULL,
+        runs INTEGER NOT NULL,
+        slot_seconds REAL NOT NULL,
+        cpu_seconds REAL NOT NULL,
+        PRIMARY KEY (bucket, user_name, group_name, account, queue)
+    ) WITHOUT ROWID;
+    CREATE TABLE accounting_lines (day TEXT NOT NULL, data BLOB NOT NULL);
+    CREATE TABLE accounting_mark (day TEXT NOT NULL, length INTEGER NOT NULL);
+    INSERT INTO accounting_mark VALUES ('', 0);
     """,
 ]
 """The script at position N takes the schema from version N to N + 1."""
 
 SCHEMA_VERSION = len(_MIGRATIONS)
+_DAY_SECONDS = 24 * 3600
 _PROBE_BYTES = 128 * 1024
 
 _encode = msgpack.Encoder().encode
@@ -62,12 +80,20 @@ class Receipt(NamedTuple):
     reply: bytes
 
 
+class Lines(NamedTuple):
+    """Lines of the accounting log, and the day whose file they go in."""
+
+    day: str
+    data: bytes
+
+
 @dataclass
 class Attachments:
     """What goes into a commit besides the core's changes."""
 
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     receipts: dict[tuple[bytes, int], Receipt] = field(default_factory=dict)
+    accounting: Lines | None = None
 
 
 class Store:
@@ -133,7 +159,7 @@ class Store:
         return Receipt(*row) if row else None
 
     def commit(self, changes: Changes, attachments: Attachments) -> None:
-        if not (changes.jobs or changes.site or attachments.receipts):
+        if not (changes.jobs or changes.site or changes.records or attachments.receipts):
             return
         with self._transaction():
             write, write_many = self._db.execute, self._db.executemany
@@ -148,11 +174,86 @@ class Store:
                     for job in changes.jobs
                 ),
             )
+            if used := used_in(changes.records):
+                write_many(
+                    "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                    "runs = runs + excluded.runs, "
+                    "slot_seconds = slot_seconds + excluded.slot_seconds, "
+                    "cpu_seconds = cpu_seconds + excluded.cpu_seconds",
+                    ((each.bucket, *each.party, *each[2:]) for each in used),
+                )
+            if attachments.accounting:
+                write("INSERT INTO accounting_lines VALUES (?, ?)", attachments.accounting)
             if attachments.blobs:
                 write_many("INSERT OR IGNORE INTO blobs VALUES (?, ?)", attachments.blobs.items())
             if attachments.receipts:
                 rows = ((*key, *receipt) for key, receipt in attachments.receipts.items())
                 write_many("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?)", rows)
+
+    def usage(self, since: float, until: float | None) -> Iterator[list[Used]]:
+        """Yield, a day at a time, the buckets that begin in a period."""
+        first_from = "SELECT min(bucket) FROM usage WHERE bucket >= ?"
+        until = inf if until is None else until
+        while (start := self._db.execute(first_from, [since]).fetchone()[0]) is not None:
+            if start >= until:
+                return
+            since = min(start + _DAY_SECONDS, until)
+            rows = self._db.execute(
+                "SELECT * FROM usage WHERE bucket >= ? AND bucket < ?", (start, since)
+            )
+            yield [Used(row[0], Party(*row[1:5]), *row[5:]) for row in rows]
+
+    def accounting_lines(self) -> list[Lines]:
+        return [
+            Lines(*row) for row in self._db.execute("SELECT * FROM accounting_lines ORDER BY rowid")
+        ]
+
+    def accounting_mark(self) -> tuple[str, int]:
+        """Return the accounting file last written, and its length before the lines held here."""
+        day, length = self._db.execute("SELECT * FROM accounting_mark").fetchone()
+        return day, length
+
+    def mark_accounting(self, day: str, length: int, *, drop: bool) -> None:
+        with self._transaction():
+            self._db.execute("UPDATE accounting_mark SET day = ?, length = ?", (day, length))
+            if drop:
+                self._db.execute("DELETE FROM accounting_lines WHERE day = ?", [day])
+
+    def purge(self, ended_before: float, most: int) -> int:
+        """Drop old jobs, and tasks whose arrays have been dropped. Return how many."""
+        query = (
+            "SELECT number, task FROM jobs WHERE ended_at < :before AND (task = :whole OR NOT "
+            "EXISTS "
+            "(SELECT 1 FROM jobs AS whole WHERE whole.number = jobs.number AND whole.task = "
+            ":whole)) "
+            "LIMIT :most"
+        )
+        keys = self._db.execute(
+            query, {"before": ended_before, "whole": WHOLE, "most": most}
+        ).fetchall()
+        if keys:
+            with self._transaction():
+                self._db.executemany("DELETE FROM jobs WHERE number = ? AND task = ?", keys)
+        return len(keys)
+
+    def all_jobs(self, at_a_time: int) -> Iterator[list[Job]]:
+        query = (
+            "SELECT record FROM jobs WHERE (number, task) > (?, ?) ORDER BY number, task LIMIT ?"
+        )
+        last = JobKey(0)
+        while jobs := [_decode_job(row[0]) for row in self._db.execute(query, (*last, at_a_time))]:
+            yield jobs
+            last = jobs[-1].key
+
+    def all_digests(self, at_a_time: int) -> Iterator[list[bytes]]:
+        query, last = "SELECT digest FROM blobs WHERE digest > ? ORDER BY digest LIMIT ?", b""
+        while digests := [row[0] for row in self._db.execute(query, (last, at_a_time))]:
+            yield digests
+            last = digests[-1]
+
+    def drop_blobs(self, digests: list[bytes]) -> None:
+        with self._transaction():
+            self._db.executemany("DELETE FROM blobs WHERE digest = ?", zip(digests))
 
     def expire_receipts(self, now: float) -> None:
         with self._transaction():

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gridmill import __version__
 from gridmill.dialects.torque.depend import format_depends
 from gridmill.dialects.torque.environment import destination, job_name
 from gridmill.model.details import Details, Environment
 from gridmill.model.job import NO_DEPENDS, Job, Run, State
-from gridmill.model.resources import request_of
+from gridmill.model.resources import Resources, request_of
 from gridmill.model.text import to_text
 from gridmill.model.units import format_duration
 from gridmill.server.core.cluster import Cluster
@@ -52,22 +51,24 @@ def exec_host(run: Run) -> str:
     return "+".join(f"{share.node}/{slot}" for share in run.shares for slot in share.slots)
 
 
-def resource_list(job: Job) -> dict[str, str]:
-    resources = dict(job.spec.resources)
-    if nodes := sum(chunk.nodes for chunk in request_of(job.spec.resources).chunks):
-        resources["nodect"] = str(nodes)
-    if "nodes" in resources:
-        resources["neednodes"] = resources["nodes"]
-    return dict(sorted(resources.items()))
+def resource_list(resources: Resources) -> dict[str, str]:
+    listed = dict(resources)
+    if nodes := request_of(resources).nodes:
+        listed["nodect"] = str(nodes)
+    if "nodes" in listed:
+        listed["neednodes"] = listed["nodes"]
+    return dict(sorted(listed.items()))
 
 
-def job_attributes(job: Job, private: Private | None, server: str, now: float) -> list[Attribute]:
+def job_attributes(
+    job: Job, private: Private | None, comment: str, server: str, now: float
+) -> list[Attribute]:
     """Return what `qstat -f` shows, in Torque's order. `private` is None for others' jobs."""
-    return [pair for pair in _job_attributes(job, private, server, now) if pair[1]]
+    return [pair for pair in _job_attributes(job, private, comment, server, now) if pair[1]]
 
 
 def _job_attributes(
-    job: Job, private: Private | None, server: str, now: float
+    job: Job, private: Private | None, comment: str, server: str, now: float
 ) -> Iterator[Attribute]:
     spec, run, details = job.spec, job.run, private and private.details
     yield "Job_Name", job_name(job)
@@ -90,6 +91,10 @@ def _job_attributes(
         yield "Error_Path", f"{server}:{_output_path(job, details, 'e')}"
     if run:
         yield "exec_host", exec_host(run)
+        yield (
+            "exec_gpus",
+            "+".join(f"{each.node}-gpu/{gpu}" for each in run.shares for gpu in each.gpus),
+        )
     if spec.start_after:
         yield "Execution_Time", Moment(spec.start_after)
     yield "Hold_Types", job.holds or ("s" if job.state is State.HELD else "n")
@@ -104,7 +109,7 @@ def _job_attributes(
     yield "Priority", str(spec.priority)
     yield "qtime", Moment(job.submitted_at)
     yield "Rerunable", str(spec.rerunnable)
-    for name, value in resource_list(job).items():
+    for name, value in resource_list(job.resources).items():
         yield f"Resource_List.{name}", value
     if run and run.session:
         yield "session_id", str(run.session)
@@ -113,13 +118,12 @@ def _job_attributes(
         yield "Variable_List", _variable_list(spec.queue, private.environment)
     yield "euser", job.owner.name
     yield "egroup", job.owner.group
+    yield "comment", comment
     yield from _history(job, details, server, now)
 
 
 def _history(job: Job, details: Details | None, server: str, now: float) -> Iterator[Attribute]:
     run, outcome, array = job.run, job.outcome, job.array
-    if outcome:
-        yield "comment", outcome.detail
     if job.eligible_at:
         yield "etime", Moment(job.eligible_at)
     if outcome:
@@ -134,7 +138,7 @@ def _history(job: Job, details: Details | None, server: str, now: float) -> Iter
         yield "job_array_request", f"{array.indices}{limit}"
     if run:
         yield "start_time", Moment(run.started_at)
-        walltime_seconds = request_of(job.spec.resources).walltime_seconds
+        walltime_seconds = job.request.walltime_seconds
         if walltime_seconds and not outcome:
             yield "Walltime.Remaining", str(int(walltime_seconds - wall_seconds(job, run, now)))
     if job.run_count:
@@ -175,23 +179,5 @@ def counts(cluster: Cluster, queue: str | None = None) -> Counter[State]:
     return total
 
 
-def count_attributes(count: Counter[State]) -> list[Attribute]:
-    text = (
-        f"Transit:0 Queued:{count[State.QUEUED]} Held:{count[State.HELD]} "
-        f"Waiting:{count[State.DEFERRED]} Running:{count[State.RUNNING]} Exiting:0 "
-        f"Complete:{count[State.FINISHED]} "
-    )
-    return [("total_jobs", str(count.total())), ("state_count", text)]
-
-
 def server_state(cluster: Cluster) -> str:
     return "Active" if cluster.site.settings.scheduling else "Idle"
-
-
-def server_attributes(cluster: Cluster, settings: list[Attribute]) -> list[Attribute]:
-    return [
-        ("server_state", server_state(cluster)),
-        *count_attributes(counts(cluster)),
-        *settings,
-        ("pbs_version", __version__),
-    ]

@@ -16,12 +16,25 @@ _SERVER_ERRORS = {
     Fault.UNKNOWN_JOB: (15001, "Unknown Job Id Error"),
     Fault.UNKNOWN_ATTRIBUTE: (15002, "Undefined attribute "),
     Fault.UNAUTHORIZED: (15007, "Unauthorized Request "),
+    Fault.BAD_HOST: (15010, "Access from host not allowed, or unknown host"),
     Fault.SYSTEM: (15012, "System error: "),
     Fault.UNKNOWN_SIGNAL: (15015, "Unknown/illegal signal name"),
+    Fault.BAD_ATTRIBUTE: (15016, "Illegal attribute or resource value for "),
     Fault.JOB_RUNNING: (15017, "Cannot modify attribute while job running "),
     Fault.WRONG_STATE: (15018, "Request invalid for state of job"),
     Fault.UNKNOWN_QUEUE: (15020, "Unknown queue"),
     Fault.QUEUE_DISABLED: (15023, "Queue is not enabled"),
+    Fault.QUEUE_DENIED: (15024, "Access to queue is denied"),
+    Fault.QUEUE_EXISTS: (15027, "Queue already exists"),
+    Fault.QUEUE_BUSY: (15029, "Cannot delete busy queue"),
+    Fault.NO_ROUTE: (
+        15041,
+        "Job rejected by all possible destinations (check syntax, queue resources, ...)",
+    ),
+    Fault.UNAVAILABLE: (15046, "Resource temporarily unavailable"),
+    Fault.QUEUE_FULL: (15048, "Maximum number of jobs already in queue"),
+    Fault.NODE_EXISTS: (15067, "Node name already exists"),
+    Fault.QUEUE_FULL_FOR_USER: (15076, "Maximum number of jobs already in queue for user"),
     Fault.BAD_USER: (15025, "Bad UID for job execution"),
     Fault.UNKNOWN_RESOURCE: (15037, "Unknown resource type "),
     Fault.UNSATISFIABLE: (15038, "Job exceeds queue resource limits"),
@@ -45,15 +58,21 @@ class Command:
     server_error: str = "{}"
     """How this command words what in Torque is its server's error."""
 
-    def about(self, arguments: list[str]) -> tuple[str, str]:
+    def about(self, option: str) -> tuple[str, str]:
         """Return stdout and stderr for `--help` or `--version`, which need no server."""
-        if "--help" in arguments:
+        if option == "--help":
             return self.syntax.help(), ""
         return "", f"Version: {__version__}\nCommit: gridmill\n"
 
     async def __call__(self, invocation: Invocation) -> int:
         try:
-            return await self.run(invocation, self.syntax.parse(invocation.arguments))
+            arguments = self.syntax.parse(invocation.arguments)
+            for option in (letter for letter, _ in arguments.options if letter.startswith("--")):
+                stdout, stderr = self.about(option)
+                invocation.write(stdout)
+                invocation.write_error(stderr)
+                return 0
+            return await self.run(invocation, arguments)
         except RefusedError as error:
             text = error_text(error.fault, error.detail)
             invocation.warn(
@@ -74,18 +93,20 @@ def exit_status(fault: Fault) -> int:
     return _CLIENT_STATUSES.get(fault, 1)
 
 
-def report(invocation: Invocation, failures: Iterable[Failure]) -> int:
+def report(invocation: Invocation, failures: Iterable[Failure], *, quiet: bool = False) -> int:
     """Print why each job was left out, and return the first failure's exit status."""
     status = 0
     for job_id, fault, detail in failures:
         full_id = job_id if "." in job_id else f"{job_id}.{invocation.session.server_name}"
+        status = status or exit_status(fault)
+        if quiet:
+            continue
         if fault is not Fault.UNKNOWN_JOB:
             invocation.warn(f"{error_text(fault, detail)} {full_id}")
         elif invocation.name == "qdel":
             invocation.warn(f"nonexistent job id: {job_id}")
         else:
             invocation.warn(f"Unknown Job Id Error {full_id}")
-        status = status or exit_status(fault)
     return status
 
 

@@ -1,12 +1,11 @@
 """What a Torque job finds around it: its `PBS_*` variables, node file and output files."""
 
-import secrets
+import os
 
 from gridmill import __version__
 from gridmill.link.node import Destination, Layout
 from gridmill.model.details import Details, Environment, Output
 from gridmill.model.job import Job
-from gridmill.model.resources import request_of
 
 _PASSED_ON = (b"HOME", b"LANG", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 JOB_VARIABLES = frozenset(
@@ -40,7 +39,7 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         b"ENVIRONMENT": b"BATCH",
         b"HOSTNAME": shares[0].node.encode(),
         b"PBS_ENVIRONMENT": b"PBS_BATCH",
-        b"PBS_JOBCOOKIE": secrets.token_hex(16).upper().encode(),
+        b"PBS_JOBCOOKIE": os.urandom(16).hex().upper().encode(),
         b"PBS_JOBID": job.id(server).encode(),
         b"PBS_JOBNAME": job_name(job).encode(),
         b"PBS_MOMPORT": b"0",
@@ -57,8 +56,10 @@ def layout(job: Job, details: Details, server: str) -> Layout:
     }
     if job.is_task:
         variables[b"PBS_ARRAYID"] = b"%d" % job.key.task
-    if walltime_seconds := request_of(job.spec.resources).walltime_seconds:
+    if walltime_seconds := job.request.walltime_seconds:
         variables[b"PBS_WALLTIME"] = b"%d" % walltime_seconds
+    if shares[0].gpus:
+        variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(map(str, shares[0].gpus)).encode()
     streams = "oe" if details.join == "n" else details.join[0]
     return Layout(
         variables,

@@ -14,6 +14,7 @@ from gridmill.model.text import printable, quoted
 from gridmill.model.units import parse_integer
 from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
+from gridmill.server.operations import jobs
 
 _TASKS = Option("t", "RANGE", "only these tasks of an array")
 _HOLDS = Option("h", "[uos]", "user (the default), operator or system hold")
@@ -52,7 +53,8 @@ async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
     limits.enforce(len(note), limits.TEXT_CHARACTERS, "characters in a message")
     failures = []
     for start in range(0, len(job_ids), limits.JOBS_PER_REQUEST):
-        failures += await session.cancel(
+        failures += await jobs.cancel(
+            session,
             job_ids[start : start + limits.JOBS_PER_REQUEST],
             _indices(arguments),
             grace_seconds=None if grace is None else parse_integer(grace),
@@ -64,18 +66,22 @@ async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
 
 async def _qhold(invocation: Invocation, arguments: Arguments) -> int:
     job_ids, indices, holds = job_operands(arguments), _indices(arguments), _holds(arguments)
-    return report(invocation, await invocation.session.set_holds(job_ids, indices, add=holds))
+    return report(invocation, await jobs.set_holds(invocation.session, job_ids, indices, add=holds))
 
 
 async def _qrls(invocation: Invocation, arguments: Arguments) -> int:
     job_ids, indices, holds = job_operands(arguments), _indices(arguments), _holds(arguments)
-    return report(invocation, await invocation.session.set_holds(job_ids, indices, remove=holds))
+    return report(
+        invocation, await jobs.set_holds(invocation.session, job_ids, indices, remove=holds)
+    )
 
 
 async def _qsig(invocation: Invocation, arguments: Arguments) -> int:
     name = arguments.get("s")
     number = signal.SIGTERM if name is None else _signal_number(name)
-    return report(invocation, await invocation.session.signal(job_operands(arguments), number))
+    return report(
+        invocation, await jobs.signal(invocation.session, job_operands(arguments), number)
+    )
 
 
 def _signal_number(text: str) -> int:
@@ -91,43 +97,47 @@ def _signal_number(text: str) -> int:
 
 async def _qrerun(invocation: Invocation, arguments: Arguments) -> int:
     job_ids, force = job_operands(arguments), arguments.has("f")
-    return report(invocation, await invocation.session.rerun(job_ids, force=force))
+    return report(invocation, await jobs.rerun(invocation.session, job_ids, force=force))
 
 
-QDEL = Command(
-    Syntax(
-        "qdel",
-        "job...|all",
-        "Delete jobs. A running job gets SIGTERM, and SIGKILL after the kill delay.",
-        [
-            Option("a", "", "do not wait for the job to end, as is always so"),
-            Option("m", "TEXT", "the reason, for the job's comment"),
-            _TASKS,
-            Option("W", "SECONDS", "the delay from SIGTERM to SIGKILL"),
-        ],
+COMMANDS = [
+    Command(
+        Syntax(
+            "qdel",
+            "job...|all",
+            "Delete jobs. A running job gets SIGTERM, and SIGKILL after the kill delay.",
+            [
+                Option("a", "", "do not wait for the job to end, as is always so"),
+                Option("m", "TEXT", "the reason, for the job's comment"),
+                _TASKS,
+                Option("W", "SECONDS", "the delay from SIGTERM to SIGKILL"),
+            ],
+        ),
+        _qdel,
     ),
-    _qdel,
-)
-QHOLD = Command(
-    Syntax("qhold", "job...", "Keep jobs from starting. A running job goes on.", [_HOLDS, _TASKS]),
-    _qhold,
-)
-QRLS = Command(Syntax("qrls", "job...", "Release held jobs.", [_HOLDS, _TASKS]), _qrls)
-QSIG = Command(
-    Syntax(
-        "qsig",
-        "job...",
-        "Send a signal to every process of running jobs.",
-        [Option("s", "SIGNAL", "its name or number, instead of TERM")],
+    Command(
+        Syntax(
+            "qhold", "job...", "Keep jobs from starting. A running job goes on.", [_HOLDS, _TASKS]
+        ),
+        _qhold,
     ),
-    _qsig,
-)
-QRERUN = Command(
-    Syntax(
-        "qrerun",
-        "job...",
-        "End running jobs and queue them again.",
-        [Option("f", "", "even if submitted with -r n (for operators)")],
+    Command(Syntax("qrls", "job...", "Release held jobs.", [_HOLDS, _TASKS]), _qrls),
+    Command(
+        Syntax(
+            "qsig",
+            "job...",
+            "Send a signal to every process of running jobs.",
+            [Option("s", "SIGNAL", "its name or number, instead of TERM")],
+        ),
+        _qsig,
     ),
-    _qrerun,
-)
+    Command(
+        Syntax(
+            "qrerun",
+            "job...",
+            "End running jobs and queue them again.",
+            [Option("f", "", "even if submitted with -r n (for operators)")],
+        ),
+        _qrerun,
+    ),
+]

@@ -16,14 +16,18 @@ from gridmill.dialects.torque import values
 from gridmill.dialects.torque.command import queue_in
 from gridmill.dialects.torque.depend import add_dependency
 from gridmill.dialects.torque.environment import JOB_VARIABLES
+from gridmill.dialects.torque.records import ADDRESS
 from gridmill.model import limits
 from gridmill.model.details import Environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import names_host
 from gridmill.model.resources import STORED_ONLY, merged
+from gridmill.model.site import Site
 from gridmill.model.text import quoted, to_bytes
 from gridmill.model.units import parse_boolean, parse_integer
+from gridmill.scheduler.state import countables
 from gridmill.server.draft import Draft
+from gridmill.server.programs import can_run
 
 _PRIORITIES = (-1024, 1023)
 _LONGEST_KILL_DELAY_SECONDS = 24 * 3600
@@ -34,11 +38,15 @@ _LARGEST_UMASK = 0o777
 class Circumstances:
     """Where, when and by whom the options were given."""
 
-    server: str
+    site: Site
     user: str
     folder: bytes
     environment: Environment
     zone: tzinfo | None = None
+
+    @property
+    def server(self) -> str:
+        return self.site.name
 
 
 Apply = Callable[[Draft, str, Circumstances], None]
@@ -153,25 +161,35 @@ def _kill_delay(draft: Draft, value: str, _: Circumstances) -> None:
 
 
 @_option("l", "NAME=VALUE,...", "resources, such as nodes=1:ppn=4,mem=8gb,walltime=1:00:00")
-def _resources(draft: Draft, value: str, _: Circumstances) -> None:
-    asked = values.parse_resources(value)
+def _resources(draft: Draft, value: str, given: Circumstances) -> None:
+    asked = values.parse_resources(value, countables(given.site.settings))
+    if ("naccesspolicy", "singleuser") in asked:
+        draft.notices.append("-l naccesspolicy=singleuser has no effect; singlejob shares no node")
     draft.notices += [f"-l {name} has no effect" for name, _value in asked if name in STORED_ONLY]
     _set(draft, resources=merged(draft.spec.resources, asked))
 
 
-@_option("m", "n|[abef]", "when to send mail (has no effect)")
-def _mail_points(draft: Draft, value: str, _: Circumstances) -> None:
+@_option("m", "n|[abef]", "when to send mail: on abort, begin, end, failure")
+def _mail_points(draft: Draft, value: str, given: Circumstances) -> None:
     if not re.fullmatch("[np]|[abef]{1,4}", value):
         _refuse(value, "n, p, or some of a, b, e and f")
     if value not in "np":
-        draft.notices.append("-m has no effect: no mail is sent")
+        _check_mail(draft, "m", given)
     _set(draft, mail_points=value)
 
 
-@_option("M", "ADDRESS,...", "whom to send mail (has no effect)")
-def _mail_users(draft: Draft, value: str, _: Circumstances) -> None:
-    draft.notices.append("-M has no effect: no mail is sent")
-    _set(draft, mail_users=_text(value))
+@_option("M", "ADDRESS,...", "whom to send mail, instead of the owner")
+def _mail_users(draft: Draft, value: str, given: Circumstances) -> None:
+    addresses = _text(value).replace(",", " ").split()
+    if bad := [address for address in addresses if not ADDRESS.fullmatch(address)]:
+        draft.notices.append(f"-M {quoted(bad[0])} has no effect: it is not a mail address")
+    _check_mail(draft, "M", given)
+    _set(draft, mail_users=",".join(addresses))
+
+
+def _check_mail(draft: Draft, letter: str, given: Circumstances) -> None:
+    if not can_run(given.site.settings.sendmail_path):
+        draft.notices.append(f"-{letter} has no effect: the server has no sendmail")
 
 
 @_option("nE", "", "share the job's nodes with no other job")

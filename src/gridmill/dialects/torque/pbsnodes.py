@@ -5,19 +5,21 @@ from itertools import groupby
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import render
-from gridmill.dialects.torque.command import Command
+from gridmill.dialects.torque.command import Command, exit_status
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.ids import format_id
 from gridmill.model.text import printable, quoted
+from gridmill.scheduler.masks import positions
 from gridmill.scheduler.nodes import NodeLoad
 from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
+from gridmill.server.operations import site
 from gridmill.server.session import Session
 
 _SYNTAX = Syntax(
     "pbsnodes",
     "[node|:property...]",
-    "Show nodes.",
+    "Show nodes, or take them out of service and put them back.",
     [
         Option("a", "", "all nodes, as when none is named"),
         Option(
@@ -28,6 +30,12 @@ _SYNTAX = Syntax(
         ),
         Option("n", "", "with -l, show notes"),
         Option("x", "", "XML"),
+        Option("o", "", "take offline: running jobs go on, and no more start"),
+        Option("c", "", "put back in service"),
+        Option("r", "", "the same as -c"),
+        Option("N", "NOTE", "set the note; n or an empty one clears it"),
+        Option("A", "NOTE", "add to the note"),
+        Option("q", "", "print no error messages"),
     ],
 )
 _STATES_LISTED_BY = {
@@ -40,6 +48,33 @@ _STATES_LISTED_BY = {
 
 
 async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> int:
+    try:
+        if arguments.has("ocrNA"):
+            await _mark(invocation.session, arguments)
+        else:
+            _show(invocation, arguments)
+    except RefusedError as error:
+        if arguments.has("q"):
+            return exit_status(error.fault)
+        raise
+    return 0
+
+
+async def _mark(session: Session, arguments: Arguments) -> None:
+    if not arguments.operands or (arguments.has("o") and arguments.has("cr")):
+        raise RefusedError(Fault.USAGE, "name at least one node, and give -o or -c but not both")
+    replacement, addition = arguments.get("N"), arguments.get("A")
+
+    def note(old: str) -> str:
+        kept = old if replacement is None else "" if replacement == "n" else replacement
+        return ", ".join(filter(None, [kept, addition]))
+
+    names = [load.node.name for load in nodes_named(session, arguments.operands)]
+    offline = arguments.has("o") if arguments.has("ocr") else None
+    await site.mark_nodes(session, names, offline=offline, note=note)
+
+
+def _show(invocation: Invocation, arguments: Arguments) -> None:
     session, operands = invocation.session, arguments.operands
     states = {"down", "offline"}
     if arguments.has("l") and operands and operands[0].lower() in _STATES_LISTED_BY:
@@ -48,7 +83,7 @@ async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> int:
     if arguments.has("l"):
         for load in loads:
             if states.intersection(load.state.split(",")):
-                note = printable(load.trouble) if arguments.has("n") else ""
+                note = printable(_note(load)) if arguments.has("n") else ""
                 state = f"{load.state:26.26} {note}" if note else load.state
                 invocation.write(f"{load.node.name:20.20} {state}\n")
     elif arguments.has("x"):
@@ -64,7 +99,6 @@ async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> int:
                 for name, value in node_attributes(session, load)
             )
             invocation.write(f"{load.node.name}\n{''.join(lines)}\n")
-    return 0
 
 
 PBSNODES = Command(_SYNTAX, _pbsnodes)
@@ -72,11 +106,15 @@ PBSNODES = Command(_SYNTAX, _pbsnodes)
 
 def nodes_named(session: Session, names: list[str]) -> list[NodeLoad]:
     """Return the nodes with these names or, after a colon, properties; with no names, all."""
-    loads = session.cluster().loads
+    pool = session.cluster().scheduler.pool
+    loads = pool.loads
     chosen = {} if names else dict(loads)
     for name in names:
         label = name.removeprefix(":")
-        found = {key: load for key, load in loads.items() if label in load.labels}
+        having = pool.labelled([label])
+        found = {
+            load.node.name: load for load in map(pool.by_position.__getitem__, positions(having))
+        }
         if not found:
             hint = suggestion(label, loads)
             raise RefusedError(Fault.UNKNOWN_NODE, f"no node is or has {quoted(label)}{hint}")
@@ -91,9 +129,10 @@ def node_attributes(session: Session, load: NodeLoad) -> list[tuple[str, str]]:
         for key, share in load.shares.items()
         if session.may(Verb.LIST, table[key])
     ]
+    free_bytes = max(0, node.memory_bytes - load.used_memory_bytes)
     status = (
         f"rectime={int(time.time())},state={load.state},ncpus={node.slots},"
-        f"physmem={node.memory_bytes // 1024}kb,availmem={load.free_memory_bytes // 1024}kb,"
+        f"physmem={node.memory_bytes // 1024}kb,availmem={free_bytes // 1024}kb,"
         f"totmem={node.memory_bytes // 1024}kb,opsys=linux"
     )
     attributes = [
@@ -104,10 +143,14 @@ def node_attributes(session: Session, load: NodeLoad) -> list[tuple[str, str]]:
         ("ntype", "cluster"),
         ("jobs", ",".join(jobs)),
         ("status", status if load.connected else ""),
-        ("note", load.trouble),
+        ("note", _note(load)),
         ("gpus", str(node.gpus) if node.gpus else ""),
     ]
     return [attribute for attribute in attributes if attribute[1]]
+
+
+def _note(load: NodeLoad) -> str:
+    return "; ".join(filter(None, [load.node.note, load.trouble]))
 
 
 def _slot_ranges(slots: tuple[int, ...]) -> str:

@@ -11,6 +11,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Spec
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
+from gridmill.server.operations import jobs
 
 _SHARED_WITH_QSUB = "aAcejklmMnNoprSuvW"
 _SYNTAX = Syntax(
@@ -32,7 +33,7 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
         raise RefusedError(Fault.USAGE, "give at least one option: what is to change")
     environment = await invocation.environment() if arguments.has("v") else {}
     given = Circumstances(
-        session.server_name, session.caller.name, invocation.folder, environment, invocation.zone
+        session.latest_site, session.caller.name, invocation.folder, environment, invocation.zone
     )
     options = [option for option in arguments.options if option[0] in _SHARED_WITH_QSUB]
     array, holds = arguments.get("t"), arguments.get("h")
@@ -57,9 +58,9 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
         invocation.warn(notice)
     failures = []
     if options or holds is not None:
-        failures = await session.alter(job_ids, indices, edit)
+        failures = await jobs.alter(session, job_ids, indices, edit)
     if running_limit and not failures:
-        failures = await session.alter(job_ids, None, set_limit)
+        failures = await jobs.alter(session, job_ids, None, set_limit)
     return report(invocation, failures)
 
 

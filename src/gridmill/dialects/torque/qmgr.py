@@ -1,64 +1,245 @@
-"""`qmgr`: setting, unsetting, listing and printing the server's attributes."""
+"""`qmgr`."""
 
-import re
-from functools import reduce
+import textwrap
+from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
-from gridmill.dialects.torque.attributes import server_attributes
-from gridmill.dialects.torque.command import Command, error_text, exit_status
-from gridmill.dialects.torque.siteattributes import setting_attributes, with_setting
-from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.text import printable, quoted
+from gridmill.dialects.torque.command import Command, error_text, exit_status, queue_in
+from gridmill.dialects.torque.config import advice, listing, statements
+from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed, names_in
+from gridmill.dialects.torque.config.edits import is_attribute
+from gridmill.dialects.torque.config.fields import FIELDS
+from gridmill.dialects.torque.config.statements import Statement
+from gridmill.dialects.torque.pbsnodes import node_attributes
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError, suggestion
+from gridmill.model.site import STARTER_QUEUE, Site
+from gridmill.model.text import printable, quoted, to_text
+from gridmill.server.core.cluster import Cluster
 from gridmill.server.invocation import Invocation
+from gridmill.server.operations import site as operations
 
+_LANGUAGE = (
+    "A command is VERB OBJECT [NAME,...] [ATTRIBUTE = VALUE,...]. The verbs are create, delete, "
+    "set, unset, list, print, active, help and quit; the objects are server, queue and node. "
+    "Both can be shortened. += and -= change lists and numbers."
+)
 _SYNTAX = Syntax(
     "qmgr",
-    "",
-    "Configure the server: set server NAME = VALUE, unset server NAME, list server, or print "
-    "server. Verbs and objects can be shortened. Without -c, it reads standard input.",
-    [Option("c", "COMMAND", "carry out this command")],
+    "[server]",
+    "Configure the server, its queues and its nodes, from -c, standard input or a prompt. "
+    f"{_LANGUAGE}",
+    [
+        Option("c", "COMMAND", "carry out this command"),
+        Option("a", "", "stop at the first error"),
+        Option("e", "", "echo each command"),
+        Option("n", "", "only check the syntax"),
+        Option("z", "", "print no error messages"),
+    ],
 )
-_STATEMENT = re.compile(r"\s*(\w+)\s+(\w+)\s*(.*)", re.DOTALL)
+_CHANGES_PER_COMMIT = 100
+
+Outcome = tuple[str, Fault | None, str]
+"""Of one change: the names that it gave, and its fault and message, or a notice."""
+
+
+class _Manager:
+    """One run of qmgr. Changes that follow each other are committed together."""
+
+    def __init__(self, invocation: Invocation, arguments: Arguments) -> None:
+        self.status = 0
+        self.has_quit = False
+        self._invocation = invocation
+        self._session = invocation.session
+        self._arguments = arguments
+        self._active: dict[str, list[str]] = {}
+        self._changes: list[Statement] = []
+        self._is_script = False
+
+    async def run(self, text: str, *, is_script: bool) -> None:
+        self._is_script = is_script
+        before = self._session.site
+        for _, line in statements.split(text):
+            if self._arguments.has("e"):
+                self._invocation.write(printable(line) + "\n")
+            await self._take(line)
+            await self._invocation.flush_if_long()
+            if self.has_quit:
+                break
+        await self._commit()
+        for warning in advice.new_warnings(before, self._session.site):
+            self._invocation.warn(f"warning: {warning}")
+
+    async def _take(self, line: str) -> None:
+        names = ""
+        try:
+            statement = self._completed(statements.parse(line))
+            names = ",".join(statement.names)
+            if statement.verb in CHANGING_VERBS:
+                self._changes += [] if self._arguments.has("n") else [statement]
+                if len(self._changes) >= _CHANGES_PER_COMMIT:
+                    await self._commit()
+                return
+            await self._commit()
+            if not (self.has_quit or self._arguments.has("n")):
+                self._carry_out(statement)
+        except RefusedError as error:
+            await self._commit()
+            self._report([(names, error.fault, error.detail)])
+
+    def _completed(self, statement: Statement) -> Statement:
+        """Fill in the active names. A first word that is an attribute is not a name."""
+        verb, kind, names = statement.verb, statement.kind, statement.names
+        site = self._session.latest_site
+        if names and verb in ("unset", "list", "print") and not statement.attributes:
+            known = (
+                site.queues if kind == "queue" else site.nodes if kind == "node" else [site.name]
+            )
+            is_name = names[0] in known or "@" in names[0].partition(".")[0]
+            if not is_name and (
+                kind == "server" or (kind in self._active and is_attribute(kind, names[0]))
+            ):
+                statement = statement._replace(names=(), attributes=names)
+        if kind == "server":
+            for name in set(statement.names) - {"@default"}:
+                queue_in("@" + name.removeprefix("@"), site.name)
+        elif not statement.names and verb != "active":
+            statement = statement._replace(names=self._active.get(kind, ()))
+        if verb == "unset" and not statement.attributes:
+            raise RefusedError(Fault.USAGE, "unset needs the name of an attribute")
+        return statement
+
+    async def _commit(self) -> None:
+        changes, self._changes = self._changes, []
+        if not changes:
+            return
+        try:
+            outcomes = await operations.configure(
+                self._session, lambda cluster: self._apply(cluster, changes), list[Outcome]
+            )
+        except RefusedError as error:
+            outcomes = [(",".join(changes[0].names), error.fault, error.detail)]
+        self._report(outcomes)
+
+    def _apply(self, cluster: Cluster, changes: list[Statement]) -> tuple[Site, list[Outcome]]:
+        site = cluster.site
+        outcomes: list[Outcome] = []
+        for statement in changes:
+            names, notices = ",".join(statement.names), list[str]()
+            try:
+                after = changed(self._ready_for(site, statement), statement, notices)
+                operations.check(self._session, cluster, site, after)
+            except RefusedError as error:
+                outcomes.append((names, error.fault, error.detail))
+                if self._arguments.has("a"):
+                    break
+            else:
+                site = after
+                outcomes += [(names, None, notice) for notice in dict.fromkeys(notices)]
+        return site, outcomes
+
+    def _ready_for(self, site: Site, statement: Statement) -> Site:
+        """A dump may create `batch`, which a new installation has: if untouched, it makes way."""
+        name = STARTER_QUEUE.name
+        recreates = (statement.verb, statement.kind, *statement.names) == ("create", "queue", name)
+        if self._is_script and recreates and site.queues.get(name) == STARTER_QUEUE:
+            return replace(
+                site, queues={key: each for key, each in site.queues.items() if key != name}
+            )
+        return site
+
+    def _report(self, outcomes: Iterable[Outcome]) -> None:
+        for names, fault, message in outcomes:
+            if fault is None:
+                self._invocation.warn(message)
+                continue
+            if not self._arguments.has("z"):
+                line = f"qmgr obj={quoted(names)[1:-1]} svr=default: {error_text(fault, message)}\n"
+                self._invocation.write_error(line)
+            self.status = self.status or exit_status(fault)
+            self.has_quit = self.has_quit or self._arguments.has("a")
+
+    def _carry_out(self, statement: Statement) -> None:
+        site, kind = self._session.site, statement.kind
+        if statement.verb in ("quit", "exit"):
+            self.has_quit = True
+        elif statement.verb == "help":
+            lists = (f"{kind} attributes: {', '.join(fields)}" for kind, fields in FIELDS.items())
+            self._invocation.write("\n\n".join(map(textwrap.fill, [_LANGUAGE, *lists])) + "\n")
+        elif statement.verb == "active":
+            if statement.names and kind != "server":
+                self._active[kind] = names_in(site, kind, statement.names)
+            elif not statement.names:
+                names = [site.name] if kind == "server" else self._active.get(kind, [])
+                self._invocation.write(f"Active {kind}s: {' '.join(names)}\n")
+        else:
+            for attribute in statement.attributes:
+                if not is_attribute(kind, attribute):
+                    hint = suggestion(attribute, FIELDS[kind])
+                    raise RefusedError(
+                        Fault.UNKNOWN_ATTRIBUTE,
+                        f"a {kind} has no attribute {quoted(attribute)}{hint}",
+                    )
+            names = (
+                [site.name] if kind == "server" else names_in(site, kind, statement.names or ["@"])
+            )
+            show = self._list if statement.verb == "list" else self._print
+            self._invocation.write(show(statement, names))
+
+    def _list(self, statement: Statement, names: list[str]) -> str:
+        cluster, blocks = self._session.cluster(), []
+        for name in names:
+            if statement.kind == "server":
+                pairs = listing.server_attributes(cluster)
+            elif statement.kind == "queue":
+                pairs = listing.queue_attributes(cluster, cluster.site.queues[name])
+            else:
+                pairs = node_attributes(self._session, cluster.loads[name])
+            lines = (f"\t{key} = {value}\n" for key, value in pairs if _is_wanted(statement, key))
+            blocks.append(f"{statement.kind.capitalize()} {name}\n{''.join(lines)}\n")
+        return "".join(blocks)
+
+    def _print(self, statement: Statement, names: list[str]) -> str:
+        site = self._session.site
+        if statement.kind == "server":
+            text = listing.printed_server(site)
+        elif statement.kind == "queue":
+            text = listing.printed_queues(site.queues[name] for name in names)
+        else:
+            text = listing.printed_nodes(site.nodes[name] for name in names)
+        if not statement.attributes:
+            return text
+        start, position = f"set {statement.kind} ", 2 if statement.kind == "server" else 3
+        lines = (line for line in text.splitlines(keepends=True) if line.startswith(start))
+        return "".join(line for line in lines if _is_wanted(statement, line.split()[position]))
+
+
+def _is_wanted(statement: Statement, attribute: str) -> bool:
+    wanted = {each.lower() for each in statement.attributes}
+    return not wanted or bool(wanted & {attribute.lower(), attribute.lower().partition(".")[0]})
 
 
 async def _qmgr(invocation: Invocation, arguments: Arguments) -> int:
-    text = arguments.get("c")
-    if text is None:
-        text = (await invocation.read_stdin()).decode("utf-8-sig", "replace")
-    status = 0
-    for line in text.splitlines():
-        for statement in filter(str.strip, line.partition("#")[0].split(";")):
-            try:
-                await _carry_out(invocation, statement)
-            except RefusedError as error:
-                message = printable(error_text(error.fault, error.detail))
-                invocation.write_error(f"qmgr obj= svr=default: {message}\n")
-                status = status or exit_status(error.fault)
-    return status
+    for operand in arguments.operands:
+        queue_in("@" + operand, invocation.session.server_name)
+    manager = _Manager(invocation, arguments)
+    if commands := [value for letter, value in arguments.options if letter == "c"]:
+        await manager.run("\n".join(commands), is_script=False)
+        return manager.status
+    line = await invocation.prompt("Qmgr: ")
+    if line is None:
+        script = await invocation.read_stdin()
+        limits.enforce(len(script), limits.SCRIPT_BYTES, "bytes of commands")
+        await manager.run(to_text(script), is_script=True)
+    while line:
+        if line.rstrip().endswith(b"\\"):
+            line += await invocation.prompt("Continue> ") or b" #"
+            continue
+        await manager.run(to_text(line), is_script=False)
+        line = None if manager.has_quit else await invocation.prompt("Qmgr: ")
+    return manager.status
 
 
 QMGR = Command(_SYNTAX, _qmgr)
-
-
-async def _carry_out(invocation: Invocation, statement: str) -> None:
-    session, found = invocation.session, _STATEMENT.fullmatch(statement)
-    verbs = ("set", "unset", "list", "print")
-    verb = next((verb for verb in verbs if found and verb.startswith(found[1].lower())), None)
-    if not found or not verb or not "server".startswith(found[2].lower()):
-        raise RefusedError(
-            Fault.USAGE, f"{quoted(statement)} is not set, unset, list or print server"
-        )
-    if verb in ("set", "unset"):
-        items = [item.partition("=") for item in found[3].split(",")]
-        edits = [
-            (name.strip(), value.strip() if verb == "set" else None) for name, _, value in items
-        ]
-        await session.configure(lambda site: reduce(lambda s, e: with_setting(s, *e), edits, site))
-        return
-    cluster = session.cluster()
-    settings = setting_attributes(cluster.site.settings)
-    if verb == "print":
-        invocation.write("".join(f"set server {name} = {value}\n" for name, value in settings))
-    else:
-        lines = (f"\t{name} = {value}\n" for name, value in server_attributes(cluster, settings))
-        invocation.write(f"Server {cluster.site.name}\n{''.join(lines)}\n")

@@ -3,7 +3,7 @@
 import operator
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
@@ -66,7 +66,10 @@ def _test(invocation: Invocation, letter: str, value: str) -> Test:
             priority = parse_integer(operand, -1024, 1023)
             return lambda job: compare(job.spec.priority, priority)
         case "l":
-            tests = [_resource_test(item.strip()) for item in value.split(",")]
+            tests = [
+                _resource_test(item.strip(), session.site.settings.resources_available)
+                for item in value.split(",")
+            ]
             return lambda job: all(test(job) for test in tests)
         case "s":
             if not re.fullmatch("[CEHQRSTW]+", value.upper()):
@@ -77,7 +80,7 @@ def _test(invocation: Invocation, letter: str, value: str) -> Test:
             return lambda job: job.owner.name in users
         case "q":
             name = queue_in(value, session.server_name)
-            return _equals("spec.queue", session.queue(name).name) if name else lambda _: True
+            return _equals("spec.queue", session.site.queue(name).name) if name else lambda _: True
         case "h":
             return _equals("holds", parse_holds(value))
         case "r":
@@ -98,11 +101,11 @@ def _comparison(text: str) -> tuple[str, Callable[[Any, Any], bool], str]:
     return found[1].lower(), getattr(operator, (found[2] or "eq").lower()), found[3]
 
 
-def _resource_test(text: str) -> Test:
+def _resource_test(text: str, countables: Collection[str]) -> Test:
     name, compare, operand = _comparison(text)
     if not name:
         raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not of the form mem.gt.4gb")
-    spelt = canonical("procs" if name == "nodect" else name, operand)
+    spelt = canonical("procs" if name == "nodect" else name, operand, countables)
 
     def key(value: str) -> object:
         amount = magnitude(name, value)
@@ -110,5 +113,5 @@ def _resource_test(text: str) -> Test:
 
     wanted = key(spelt)
     return lambda job: (
-        (have := resource_list(job).get(name)) is not None and compare(key(have), wanted)
+        (have := resource_list(job.resources).get(name)) is not None and compare(key(have), wanted)
     )

@@ -1,18 +1,18 @@
 """`qstat`."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import attributes, render, tables
 from gridmill.dialects.torque.attributes import Attribute, Private, state_letter
 from gridmill.dialects.torque.command import Command, queue_in, report
-from gridmill.dialects.torque.siteattributes import queue_attributes, setting_attributes
+from gridmill.dialects.torque.config import listing
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.site import Queue
-from gridmill.model.text import quoted
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Failure, Session
 
@@ -43,16 +43,14 @@ _SYNTAX = Syntax(
 )
 _WIDE_OPTIONS = "airunsGM"
 _MEMORY_UNITS = {"G": ("gb", 2**30), "M": ("mw", 8 * 2**20)}
-_DETAILED_JOBS_PER_TURN = 100
 
 
 class _Layout(NamedTuple):
-    rows: Callable[[list[Job]], str]
+    rows: Callable[[list[Job]], Iterable[str]]
     header: str = ""
     """Printed before the first row, if there is one."""
     document: tuple[str, str] = ("", "")
     """Printed around each operand's rows, even if there are none."""
-    jobs_per_turn: int = 1000
 
 
 async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
@@ -60,19 +58,18 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         _show_site(invocation, arguments)
         return 0
     session = invocation.session
-    layout, wanted = _layout(invocation, arguments), _filter(arguments)
+    layout, wanted = _layout(invocation, arguments), _filter(session, arguments)
     header, failures = layout.header, []
     for operand in arguments.operands or [""]:
         try:
             pieces = _jobs_named(session, operand, tasks=arguments.has("t"))
         except RefusedError as error:
-            failures.append(Failure(quoted(operand.strip())[1:-1], error.fault, error.detail))
+            failures.append(Failure.of(operand, error))
             continue
         invocation.write(layout.document[0])
         async for piece in pieces:
-            jobs = list(filter(wanted, piece)) if wanted else piece
-            for start in range(0, len(jobs), layout.jobs_per_turn):
-                invocation.write(header + layout.rows(jobs[start : start + layout.jobs_per_turn]))
+            for text in layout.rows(list(filter(wanted, piece)) if wanted else piece):
+                invocation.write(header + text)
                 header = ""
                 await invocation.flush_if_long()
         invocation.write(layout.document[1])
@@ -86,18 +83,24 @@ def _jobs_named(session: Session, operand: str, *, tasks: bool) -> AsyncIterator
     if operand.strip()[:1].isdigit():
         return session.expanded([session.job(operand)], tasks=tasks)
     name = queue_in(operand, session.server_name)
-    return session.jobs(tasks=tasks, queue=session.queue(name).name if name else None)
+    return session.jobs(tasks=tasks, queue=session.site.queue(name).name if name else None)
 
 
-def _filter(arguments: Arguments) -> Callable[[Job], bool] | None:
-    if not arguments.has("ciru"):
+def _filter(session: Session, arguments: Arguments) -> Callable[[Job], bool] | None:
+    if not arguments.has("cirue"):
         return None
     letters = set("EHQTW" * arguments.has("i") + "RS" * arguments.has("r") or "CEHQRSTW")
     letters -= set("C" * arguments.has("c"))
     lists = [value for letter, value in arguments.options if letter == "u"]
     users = {entry.partition("@")[0].strip() for value in lists for entry in value.split(",")}
     everyone = not users or "*" in users
-    return lambda job: (everyone or job.owner.name in users) and state_letter(job) in letters
+    queues = session.site.queues.values() if arguments.has("e") else ()
+    routing = {queue.name for queue in queues if queue.routes}
+    return lambda job: (
+        (everyone or job.owner.name in users)
+        and state_letter(job) in letters
+        and job.spec.queue not in routing
+    )
 
 
 def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
@@ -107,7 +110,7 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
     def attributes_of(job: Job) -> list[Attribute]:
         details = session.details(job)
         private = Private(details, session.environment(details)) if details else None
-        return attributes.job_attributes(job, private, server, now)
+        return attributes.job_attributes(job, private, session.comment(job), server, now)
 
     def xml(job: Job) -> str:
         return render.as_xml("Job", [("Job_Id", job.id(server)), *attributes_of(job)])
@@ -125,21 +128,17 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
         if with_hosts:
             lines += tables.host_lines(job, wrap=wrap)
         if with_comment:
-            lines.append(job.outcome.detail if job.outcome and job.outcome.detail else " -- ")
+            lines.append(session.comment(job) or " -- ")
         return ("\n   " if wrap else "   ").join(lines) + "\n"
 
     if arguments.has("x"):
         document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
-        return _Layout(_each(xml), document=document, jobs_per_turn=_DETAILED_JOBS_PER_TURN)
+        return _Layout(partial(map, xml), document=document)
     if arguments.has("f"):
-        return _Layout(_each(full), jobs_per_turn=_DETAILED_JOBS_PER_TURN)
+        return _Layout(partial(map, full))
     if arguments.has(_WIDE_OPTIONS):
-        return _Layout(_each(wide), tables.wide_header(server))
-    return _Layout(lambda jobs: tables.rows(jobs, server), tables.HEADER)
-
-
-def _each(row: Callable[[Job], str]) -> Callable[[list[Job]], str]:
-    return lambda jobs: "".join(map(row, jobs))
+        return _Layout(partial(map, wide), tables.wide_header(server))
+    return _Layout(lambda jobs: [tables.rows(jobs, server)] if jobs else [], tables.HEADER)
 
 
 def _show_site(invocation: Invocation, arguments: Arguments) -> None:
@@ -150,7 +149,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
     if arguments.has("B"):
         for operand in arguments.operands:
             queue_in("@" + operand.removeprefix("@"), cluster.site.name)
-        listed = attributes.server_attributes(cluster, setting_attributes(cluster.site.settings))
+        listed = listing.server_attributes(cluster)
         full = render.as_text(f"Server: {cluster.site.name}", listed, None, wrap=wrap)
         invocation.write(full if arguments.has("f") else tables.server_table(cluster))
         return
@@ -159,7 +158,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
         invocation.write(tables.limits_table(cluster, queues))
     elif arguments.has("f"):
         for queue in queues:
-            listed = queue_attributes(queue, attributes.counts(cluster, queue.name))
+            listed = listing.queue_attributes(cluster, queue)
             invocation.write(render.as_text(f"Queue: {queue.name}", listed, None, wrap=wrap))
     else:
         invocation.write(tables.queue_table(cluster, queues))
@@ -168,7 +167,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
 def _queues_named(session: Session, operands: list[str]) -> list[Queue]:
     names = [queue_in(operand, session.server_name) for operand in operands]
     return (
-        list(map(session.queue, names))
+        list(map(session.site.queue, names))
         if names and all(names)
         else list(session.site.queues.values())
     )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from gridmill.model.job import Spec
 from gridmill.model.text import printable, quoted, to_bytes, to_text
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
+from gridmill.server.operations import submitting
 from gridmill.server.session import Session
 
 _OWN_OPTIONS = {
@@ -37,18 +38,15 @@ _STEM_BYTES = 200
 """A file's name can have 255 bytes, and this leaves room for `.oNUMBER-INDEX`."""
 _SHOWN_ARGUMENT_BYTES = 4096
 _MOST_NOTICES = 20
+_MOST_ARRAY_OPTIONS = 4
 
 
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     if len(arguments.operands) > 1:
         raise RefusedError(Fault.USAGE, "only one script can be named; give it arguments with -F")
-    session = invocation.session
+    session, environment = invocation.session, await invocation.environment()
     given = Circumstances(
-        session.server_name,
-        session.caller.name,
-        invocation.folder,
-        await invocation.environment(),
-        invocation.zone,
+        session.latest_site, session.caller.name, invocation.folder, environment, invocation.zone
     )
     if arguments.operands in ([], ["-"]):
         # A mistake in the options should not wait until a script has been typed in.
@@ -56,14 +54,17 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
         name, script = "STDIN", await invocation.read_stdin()
     else:
         name, script = arguments.operands[0], await invocation.read_file(arguments.operands[0])
+    words = list(map(to_bytes, invocation.arguments))
+    script, notices = await _prepared(session, script, words, given.folder)
     draft, quiet = _read(script, name, arguments, given, invocation.umask)
-    typed = to_bytes(" ".join(invocation.arguments))[:_SHOWN_ARGUMENT_BYTES]
-    draft.details = replace(draft.details, submit_arguments=typed)
+    draft.details = replace(
+        draft.details, submit_arguments=b" ".join(words)[:_SHOWN_ARGUMENT_BYTES]
+    )
     if draft.details.start_folder:
         await invocation.check_folder(draft.details.start_folder)
-    for notice in draft.notices:
+    for notice in notices + draft.notices:
         invocation.warn(notice)
-    (job_id,) = await session.submit([draft])
+    (job_id,) = await submitting.submit(session, [draft])
     if not quiet:
         invocation.write(job_id + "\n")
     return 0
@@ -72,20 +73,32 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
 QSUB = Command(_SYNTAX, _qsub, server_error="submit error ({})")
 
 
-def drafter(request: Submit, session: Session) -> Callable[[bytes], Draft]:
+def drafter(request: Submit, session: Session) -> Callable[[bytes], Awaitable[Draft]]:
     arguments = _SYNTAX.parse(list(map(to_text, request.options)))
-    if arguments.operands:
-        raise RefusedError(Fault.USAGE, f"{quoted(arguments.operands[0])} is not an option")
+    if stray := arguments.operands or [
+        each for each, _ in arguments.options if each.startswith("--")
+    ]:
+        raise RefusedError(Fault.USAGE, f"{quoted(stray[0])} is not an option of a job")
     given = Circumstances(
-        session.server_name, session.caller.name, request.folder, request.environment
+        session.latest_site, session.caller.name, request.folder, request.environment
     )
 
-    def read(script: bytes) -> Draft:
+    async def read(script: bytes) -> Draft:
+        script, notices = await _prepared(session, script, request.options, given.folder)
         draft, _ = _read(script, request.default_name, arguments, given, request.umask & 0o777)
         draft.environment |= request.variables
+        draft.notices += notices
         return draft
 
     return read
+
+
+async def _prepared(
+    session: Session, script: bytes, words: list[bytes], folder: bytes
+) -> tuple[bytes, list[str]]:
+    notices: list[str] = []
+    script, said = await submitting.filtered(session, cleaned(script, notices), words, folder)
+    return script, notices + said
 
 
 def _read(
@@ -98,17 +111,20 @@ def _read(
     draft = Draft(
         Spec(_default_name(path)),
         Details(submit_folder=given.folder, umask=umask, stdout=here, stderr=here),
+        script,
         environment=submitter_variables(given.environment, given.folder, given.server),
     )
-    draft.script = cleaned(script, draft.notices)
     prefix = arguments.get("C")
     if prefix is None:
         prefix = to_text(given.environment.get(b"PBS_DPREFIX", b"#PBS"))
     limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
     quiet = arguments.has("z")
-    for line, text in directives(draft.script, prefix, draft.notices):
+    arrays = 0
+    for line, text in directives(script, prefix, draft.notices):
         try:
             found = _SYNTAX.parse(words_of(text, quoted_lists="-v"))
+            arrays += sum(letter == "t" for letter, _ in found.options)
+            limits.enforce(arrays, _MOST_ARRAY_OPTIONS, "-t options in a script")
             _apply(draft, found, given)
         except RefusedError as error:
             raise RefusedError(error.fault, f"line {line}: {error}") from None
@@ -126,7 +142,11 @@ def _read(
 
 
 def _apply(draft: Draft, arguments: Arguments, given: Circumstances) -> None:
-    options = (option for option in arguments.options if option[0] not in _OWN_OPTIONS)
+    options = [
+        each for each in arguments.options if each[0] in joboptions.OPTIONS and each[0] != "t"
+    ]
+    if (array := arguments.get("t")) is not None:
+        options.append(("t", array))
     joboptions.apply(draft, options, given)
 
 

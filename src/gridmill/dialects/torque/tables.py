@@ -13,7 +13,6 @@ from gridmill.dialects.torque.attributes import (
 )
 from gridmill.dialects.torque.environment import job_name
 from gridmill.model.job import Job, State
-from gridmill.model.resources import request_of
 from gridmill.model.site import Queue
 from gridmill.model.units import format_duration, parse_size
 from gridmill.server.core.cluster import Cluster
@@ -25,6 +24,7 @@ _QUEUE_ROW = "%-16s %5s %6s" + " %5s" * 8 + " %-1s %5s\n"
 _SERVER_ROW = "%-16s" + " %5s" * 9 + " %-10s\n"
 _LIMITS_ROW = "%-16.16s %6.6s %8.8s %8.8s %5.5s %3d %3d %2.2s   %c %c\n"
 _MISSING = " -- "
+_MISSING_MAXIMA = {"mem": "  --  ", "cput": "   --   ", "walltime": "   --   ", "nodect": "  -- "}
 _NAME_COLUMNS = 16
 _ID_COLUMNS = 29
 _HOST_COLUMNS = 74
@@ -59,7 +59,7 @@ def wide_header(server: str) -> str:
 
 
 def wide_row(job: Job, server: str, now: float, memory_unit: tuple[str, int] | None) -> str:
-    resources, run = resource_list(job), job.run
+    resources, run = resource_list(job.resources), job.run
     memory = resources.get("mem") or resources.get("pmem") or resources.get("vmem")
     if memory and memory_unit:
         memory = f"{-(-parse_size(memory) // memory_unit[1])}{memory_unit[0]}"
@@ -74,7 +74,7 @@ def wide_row(job: Job, server: str, now: float, memory_unit: tuple[str, int] | N
         job_name(job),
         run.session if run and run.session else _MISSING,
         resources.get("nodect", _MISSING),
-        request_of(job.spec.resources).slots,
+        job.request.slots,
         memory or _MISSING,
         resources.get("cput") or resources.get("walltime") or _MISSING,
         state_letter(job),
@@ -102,7 +102,15 @@ def queue_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
     for queue in queues:
         count = counts(cluster, queue.name)
         switches = ("yes" if switch else "no" for switch in (queue.enabled, queue.started))
-        cells = (0, count.total(), *switches, *_count_cells(count), "E", count[State.FINISHED])
+        kind = "R" if queue.routes else "E"
+        cells = (
+            queue.max_running,
+            count.total(),
+            *switches,
+            *_count_cells(count),
+            kind,
+            count[State.FINISHED],
+        )
         lines.append(_QUEUE_ROW % (queue.name, *cells))
     return "".join(lines)
 
@@ -110,7 +118,14 @@ def queue_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
 def server_table(cluster: Cluster) -> str:
     count = counts(cluster)
     titles = ("Max", "Tot", "Que", "Run", "Hld", "Wat", "Trn", "Ext", "Com", "Status")
-    cells = (0, count.total(), *_count_cells(count), count[State.FINISHED], server_state(cluster))
+    most = cluster.site.settings.max_running
+    cells = (
+        most,
+        count.total(),
+        *_count_cells(count),
+        count[State.FINISHED],
+        server_state(cluster),
+    )
     return (
         _SERVER_ROW % ("Server", *titles)
         + _SERVER_ROW % ("-" * 16, *["---"] * 9, "-" * 10)
@@ -135,7 +150,12 @@ def limits_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
         running = count[State.RUNNING]
         waiting = count.total() - running - count[State.FINISHED]
         all_running, all_waiting = all_running + running, all_waiting + waiting
-        maxima = ("  --  ", "   --   ", "   --   ", "  -- ")
+        maxima = (
+            queue.resources_max.get(name, missing) for name, missing in _MISSING_MAXIMA.items()
+        )
         switches = ("E" if queue.enabled else "D", "R" if queue.started else "S")
-        lines.append(_LIMITS_ROW % (queue.name, *maxima, running, waiting, "--", *switches))
+        lines.append(
+            _LIMITS_ROW
+            % (queue.name, *maxima, running, waiting, queue.max_running or "--", *switches)
+        )
     return "".join(lines) + f"{'':47}----- -----\n{'':47}{all_running:5} {all_waiting:5}\n"

@@ -1,6 +1,7 @@
 """The small languages in the values of Torque's options."""
 
 import re
+from collections.abc import Collection
 from datetime import datetime, timedelta, tzinfo
 
 from gridmill.model import limits
@@ -16,20 +17,27 @@ _LIMIT = re.compile(r"[0-9]{1,9}")
 _START_TIME = re.compile(r"((?:[0-9]{2}){2,6})(?:\.([0-9]{2}))?")
 _VARIABLE = re.compile(
     r"""\s*+(?P<name>[^=,]*+)
-    (?:=(?:'(?P<single>[^']*+)'|"(?P<double>[^"]*+)"|(?P<bare>(?:\\,|[^,])*+)))?
+    (?:=(?:'(?P<single>[^']*+)'|"(?P<double>[^"]*+)"|(?P<bare>(?>\\,|[^,])*+)))?
     (?:,|\Z)""",
     re.VERBOSE,
 )
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][^\s'\"\0]*")
+_GENERIC = re.compile(r"(\w+)(?:[:+]([0-9]+))?")
+_OWN_STREAM = re.compile(r"/dev/(?:std(?:in|out|err)|fd/.*|tty)|/proc/self/fd/.*")
+_LAST_YEAR = 2999
 _HOST_PREFIX = re.compile(r"([A-Za-z0-9][A-Za-z0-9_.-]*):(.*)", re.DOTALL)
 
 
-def parse_resources(text: str) -> Resources:
+def parse_resources(text: str, countables: Collection[str] = ()) -> Resources:
+    """Read `-l`. Maui's `gres=NAME:N` and `software=NAME+N` ask for what the site has defined."""
     resources = []
     for item in filter(None, map(str.strip, text.split(","))):
-        name, _, value = item.partition("=")
-        name = name.strip().lower()
-        resources.append((name, canonical(name, value.strip())))
+        name, _, value = (part.strip() for part in item.partition("="))
+        name = name.lower()
+        generic = _GENERIC.fullmatch(value.lower()) if name in ("gres", "software") else None
+        if generic and (generic[1] in countables or generic[1] == "gpus"):
+            name, value = generic[1], generic[2] or "1"
+        resources.append((name, canonical(name, value, countables)))
     return tuple(resources)
 
 
@@ -105,7 +113,7 @@ def parse_time(text: str, now: float, zone: tzinfo | None) -> float:
         case _:
             candidates = [(100 * date[0] + date[1], *date[2:])]
     moment = None
-    for year, month, day in candidates:
+    for year, month, day in (each for each in candidates if 1970 < each[0] <= _LAST_YEAR):
         try:
             start = datetime(year, month, day, hour, minute, int(found[2] or 0), tzinfo=zone)
             moment = start.timestamp()
@@ -129,6 +137,8 @@ def parse_output(text: str, folder: bytes, server: str, notices: list[str]) -> O
     """Read `[host:]path`. After a host's name, a relative path starts from the home directory."""
     if not text:
         raise RefusedError(Fault.BAD_VALUE, "the path is empty")
+    if _OWN_STREAM.fullmatch(text):
+        raise RefusedError(Fault.BAD_VALUE, f"a job has no {text}; gridmill run shows output live")
     found = _HOST_PREFIX.fullmatch(text)
     if found and names_host(found[1], server):
         return Output(b"" if found[2] else folder, to_bytes(found[2]))

@@ -1,12 +1,12 @@
 """Checking a new job, or a change to one, and taking it in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.ids import JobKey, format_id
+from gridmill.model.ids import WHOLE, JobKey, format_id
 from gridmill.model.indices import IndexSet
 from gridmill.model.job import (
     NO_DEPENDS,
@@ -19,12 +19,13 @@ from gridmill.model.job import (
     Spec,
     State,
 )
-from gridmill.model.resources import request_of
-from gridmill.scheduler.nodes import NodeLoad
-from gridmill.scheduler.placement import Obstacle, place
-from gridmill.server.core import lifecycle
+from gridmill.model.record import Happening
+from gridmill.model.resources import Resources
+from gridmill.model.site import Site
+from gridmill.server.core import lifecycle, policy, routing
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.dependencies import Verdict, verdict
+from gridmill.server.core.policy import Arrivals, Entry
 
 
 class Submission(NamedTuple):
@@ -41,46 +42,66 @@ class Submission(NamedTuple):
 
 def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
     """Take in all of the jobs, or refuse them all."""
-    checked: dict[tuple[str, object], str] = {}
-    joining: list[JobKey] = []
-    accepted = []
-    for submission in submissions:
-        spec = submission.spec
-        likeness = (spec.queue, spec.resources)
-        if likeness not in checked:
-            checked[likeness] = _queue_for(cluster, spec)
-            check_resources(cluster, [spec])
-        depends = checked_depends(cluster, submission, None, joining)
-        accepted.append((submission, replace(spec, queue=checked[likeness]), depends))
-    return [_enter(cluster, *entry) for entry in accepted]
+    admitted: dict[Hashable, Resources] = {}
+    arrivals, joining = Arrivals(), list[JobKey]()
+    jobs = []
+    for number, submission in enumerate(submissions, cluster.next_number):
+        job = _new_job(cluster, JobKey(number), submission)
+        spec, size = job.spec, policy.size_of(job)
+        queue = cluster.site.queue(spec.queue)
+        likeness = (spec.queue, spec.resources, spec.rerunnable, job.owner, job.array and size)
+        if likeness not in admitted:
+            admitted[likeness] = policy.admit(cluster, job, queue, routed=False).resources
+            if queue.routes:
+                routing.destination(cluster, job, queue, now=False)
+        policy.check_room(cluster, job, queue, arrivals, is_new=True)
+        for scope in ((queue.name, None), (queue.name, job.owner.uid), (None, job.owner.uid)):
+            arrivals[scope] += size
+        job = replace(job, resources=admitted[likeness])
+        jobs.append(replace(job, depends=checked_depends(cluster, job, submission, joining)))
+    cluster.next_number += len(jobs)
+    for job, submission in zip(jobs, submissions, strict=True):
+        lifecycle.wait(cluster, job)
+        cluster.record(Happening.QUEUED, job)
+        link(cluster, job.key, submission.precedes)
+    return jobs
 
 
-def _queue_for(cluster: Cluster, spec: Spec) -> str:
-    name = spec.queue or cluster.site.settings.default_queue
-    if not name:
-        raise RefusedError(Fault.NO_DEFAULT_QUEUE, "there is no default queue; name one with -q")
-    if not cluster.site.queue(name).enabled:
-        raise RefusedError(Fault.QUEUE_DISABLED, f"queue {name} does not accept jobs now")
-    return name
+def _new_job(cluster: Cluster, key: JobKey, submission: Submission) -> Job:
+    settings, spec, indices = cluster.site.settings, submission.spec, submission.indices
+    if not spec.queue:
+        if not settings.default_queue:
+            raise RefusedError(
+                Fault.NO_DEFAULT_QUEUE, "there is no default queue; name one with -q"
+            )
+        spec = replace(spec, queue=settings.default_queue)
+    array = None
+    if indices:
+        most = settings.max_job_array_size
+        if most is not None and len(indices) > most:
+            raise RefusedError(Fault.BAD_ARRAY, f"this site's max_job_array_size is {most}")
+        array = Array(indices, indices, running_limit(cluster.site, submission.running_limit))
+    now = cluster.now
+    return Job(
+        key,
+        submission.owner,
+        spec,
+        submission.details,
+        now,
+        now,
+        holds=submission.holds,
+        array=array,
+    )
 
 
-def check_resources(cluster: Cluster, gang: Iterable[Spec]) -> None:
-    """Refuse jobs that could not run at once even if every node were up and empty."""
-    empty = {name: NodeLoad(node) for name, node in cluster.site.nodes.items()}
-    for position, spec in enumerate(gang):
-        shares = place(request_of(spec.resources), empty.values())
-        if not empty:
-            return  # No node has reported yet, so there is nothing to judge by.
-        if isinstance(shares, Obstacle):
-            raise RefusedError(Fault.UNSATISFIABLE, f"cannot locate feasible nodes ({shares})")
-        for share in shares:
-            empty[share.node].take(JobKey(position), share)
+def running_limit(site: Site, asked: int) -> int:
+    return min(filter(None, (asked, site.settings.max_slot_limit)), default=0)
 
 
 def checked_depends(
-    cluster: Cluster, submission: Submission, key: JobKey | None, joining: list[JobKey]
+    cluster: Cluster, job: Job, submission: Submission, joining: list[JobKey]
 ) -> Depends:
-    """Return what a job must still wait for. `key` is the job's own, if it has one yet.
+    """Return what a new or altered job must still wait for.
 
     `joining` lists the gangs that the request's earlier jobs join, and gains this one's.
     """
@@ -89,115 +110,98 @@ def checked_depends(
         return depends
     unmet = []
     for condition in depends.conditions:
-        target = _target(cluster, condition.target, key)
+        target = _target(cluster, condition.target, job)
         result = verdict(condition, target)
         if result is Verdict.IMPOSSIBLE:
             _refuse(cluster, target, _why_impossible(target))
         if result is Verdict.OPEN:
             unmet.append(condition)
     for condition in submission.precedes:
-        target = _own_waiting_target(cluster, condition.target, key, submission.owner)
+        target = _own_waiting_target(cluster, condition.target, job)
         if not target.depends.awaited:
             _refuse(cluster, target, "was not submitted with depend=on:COUNT")
     if depends.gang_size or depends.gang_leader:
-        _check_gang(cluster, submission, key, joining)
-    waits_for = [condition.target for condition in unmet]
-    _check_no_cycle(
-        cluster, key, waits_for, {condition.target for condition in submission.precedes}
-    )
+        _check_gang(cluster, job, depends, joining)
+    downstream = [condition.target for condition in submission.precedes]
+    if job.key.number < cluster.next_number:
+        downstream.append(job.key)
+    _check_no_cycle(cluster, [condition.target for condition in unmet], downstream)
     return replace(depends, conditions=tuple(unmet))
 
 
-def link(cluster: Cluster, key: JobKey, precedes: Iterable[Condition]) -> None:
+def link(cluster: Cluster, key: JobKey, precedes: Sequence[Condition]) -> None:
     """Tie a job that has just been put to those that it waits for and those that it precedes."""
-    for condition in cluster.jobs[key].depends.conditions:
-        target = cluster.jobs.find(condition.target)
-        assert target is not None
-        if target.state is not State.FINISHED:
-            lifecycle.with_own_record(cluster, target)
+    conditions = (*cluster.jobs[key].depends.conditions, *precedes)
+    if not conditions:
+        return
+    targets = filter(None, (cluster.jobs.find(each.target) for each in conditions))
+    lifecycle.give_records(cluster, [each for each in targets if each.state is not State.FINISHED])
     for condition in precedes:
-        target = cluster.jobs.find(condition.target)
-        assert target is not None
-        lifecycle.with_own_record(cluster, target)
         reversed_condition = Condition(condition.event, key, condition.tasks, counted=True)
-        for job in [target, *(cluster.jobs.tasks_of(target.key.number) if target.array else ())]:
-            if job.state in WAITING and job.depends.awaited:
-                conditions = (*job.depends.conditions, reversed_condition)
-                lifecycle.wait(
-                    cluster, replace(job, depends=replace(job.depends, conditions=conditions))
+        for job in lifecycle.waiting_family(cluster, cluster.jobs[condition.target]):
+            if job.depends.awaited:
+                depends = replace(
+                    job.depends, conditions=(*job.depends.conditions, reversed_condition)
                 )
-        cluster.noticed[key] = None
+                lifecycle.wait(cluster, replace(job, depends=depends))
+    cluster.watches.notice(key)
 
 
-def _enter(cluster: Cluster, submission: Submission, spec: Spec, depends: Depends) -> Job:
-    key = JobKey(cluster.next_number)
-    cluster.next_number += 1
-    indices = submission.indices
-    job = Job(
-        key,
-        submission.owner,
-        spec,
-        submission.details,
-        submitted_at=cluster.now,
-        changed_at=cluster.now,
-        holds=submission.holds,
-        depends=depends,
-        array=Array(indices, indices, submission.running_limit) if indices else None,
-    )
-    lifecycle.wait(cluster, job)
-    link(cluster, key, submission.precedes)
-    return cluster.jobs[key]
+def check_gang_fits(cluster: Cluster, job: Job, leader: JobKey) -> None:
+    """Refuse a job that could never start together with the rest of a gang."""
+    others = [each for each in cluster.jobs.gang_of(cluster.jobs[leader]) if each.key != job.key]
+    gang = sorted([job, *others], key=lambda each: (each.key != leader, each.key))
+    policy.check_feasible(cluster, [Entry(each.spec.queue, each.resources) for each in gang])
 
 
-def _check_gang(
-    cluster: Cluster, submission: Submission, key: JobKey | None, joining: list[JobKey]
-) -> None:
-    depends = submission.depends
-    if submission.indices or (key and key.task >= 0):
+def _check_gang(cluster: Cluster, job: Job, depends: Depends, joining: list[JobKey]) -> None:
+    if job.array or job.is_task:
         raise RefusedError(Fault.BAD_DEPENDENCY, "an array cannot start together with other jobs")
     if depends.gang_leader is None:
         return
     if depends.gang_size:
         raise RefusedError(Fault.BAD_DEPENDENCY, "a job takes synccount or syncwith, not both")
-    if submission.spec.start_after > cluster.now:
+    if job.spec.start_after > cluster.now:
         raise RefusedError(Fault.BAD_DEPENDENCY, "give the start time to the job with synccount")
-    leader = _own_waiting_target(cluster, depends.gang_leader, key, submission.owner)
-    others = [cluster.jobs[member] for member in cluster.gangs.get(leader.key, set()) - {key}]
+    leader = _own_waiting_target(cluster, depends.gang_leader, job)
+    others = cluster.jobs.gangs.get(leader.key, set()) - {job.key}
     if len(others) + joining.count(leader.key) >= leader.depends.gang_size:
         _refuse(cluster, leader, "has no synccount, or has all the jobs that it asked for")
-    check_resources(cluster, [leader.spec, *(member.spec for member in others), submission.spec])
+    check_gang_fits(cluster, job, leader.key)
     joining.append(leader.key)
 
 
-def _check_no_cycle(
-    cluster: Cluster, key: JobKey | None, waits_for: list[JobKey], precedes: set[JobKey]
-) -> None:
+def _check_no_cycle(cluster: Cluster, waits_for: list[JobKey], downstream: list[JobKey]) -> None:
     """A new job can close a cycle only through `before`; an altered one, through itself too."""
-    downstream = precedes | {key} if key else precedes
+    # Waiting for an array is waiting for each task, and a task waits for what its array does.
+    closing = {*downstream, *(JobKey(key.number) for key in downstream)}
+    whole = {key.number for key in downstream if key.task == WHOLE}
     seen = set()
     while downstream and waits_for:
         current = waits_for.pop()
-        if current in downstream:
+        if current in closing or current.number in whole:
             name = format_id(current, cluster.site.name)
             raise RefusedError(Fault.BAD_DEPENDENCY, f"job {name} would wait for itself")
-        if current not in seen and (job := cluster.jobs.get(current)):
+        if current not in seen and (job := cluster.jobs.find(current)):
             seen.add(current)
-            waits_for += [condition.target for condition in job.depends.conditions]
+            for member in lifecycle.waiting_family(cluster, job):
+                waits_for += [condition.target for condition in member.depends.conditions]
 
 
-def _target(cluster: Cluster, target: JobKey, own: JobKey | None) -> Job:
+def _target(cluster: Cluster, target: JobKey, waiter: Job) -> Job:
     job = cluster.jobs.find(target)
     if job is None:
         name = format_id(target, cluster.site.name)
         raise RefusedError(Fault.BAD_DEPENDENCY, f"there is no job {name}")
-    if own and own.number == target.number and (own == target or min(own.task, target.task) < 0):
+    own = waiter.key
+    if own.number == target.number and (own == target or WHOLE in (own.task, target.task)):
         _refuse(cluster, job, "would wait for itself")
     return job
 
 
-def _own_waiting_target(cluster: Cluster, target: JobKey, own: JobKey | None, owner: Owner) -> Job:
-    job = _target(cluster, target, own)
-    if job.owner.uid != owner.uid:
+def _own_waiting_target(cluster: Cluster, target: JobKey, waiter: Job) -> Job:
+    job = _target(cluster, target, waiter)
+    if job.owner.uid != waiter.owner.uid:
         _refuse(cluster, job, "belongs to another user")
     if job.state not in WAITING:
         _refuse(cluster, job, "no longer waits")

@@ -4,19 +4,19 @@ Each verb takes a job and, for an array, optionally some of its indices. Whether
 may do it has been decided already, by `server.access`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from msgspec.structs import replace
 
 from gridmill.link.node import Halt, SetWalltime, Signal
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
 from gridmill.model.job import NO_DEPENDS, WAITING, Job, Spec, State, Stop
 from gridmill.model.outcome import Cause, Outcome
-from gridmill.model.resources import request_of
-from gridmill.server.core import admission, lifecycle
+from gridmill.model.record import Happening
+from gridmill.model.resources import Resources, merged
+from gridmill.server.core import admission, lifecycle, policy, routing
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster, run_id
 from gridmill.server.core.table import implied_task
@@ -25,14 +25,23 @@ _HOLD_TYPES = "uos"
 
 
 def cancel(
-    cluster: Cluster, job: Job, indices: IndexSet | None, detail: str, grace_seconds: int | None
+    cluster: Cluster,
+    job: Job,
+    indices: IndexSet | None,
+    by: str,
+    note: str = "",
+    grace_seconds: int | None = None,
 ) -> None:
+    detail = f"deleted by {by}" + (f": {note}" if note else "")
     outcome = Outcome(Cause.CANCELLED, cluster.now, detail=detail)
-    for member in _recorded(cluster, job, indices):
+    members = _recorded(cluster, job, indices)
+    lifecycle.give_records(cluster, members)
+    cluster.record(Happening.DELETED, job, by)
+    for member in members:
         if member.state is State.RUNNING:
             _halt(cluster, member, Cause.CANCELLED, detail, grace_seconds)
         else:
-            lifecycle.finish(cluster, lifecycle.with_own_record(cluster, member), outcome)
+            lifecycle.finish(cluster, member, outcome)
     parent = cluster.jobs.get(job.key)
     if parent and parent.array:
         kept = parent.array.pending.difference(indices) if indices else IndexSet()
@@ -40,15 +49,28 @@ def cancel(
 
 
 def set_holds(
-    cluster: Cluster, job: Job, indices: IndexSet | None, *, add: str = "", remove: str = ""
+    cluster: Cluster,
+    job: Job,
+    indices: IndexSet | None,
+    by: str,
+    *,
+    add: str = "",
+    remove: str = "",
 ) -> None:
     """A hold does not stop a running job, but keeps it back if it is requeued."""
-    for member in _members(cluster, job, indices):
-        holds = "".join(kind for kind in _HOLD_TYPES if kind in member.holds + add)
-        holds = "".join(kind for kind in holds if kind not in remove)
-        if holds != member.holds:
-            lifecycle.with_own_record(cluster, member)
-            lifecycle.update(cluster, replace(cluster.jobs[member.key], holds=holds))
+
+    def holds_of(member: Job) -> str:
+        return "".join(
+            kind for kind in _HOLD_TYPES if kind in member.holds + add and kind not in remove
+        )
+
+    changing = [each for each in _members(cluster, job, indices) if holds_of(each) != each.holds]
+    lifecycle.give_records(cluster, changing)
+    note = f"{'held' if add else 'released'} ({add or remove}) by {by}"
+    for member in changing:
+        lifecycle.update(
+            cluster, lifecycle.noted(cluster, replace(member, holds=holds_of(member)), note)
+        )
 
 
 def signal(cluster: Cluster, job: Job, number: int) -> None:
@@ -72,7 +94,11 @@ def rerun(cluster: Cluster, job: Job, detail: str, *, force: bool) -> None:
 
 
 def alter(
-    cluster: Cluster, job: Job, indices: IndexSet | None, change: Callable[[Job], Submission]
+    cluster: Cluster,
+    job: Job,
+    indices: IndexSet | None,
+    by: str,
+    change: Callable[[Job], Submission],
 ) -> None:
     """Make each waiting member what `change` says; a plain job or task may also be running.
 
@@ -81,45 +107,48 @@ def alter(
     members = _members(cluster, job, indices)
     if job.array:
         members = [member for member in members if member.state in WAITING]
-    checked: set[tuple[object, JobKey | None]] = set()
-    changes = []
-    for member in members:
-        wanted = change(member)
-        if member.state is State.RUNNING:
-            _check_running_change(member, wanted)
-        elif wanted.spec.resources != member.spec.resources:
-            leader = member.key if member.depends.gang_size else member.depends.gang_leader
-            if (wanted.spec.resources, leader) not in checked:
-                checked.add((wanted.spec.resources, leader))
-                admission.check_resources(cluster, [wanted.spec, *_gang(cluster, leader, member)])
-        depends = member.depends
-        if wanted.depends is not NO_DEPENDS or wanted.precedes:
-            checked_depends = admission.checked_depends(cluster, wanted, member.key, [])
-            depends = depends if wanted.depends is NO_DEPENDS else checked_depends
-        changes.append((member, wanted, depends))
-    for member, wanted, depends in changes:
-        lifecycle.with_own_record(cluster, member)
-        current = cluster.jobs[member.key]
-        array = current.array and replace(current.array, running_limit=wanted.running_limit)
-        altered = replace(
-            current,
-            spec=wanted.spec,
-            details=wanted.details,
-            holds=wanted.holds,
-            depends=depends,
-            array=array,
+    admitted: dict[Hashable, Resources] = {}
+    changes = [_checked_change(cluster, member, change(member), admitted) for member in members]
+    lifecycle.give_records(cluster, members)
+    for altered, wanted in changes:
+        array = cluster.jobs[altered.key].array
+        if array:
+            limit = admission.running_limit(cluster.site, wanted.running_limit)
+            array = replace(array, running_limit=limit)
+        lifecycle.update(
+            cluster, lifecycle.noted(cluster, replace(altered, array=array), f"altered by {by}")
         )
-        lifecycle.update(cluster, altered)
-        admission.link(cluster, member.key, wanted.precedes)
+        admission.link(cluster, altered.key, wanted.precedes)
         if altered.run:
-            seconds = request_of(altered.spec.resources).walltime_seconds
+            seconds = altered.request.walltime_seconds
             cluster.tell(altered.run.shares[0].node, SetWalltime(run_id(altered), seconds))
 
 
-def _gang(cluster: Cluster, leader: JobKey | None, member: Job) -> list[Spec]:
-    """Return the specs of the jobs that are to start together with `member`."""
-    keys = {leader, *cluster.gangs.get(leader, ())} - {member.key} if leader else ()
-    return [job.spec for key in keys if (job := cluster.jobs.get(key))]
+def _checked_change(
+    cluster: Cluster, job: Job, wanted: Submission, admitted: dict[Hashable, Resources]
+) -> tuple[Job, Submission]:
+    spec = wanted.spec
+    altered = replace(job, spec=spec, details=wanted.details, holds=wanted.holds)
+    if job.state is State.RUNNING:
+        # An operator may give a running job more time than its queue allows.
+        _check_running_change(job, wanted)
+        walltime = tuple(item for item in spec.resources if item[0] == "walltime")
+        return replace(altered, resources=merged(job.resources, walltime)), wanted
+    if (likeness := (spec.resources, spec.rerunnable)) != (job.spec.resources, job.spec.rerunnable):
+        if likeness not in admitted:
+            queue = cluster.site.queues[spec.queue]
+            admitted[likeness] = policy.admit(cluster, altered, queue, routed=True).resources
+            if queue.routes:
+                routing.destination(cluster, altered, queue, now=False)
+        altered = replace(altered, resources=admitted[likeness])
+        if job.depends.gang_size or job.depends.gang_leader:
+            admission.check_gang_fits(cluster, altered, job.depends.gang_leader or job.key)
+    if wanted.depends is not NO_DEPENDS and job.key in cluster.jobs.gangs:
+        raise RefusedError(Fault.BAD_DEPENDENCY, "other jobs are waiting to start with it")
+    if wanted.depends is not NO_DEPENDS or wanted.precedes:
+        depends = admission.checked_depends(cluster, altered, wanted, [])
+        altered = altered if wanted.depends is NO_DEPENDS else replace(altered, depends=depends)
+    return altered, wanted
 
 
 def _check_running_change(job: Job, wanted: Submission) -> None:
@@ -141,14 +170,18 @@ def _check_running_change(job: Job, wanted: Submission) -> None:
 
 def _halt(cluster: Cluster, job: Job, cause: Cause, detail: str, grace_seconds: int | None) -> None:
     assert job.run is not None
-    stop = Stop(cause, detail, kill_delay(cluster, job) if grace_seconds is None else grace_seconds)
+    if grace_seconds is None:
+        grace_seconds = kill_delay(cluster, job)
+    if job.run.stop:  # A second order can hurry the end, but not put it off.
+        grace_seconds = min(grace_seconds, job.run.stop.grace_seconds)
+    stop = Stop(cause, detail, grace_seconds)
     lifecycle.update(cluster, replace(job, run=replace(job.run, stop=stop)))
     cluster.tell(job.run.shares[0].node, Halt(run_id(job), stop))
 
 
 def kill_delay(cluster: Cluster, job: Job) -> int:
     own = job.spec.kill_delay_seconds
-    return cluster.site.settings.kill_delay if own is None else own
+    return cluster.site.kill_delay(job.spec.queue) if own is None else own
 
 
 def _recorded(cluster: Cluster, job: Job, indices: IndexSet | None) -> list[Job]:
@@ -160,7 +193,7 @@ def _recorded(cluster: Cluster, job: Job, indices: IndexSet | None) -> list[Job]
             raise RefusedError(Fault.BAD_ARRAY, "a range of tasks needs an array's id")
         return [job]
     chosen = indices or job.array.indices
-    if indices and not any(index in job.array.indices for index in indices):
+    if indices and len(job.array.indices.difference(indices)) == len(job.array.indices):
         raise RefusedError(Fault.BAD_ARRAY, f"the array's tasks are {job.array.indices}")
     return [task for task in cluster.jobs.tasks_of(job.key.number) if task.key.task in chosen]
 

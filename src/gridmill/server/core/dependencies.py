@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from enum import Enum, auto
+from math import inf
 
 from msgspec.structs import replace
 
@@ -12,6 +13,8 @@ from gridmill.model.outcome import Cause, Outcome
 from gridmill.server.core import lifecycle
 from gridmill.server.core.cluster import Cluster
 
+_SHORT_LIST = 32
+
 
 class Verdict(Enum):
     MET = auto()
@@ -19,7 +22,9 @@ class Verdict(Enum):
     IMPOSSIBLE = auto()
 
 
-def verdict(condition: Condition, target: Job) -> Verdict:
+def verdict(condition: Condition, target: Job | None) -> Verdict:
+    if target is None:
+        return Verdict.MET  # It has left the history. Had it failed us, that was acted on at once.
     if target.array and condition.tasks is not None:
         return _verdict_on_tasks(condition.event, condition.tasks, target.array)
     if condition.event is Event.STARTED:
@@ -50,32 +55,52 @@ def _verdict_on_tasks(event: Event, tasks: int, array: Array) -> Verdict:
 
 def settle(cluster: Cluster) -> None:
     """Release or end the jobs that wait for those which have changed, and so on down the chain."""
-    while cluster.noticed:
-        news: defaultdict[JobKey, dict[JobKey, Job]] = defaultdict(dict)
-        noticed, cluster.noticed = cluster.noticed, {}
+    watches = cluster.watches
+    while watches.noticed:
+        news: defaultdict[JobKey, dict[JobKey, Job | None]] = defaultdict(dict)
+        noticed, watches.noticed = watches.noticed, {}
         for key in noticed:
             target = cluster.jobs.find(key)
-            assert target is not None
-            for watcher in cluster.watchers.get(key, ()):
+            for watcher in watches.watchers.get(key, ()):
                 news[watcher][key] = target
-            if target.state is State.FINISHED:
-                cluster.watchers.pop(key, None)
+            if target is None or target.state is State.FINISHED:
+                watches.watchers.pop(key, None)
         for watcher in sorted(news):
             job = cluster.jobs.get(watcher)
-            if job and job.state in WAITING:
-                _review(cluster, job, news[watcher])
+            if job and job.state in WAITING and _calls_for_review(cluster, job, news[watcher]):
+                _review(cluster, job)
 
 
-def _review(cluster: Cluster, job: Job, targets: dict[JobKey, Job]) -> None:
+def unmet(cluster: Cluster, job: Job) -> list[Condition]:
+    watch = cluster.watches.of.get(job.key)
+    return [each for each in job.depends.conditions if not (watch and each.target in watch.met)]
+
+
+def _calls_for_review(cluster: Cluster, job: Job, news: dict[JobKey, Job | None]) -> bool:
+    """A long list of conditions is rewritten only when it has halved, so its cost stays linear."""
+    watch = cluster.watches.of.get(job.key)
+    if watch is None or job.depends.gang_size or job.depends.gang_leader:
+        return True
+    for key in news.keys() & watch.conditions.keys():
+        verdicts = {verdict(each, news[key]) for each in watch.conditions[key]}
+        if Verdict.IMPOSSIBLE in verdicts:
+            return True
+        if verdicts == {Verdict.MET}:
+            watch.met.add(key)
+    enough = min(len(watch.conditions) / 2, job.depends.awaited or inf)
+    return len(watch.met) >= (enough if len(watch.conditions) > _SHORT_LIST else 1)
+
+
+def _review(cluster: Cluster, job: Job) -> None:
     depends = job.depends
-    leader = targets.get(depends.gang_leader) if depends.gang_leader else None
+    leader = cluster.jobs.find(depends.gang_leader) if depends.gang_leader else None
     if leader and leader.state is State.FINISHED:
         _doom(cluster, job, leader)
         return
     remaining, awaited, let_down_by = [], depends.awaited, None
     for condition in depends.conditions:
-        target = targets.get(condition.target)
-        result = verdict(condition, target) if target else Verdict.OPEN
+        target = cluster.jobs.find(condition.target)
+        result = verdict(condition, target)
         if result is Verdict.OPEN:
             remaining.append(condition)
         elif result is Verdict.MET:
@@ -92,7 +117,7 @@ def _review(cluster: Cluster, job: Job, targets: dict[JobKey, Job]) -> None:
         kept = tuple(condition for condition in remaining if awaited > 0 or not condition.counted)
         depends = replace(depends, conditions=kept, awaited=max(awaited, 0))
         lifecycle.wait(cluster, replace(job, depends=depends))
-    elif depends.gang_size:
+    elif depends.gang_size and lifecycle.waiting_state(cluster, job) is not job.state:
         lifecycle.wait(cluster, job)
 
 

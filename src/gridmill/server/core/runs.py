@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from gridmill.link.node import Ended, Forget, Halt, Hello, Measured, RunId, SetWalltime, Started
 from gridmill.model.job import Job, State, Stop
 from gridmill.model.outcome import Cause, Outcome, Usage
-from gridmill.model.resources import request_of
-from gridmill.model.site import Node
+from gridmill.model.site import Declaration, Node
 from gridmill.server.core import lifecycle
 from gridmill.server.core.cluster import Cluster, run_id
 
@@ -19,12 +18,11 @@ REST_SECONDS = 2.0
 
 
 def on_hello(cluster: Cluster, hello: Hello) -> None:
-    known = cluster.site.nodes.get(hello.name) or Node(hello.name, 0, 0)
-    node = replace(known, slots=hello.slots, memory_bytes=hello.memory_bytes)
+    node = _described(cluster.site.nodes.get(hello.name), hello)
     if node != cluster.site.nodes.get(hello.name):
         cluster.configure(replace(cluster.site, nodes={**cluster.site.nodes, node.name: node}))
+    cluster.scheduler.pool.set_condition(node.name, connected=True)
     load = cluster.loads[node.name]
-    load.connected = True
     on_node = set(hello.runs)
     for run in hello.runs:
         if _current(cluster, node.name, run) is None:
@@ -36,11 +34,26 @@ def on_hello(cluster: Cluster, hello: Hello) -> None:
             _repeat_orders(cluster, node.name, job, taken=run_id(job) in on_node)
 
 
+def _described(known: Node | None, hello: Hello) -> Node:
+    """What a manager has set stands, until the agent is told something other than before."""
+    declared = hello.declared
+    node = known or Node(name=hello.name)
+    before = node.declared or Declaration(0)
+    node = replace(node, memory_bytes=hello.memory_bytes, declared=declared)
+    if declared != before and not (declared.detected and "np" in node.explicit):
+        node = replace(node, slots=declared.slots)
+    if declared.gpus != before.gpus:
+        node = replace(node, gpus=declared.gpus)
+    if declared.properties != before.properties:
+        node = replace(node, properties=declared.properties)
+    return node
+
+
 def _repeat_orders(cluster: Cluster, node: str, job: Job, *, taken: bool) -> None:
     assert job.run is not None
     run, stop = run_id(job), job.run.stop
     if taken:
-        cluster.tell(node, SetWalltime(run, request_of(job.spec.resources).walltime_seconds))
+        cluster.tell(node, SetWalltime(run, job.request.walltime_seconds))
         if stop:
             cluster.tell(node, Halt(run, stop))
     elif stop:
@@ -51,7 +64,8 @@ def _repeat_orders(cluster: Cluster, node: str, job: Job, *, taken: bool) -> Non
 
 def on_disconnect(cluster: Cluster, node: str) -> None:
     """Its jobs stay as they are: they are most likely still running."""
-    cluster.loads[node].connected = False
+    if node in cluster.loads:
+        cluster.scheduler.pool.set_condition(node, connected=False)
 
 
 def on_started(cluster: Cluster, node: str, report: Started) -> None:
@@ -78,7 +92,7 @@ def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
         usage=_highest(job.run.usage, report.usage),
     )
     if report.outcome.cause is Cause.NOT_STARTED:
-        cluster.loads[node].trouble = report.outcome.detail
+        cluster.scheduler.pool.set_condition(node, connected=True, trouble=report.outcome.detail)
         cluster.resting[node] = cluster.now + REST_SECONDS
     _conclude(cluster, replace(job, run=run), report.outcome)
 
@@ -94,7 +108,7 @@ def _conclude(cluster: Cluster, job: Job, outcome: Outcome) -> None:
             outcome = replace(outcome, cause=stop.cause, detail=stop.detail)
         lifecycle.finish(cluster, job, outcome)
     elif stop or not ran or (cause is Cause.REBOOT and job.spec.rerunnable):
-        lifecycle.requeue(cluster, job, ran=ran)
+        lifecycle.requeue(cluster, job, stop.detail if stop else outcome.detail, ran=ran)
     else:
         lifecycle.finish(cluster, job, outcome)
 

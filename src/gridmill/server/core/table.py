@@ -1,6 +1,6 @@
 """Every job that the server keeps in memory, and the way to those that it does not."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
@@ -23,6 +23,10 @@ class JobTable:
         """What the next commit must write."""
         self.counts: Counter[tuple[str, State]] = Counter()
         """Listed jobs by queue and state, an array counting as its tasks."""
+        self.unfinished: Counter[tuple[str | None, int | None]] = Counter()
+        """Unfinished jobs and tasks by queue and uid, None standing for any."""
+        self.gangs: defaultdict[JobKey, set[JobKey]] = defaultdict(set)
+        """For each leader, the jobs that wait to start with it."""
         self._tasks: dict[int, dict[int, Job]] = {}
         self._archive = archive
 
@@ -53,6 +57,11 @@ class JobTable:
         """Return those of an array's unfinished tasks that have records of their own."""
         return list(self._tasks.get(number, {}).values())
 
+    def gang_of(self, job: Job) -> list[Job]:
+        """Return the job and any that are to start together with it."""
+        members = self.gangs.get(job.key) if job.depends.gang_size else None
+        return [job, *map(self.__getitem__, sorted(members))] if members else [job]
+
     def __iter__(self) -> Iterator[Job]:
         yield from self.listed.values()
         for tasks in self._tasks.values():
@@ -78,14 +87,22 @@ class JobTable:
         self._count(self.listed.pop(number), -1)
 
     def _count(self, job: Job, sign: int) -> None:
+        queue, uid = job.spec.queue, job.owner.uid
         for state, jobs in _weights(job):
-            self.counts[job.spec.queue, state] += sign * jobs
+            self.counts[queue, state] += sign * jobs
+            if state is not State.FINISHED:
+                for scope in ((queue, None), (queue, uid), (None, uid)):
+                    self.unfinished[scope] += sign * jobs
+        if leader := job.depends.gang_leader:
+            (self.gangs[leader].add if sign > 0 else self.gangs[leader].discard)(job.key)
+            if not self.gangs[leader]:
+                del self.gangs[leader]
 
 
 def implied_task(parent: Job, index: int) -> Job:
     """Return a task that has no record: it is as its array is, or was deleted with others."""
     assert parent.array is not None
-    task = replace(parent, key=JobKey(parent.key.number, index), array=None)
+    task = replace(parent, key=JobKey(parent.key.number, index), array=None, history=())
     if index in parent.array.pending:
         return task
     outcome = parent.array.first_failure

@@ -1,0 +1,68 @@
+"""Making an installation's folder and commands ready, and the options that it remembers."""
+
+import os
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gridmill.cli import scripts
+from gridmill.link.home import Home, write_durably
+from gridmill.link.locate import host_name
+from gridmill.link.process import PACKAGE_PARENT
+from gridmill.model.errors import SetupError
+from gridmill.model.site import Declaration
+
+PACKAGE = Path(PACKAGE_PARENT, "gridmill")
+
+
+class Options(Struct, frozen=True, omit_defaults=True):
+    """What an installation remembers from one `up` to the next."""
+
+    node: str
+    slots: int | None = None
+    """None: as many as there are CPUs."""
+    rehearsal: dict[str, Declaration] = {}
+    """Local nodes that stand in for a site's, instead of the machine's own."""
+
+    @property
+    def nodes(self) -> dict[str, Declaration]:
+        slots = len(os.sched_getaffinity(0)) if self.slots is None else self.slots
+        return self.rehearsal or {self.node: Declaration(slots, detected=self.slots is None)}
+
+
+def prepare(home: Home) -> Options:
+    """Return the remembered options, once the folder and the commands are ready."""
+    home.prepare()
+    command = Path(sys.argv[0]).resolve()
+    folder = command.parent if command.name == "gridmill" else Path(sysconfig.get_path("scripts"))
+    scripts.harden(folder, PACKAGE)
+    _link_commands(folder, home.commands)
+    return remembered(home)
+
+
+def remembered(home: Home) -> Options:
+    try:
+        return msgspec.json.decode(home.options.read_bytes(), type=Options)
+    except FileNotFoundError:
+        return remember(home, Options(host_name()))
+    except msgspec.DecodeError as error:
+        raise SetupError(f"{home.options} is damaged ({error}); remove it") from None
+
+
+def remember(home: Home, options: Options) -> Options:
+    write_durably(home.options, msgspec.json.encode(options))
+    return options
+
+
+def _link_commands(folder: Path, links: Path) -> None:
+    for name in scripts.COMMANDS:
+        link, target = links / name, folder / name
+        if target.exists() and link.resolve() != target.resolve():
+            # Another `up` may be doing the same, and on a full disk jobs can do without.
+            with suppress(OSError):
+                link.unlink(missing_ok=True)
+                link.symlink_to(target)

@@ -1,0 +1,67 @@
+"""`gridmill why`, `drain` and `import`."""
+
+import sys
+from argparse import Namespace
+
+import msgspec
+
+from gridmill.client import Client
+from gridmill.link.api import SiteFile
+from gridmill.model import limits
+from gridmill.model.errors import SetupError
+from gridmill.model.text import printable
+
+
+def why(arguments: Namespace) -> int:
+    with Client() as client:
+        job, explanation = client.job(arguments.job), client.why(arguments.job)
+    if arguments.json:
+        fields = {"id": job.id, "state": job.state, **msgspec.structs.asdict(explanation)}
+        print(msgspec.json.encode(fields).decode())
+    else:
+        print(
+            f"Job {job.id} ({job.name}) is {job.state}.",
+            *map(printable, explanation.lines()),
+            sep="\n",
+        )
+    return 0
+
+
+def drain(arguments: Namespace) -> int:
+    with Client() as client:
+        try:
+            client.drain(arguments.nodes, note=printable(arguments.note), timeout=arguments.timeout)
+        except TimeoutError as error:
+            raise SetupError(f"{', '.join(arguments.nodes)}: {error}") from None
+    print(f"offline and empty; to put back in service: pbsnodes -c {' '.join(arguments.nodes)}")
+    return 0
+
+
+def adopt(arguments: Namespace) -> int:
+    files = [
+        *(SiteFile("qmgr", printable(path), _read(path)) for path in arguments.qmgr),
+        *(SiteFile("nodes", printable(path), _read(path)) for path in arguments.nodes),
+        *(SiteFile("maui", printable(path), _read(path)) for path in arguments.maui),
+    ]
+    if not files:
+        raise SetupError("name at least one file, with --qmgr, --nodes or --maui")
+    with Client() as client:
+        adoption = client.adopt(files, apply=arguments.apply)
+    for title, lines in (
+        ("Changes", adoption.changes),
+        ("Not honoured, or worth a look", adoption.unhonoured),
+    ):
+        if lines:
+            print(f"{title}:", *(f"  {line}" for line in lines), "", sep="\n")
+    if adoption.errors:
+        print(*(f"gridmill: {error}" for error in adoption.errors), sep="\n", file=sys.stderr)
+        raise SetupError("nothing has been changed; correct or remove those lines")
+    print(
+        "Applied." if adoption.applied else "Nothing has been changed. To do all this, add --apply."
+    )
+    return 0
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(limits.SCRIPT_BYTES + 1)

@@ -1,0 +1,164 @@
+"""Taking over an old site from its `qmgr` dump, its nodes file and its `maui.cfg`."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gridmill.dialects.maui.config import translate
+from gridmill.dialects.torque.config import advice, listing, statements
+from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed
+from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
+from gridmill.dialects.torque.config.statements import Statement
+from gridmill.link.api import Adoption, Import, SiteFile
+from gridmill.model import acl, limits
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.site import STARTER_QUEUE, Node, Site
+from gridmill.model.text import printable, to_text
+from gridmill.server.access import Verb
+from gridmill.server.core.cluster import Cluster
+from gridmill.server.operations import site as operations
+from gridmill.server.session import Session
+
+_ORDER = ("qmgr", "nodes", "maui")
+_NOT_FATAL = (Fault.UNKNOWN_ATTRIBUTE, Fault.UNKNOWN_RESOURCE)
+
+
+async def adopt(request: Import, session: Session) -> Adoption:
+    session.require(Verb.MANAGE)
+
+    def edit(cluster: Cluster) -> tuple[Site, Adoption]:
+        work = _Work(cluster)
+        for file in sorted(request.files, key=lambda each: _ORDER.index(each.kind)):
+            limits.enforce(
+                len(file.content), limits.SCRIPT_BYTES, f"bytes in {printable(file.name)}"
+            )
+            work.read(file)
+        try:
+            operations.check(session, cluster, cluster.site, work.site)
+        except RefusedError as error:
+            work.errors.append(error.detail)
+        applied = request.apply and not work.errors
+        unhonoured = [*work.unhonoured, *advice.new_warnings(cluster.site, work.site)]
+        adoption = Adoption(_differences(cluster.site, work.site), unhonoured, work.errors, applied)
+        return work.site if applied else cluster.site, adoption
+
+    if request.apply:
+        return await operations.configure(session, edit, Adoption)
+    return edit(session.cluster())[1]
+
+
+class _Work:
+    """The site as the files leave it. Reading the same files twice gives the same site."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.site = cluster.site
+        self.unhonoured: list[str] = []
+        self.errors: list[str] = []
+        self._cluster = cluster
+        self._name = ""
+
+    def read(self, file: SiteFile) -> None:
+        self._name, text = file.name, to_text(file.content)
+        if "\0" in text:
+            self.errors.append(self._at(0, "this is not text in UTF-8"))
+        elif file.kind == "qmgr":
+            self._read_dump(text)
+        elif file.kind == "nodes":
+            self._read_nodes(text)
+        else:
+            for line, result in translate(text):
+                if isinstance(result, str):
+                    self.unhonoured.append(self._at(line, result))
+                else:
+                    self._apply(line, result, tolerated=(*_NOT_FATAL, Fault.UNKNOWN_QUEUE))
+
+    def _read_dump(self, text: str) -> None:
+        queues = set[str]()
+        for line, words in statements.split(text):
+            try:
+                statement = statements.parse(words)
+            except RefusedError as error:
+                self.errors.append(self._at(line, error.detail))
+                continue
+            if statement.verb not in CHANGING_VERBS:
+                self.unhonoured.append(self._at(line, f"{statement.verb} has no place in a dump"))
+                continue
+            if statement.kind == "queue":
+                queues.update(statement.names)
+            if statement.verb == "create":
+                statement = self._making_way_for(statement)
+            self._apply(line, statement, tolerated=_NOT_FATAL)
+            self.unhonoured += [self._at(line, text) for text in self._foreign_hosts(statement)]
+        starter = STARTER_QUEUE.name
+        is_unused = not self._cluster.jobs.unfinished[starter, None]
+        if (
+            queues
+            and starter not in queues
+            and is_unused
+            and self.site.queues.get(starter) == STARTER_QUEUE
+        ):
+            self._apply(0, Statement("delete", "queue", [starter]), tolerated=())
+
+    def _making_way_for(self, statement: Statement) -> Statement:
+        """A queue that exists is defined anew. A node that exists keeps what it has reported."""
+        if statement.kind == "queue":
+            queues = {
+                name: each for name, each in self.site.queues.items() if name not in statement.names
+            }
+            self.site = replace(self.site, queues=queues)
+        elif statement.names and self.site.nodes.keys() >= set(statement.names):
+            return statement._replace(verb="set")
+        return statement
+
+    def _foreign_hosts(self, statement: Statement) -> Iterator[str]:
+        for attribute, _, value in statement.assignments:
+            host = value.rpartition("@")[2]
+            if (
+                attribute in ("managers", "operators")
+                and "@" in value
+                and not acl.is_local(host, self.site.name)
+            ):
+                yield f"{attribute} {value} has no effect: this server is {self.site.name}"
+
+    def _read_nodes(self, text: str) -> None:
+        found = parse_nodes_file(text)
+        self.unhonoured += [self._at(*each) for each in found.unhonoured]
+        self.errors += [self._at(*each) for each in found.errors]
+        nodes = dict(self.site.nodes)
+        for name, declared in found.nodes.items():
+            node = nodes.get(name) or Node(name=name)
+            nodes[name] = replace(
+                node,
+                slots=declared.slots,
+                gpus=declared.gpus,
+                properties=declared.properties,
+                explicit=node.explicit | {"np"},
+            )
+        self.site = replace(self.site, nodes=nodes)
+
+    def _apply(self, line: int, statement: Statement, tolerated: tuple[Fault, ...]) -> None:
+        notices: list[str] = []
+        try:
+            self.site = changed(self.site, statement, notices)
+        except RefusedError as error:
+            (self.unhonoured if error.fault in tolerated else self.errors).append(
+                self._at(line, error.detail)
+            )
+        self.unhonoured += [self._at(line, notice) for notice in notices]
+
+    def _at(self, line: int, text: str) -> str:
+        return printable(f"{self._name}:{line}: {text}" if line else f"{self._name}: {text}")
+
+
+def _differences(before: Site, after: Site) -> list[str]:
+    """Return what `print` would show of the new site and not the old, and what goes away."""
+
+    def lines(site: Site) -> list[str]:
+        text = listing.printed_server(site) + listing.printed_nodes(site.nodes.values())
+        return [line for line in text.splitlines() if not line.startswith("#")]
+
+    old, new = lines(before), lines(after)
+    kept = set(old) & set(new)
+    set_anew = {line.partition("=")[0] for line in new if " = " in line}
+    gone = [line for line in old if line not in kept and line.partition("=")[0] not in set_anew]
+    return [*(f"- {line}" for line in gone), *(f"+ {line}" for line in new if line not in kept)]

@@ -1,0 +1,1 @@
+"""A site's configuration in Torque's words: the language of `qmgr`, and the nodes file."""

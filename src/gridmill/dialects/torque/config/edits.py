@@ -1,0 +1,195 @@
+"""Setting, unsetting and showing the attributes of the server, a queue or a node."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gridmill.dialects.torque.config.fields import FIELDS, INERT, REPORTED, Field, Form
+from gridmill.dialects.torque.config.statements import Assignment
+from gridmill.model.errors import Fault, RefusedError, suggestion
+from gridmill.model.resources import STORED_ONLY, is_built_in, magnitude
+from gridmill.model.site import Node, Queue, Settings
+from gridmill.model.text import quoted
+from gridmill.server.operations.site import checked_note
+
+Target = TypeVar("Target", Settings, Queue, Node)
+Holder = TypeVar("Holder", bound=Struct)
+
+_KINDS = {Settings: "server", Queue: "queue", Node: "node"}
+_BLANK: Mapping[str, Struct] = {
+    "server": Settings(),
+    "queue": Queue(name=""),
+    "node": Node(name=""),
+}
+_BY_LOWER_CASE = {kind: {name.lower(): name for name in fields} for kind, fields in FIELDS.items()}
+_ALWAYS_PRINTED = ("queue_type", "enabled", "started", "np")
+# `+` parts a list, except where it is the sign of an entry.
+_LIST_SEPARATOR = re.compile(r"\s*,\s*|(?<=[^\s,])\s*\+\s*(?=[^\s,])")
+
+
+class Shown(NamedTuple):
+    attribute: str
+    values: list[str]
+    """A list's items, or the one value."""
+    is_set: bool
+    """It was set, or differs from the default."""
+
+
+def assigned(target: Target, assignment: Assignment, notices: list[str]) -> Target:
+    attribute, operator, text = assignment
+    name, member, field = _look_up(target, attribute)
+    if field is None:
+        if name in REPORTED:
+            notices.append(f"{attribute} has no effect: it is reported, not set")
+            return target
+        notices.append(f"{attribute} is kept, but has no effect")
+        key = f"{name}.{member}" if member else name
+        values = _combined_list(target.inert.get(key, ()), operator, [checked_note(text)])
+        return replace(target, inert=_with_member(target.inert, key, values))
+    path = field.path or (name,)
+    try:
+        value = _new_value(field, _get(target, path), member, operator, text)
+    except RefusedError as error:
+        fault = Fault.BAD_ATTRIBUTE if error.fault is Fault.BAD_VALUE else error.fault
+        raise RefusedError(fault, f"{attribute}: {error}") from None
+    if _lacks_effect(name, member.lower()):
+        notices.append(f"{attribute} is kept, but has no effect")
+    explicit = (
+        target.explicit | {name} if field.form is Form.ONE and name != "state" else target.explicit
+    )
+    return replace(_with(target, path, value), explicit=explicit)
+
+
+def unassigned(target: Target, attribute: str) -> Target:
+    """Return the target with an attribute, or one member of it, back at its default."""
+    name, member, field = _look_up(target, attribute)
+    if field is None:
+        key = f"{name}.{member}" if member else name
+        kept = {
+            each: value
+            for each, value in target.inert.items()
+            if key not in (each, each.partition(".")[0])
+        }
+        return replace(target, inert=kept)
+    path = field.path or (name,)
+    value = _get(_BLANK[_KINDS[type(target)]], path)
+    if member:
+        value = {
+            key: each
+            for key, each in _get(target, path).items()
+            if key not in (member, member.lower())
+        }
+    return replace(_with(target, path, value), explicit=target.explicit - {name})
+
+
+def shown(target: Settings | Queue | Node) -> Iterator[Shown]:
+    """Yield every attribute that has a value, in a fixed order."""
+    kind = _KINDS[type(target)]
+    for name, field in FIELDS[kind].items():
+        path = field.path or (name,)
+        value = _get(target, path)
+        if field.form is Form.MAP:
+            yield from (
+                Shown(f"{name}.{member}", [value[member]], True) for member in sorted(value)
+            )
+        elif value not in (None, "", ()):
+            is_set = (
+                name in target.explicit
+                or name in _ALWAYS_PRINTED
+                or value != _get(_BLANK[kind], path)
+            )
+            if is_set or value or (kind == "server" and name == "scheduling"):
+                yield Shown(
+                    name, list(value) if field.form is Form.LIST else [field.show(value)], is_set
+                )
+    yield from (Shown(name, list(target.inert[name]), True) for name in sorted(target.inert))
+
+
+def is_attribute(kind: str, attribute: str) -> bool:
+    name = attribute.partition(".")[0].lower()
+    return name in _BY_LOWER_CASE[kind] or name in INERT[kind] or name in REPORTED
+
+
+def _look_up(target: Settings | Queue | Node, attribute: str) -> tuple[str, str, Field | None]:
+    kind = _KINDS[type(target)]
+    name, _, member = attribute.partition(".")
+    if not is_attribute(kind, name):
+        hint = suggestion(name.lower(), [*FIELDS[kind], *INERT[kind]])
+        raise RefusedError(
+            Fault.UNKNOWN_ATTRIBUTE, f"a {kind} has no attribute {quoted(name)}{hint}"
+        )
+    name = _BY_LOWER_CASE[kind].get(name.lower(), name.lower())
+    field = FIELDS[kind].get(name)
+    if field and member and field.form is not Form.MAP:
+        raise RefusedError(Fault.UNKNOWN_ATTRIBUTE, f"{name} takes nothing after a dot")
+    return name, member, field
+
+
+def _new_value(field: Field, old: Any, member: str, operator: str, text: str) -> object:
+    if field.form is Form.LIST:
+        items = [field.parse(item) for item in _LIST_SEPARATOR.split(text.strip()) if item]
+        return _combined_list(old, operator, items)
+    if field.parse_member:
+        if not member:
+            raise RefusedError(
+                Fault.BAD_VALUE, "it needs a name after a dot, as in resources_max.mem"
+            )
+        member, text = field.parse_member(member, text)
+        if operator != "=":
+            text = field.parse_member(
+                member, _member_sum(member, old.get(member, "0"), operator, text)
+            )[1]
+        return _with_member(old, member, text)
+    value = field.parse(text)
+    if operator == "=":
+        return value
+    if field.path == ("offline",):
+        return (operator == "+=") if value else old
+    if type(value) is not int:
+        raise RefusedError(Fault.BAD_VALUE, f"{operator} is for lists and numbers")
+    return field.parse(str((old or 0) + (value if operator == "+=" else -value)))
+
+
+def _member_sum(member: str, old: str, operator: str, text: str) -> str:
+    amounts = [
+        int(each) if each.lstrip("-").isdecimal() else _amount(member, each) for each in (old, text)
+    ]
+    total = amounts[0] + (amounts[1] if operator == "+=" else -amounts[1])
+    return f"{total}b" if text.endswith("b") else str(total)
+
+
+def _amount(member: str, text: str) -> int:
+    amount = magnitude(member, text) if is_built_in(member) else None
+    if amount is None:
+        raise RefusedError(Fault.BAD_VALUE, "+= and -= are for lists and whole numbers")
+    return amount
+
+
+def _combined_list(old: tuple[str, ...], operator: str, items: list[str]) -> tuple[str, ...]:
+    if operator == "-=":
+        dropped = set(items)
+        return tuple(item for item in old if item not in dropped)
+    return tuple(dict.fromkeys([*old, *items] if operator == "+=" else items))
+
+
+def _with_member(mapping: Mapping[str, Any], member: str, value: object) -> dict[str, Any]:
+    return {key: each for key, each in {**mapping, member: value}.items() if each}
+
+
+def _lacks_effect(name: str, member: str) -> bool:
+    if name == "resources_available":
+        return is_built_in(member)
+    return name == "resources_default" and member in STORED_ONLY and member != "neednodes"
+
+
+def _get(target: Struct, path: tuple[str, ...]) -> Any:
+    return reduce(getattr, path, target)
+
+
+def _with(target: Holder, path: tuple[str, ...], value: object) -> Holder:
+    inner = _with(getattr(target, path[0]), path[1:], value) if path[1:] else value
+    return replace(target, **{path[0]: inner})

@@ -1,0 +1,358 @@
+"""Every attribute that `qmgr` knows: where it is kept, and how its value is read and shown."""
+
+import re
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError, suggestion
+from gridmill.model.resources import BUILT_IN, DERIVED, LABEL, canonical, parse_nodes
+from gridmill.model.text import quoted
+from gridmill.model.units import format_duration, parse_boolean, parse_duration, parse_integer
+from gridmill.scheduler.priority import DEFAULT_WEIGHTS
+from gridmill.server.operations.site import checked_note
+
+_DECIMAL = r"(?:[0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})"
+_JOB_TYPES = (
+    "batch",
+    "interactive",
+    "rerunable",
+    "nonrerunable",
+    "fault_tolerant",
+    "fault_intolerant",
+    "job_array",
+)
+_MOST_GPUS = 1024
+_MOST_WINDOWS = 1000
+
+
+class Form(Enum):
+    ONE = auto()
+    LIST = auto()
+    MAP = auto()
+    """Written `attribute.member`, with its values kept as text."""
+
+
+class Field(NamedTuple):
+    parse: Callable[[str], Any]
+    """Reads the value, or one item of a list."""
+    form: Form = Form.ONE
+    show: Callable[[Any], str] = str
+    path: tuple[str, ...] = ()
+    """Where the struct keeps it, if not under the attribute's own name."""
+    parse_member: Callable[[str, str], tuple[str, str]] | None = None
+    """Of a map: reads a member's name and its value together."""
+
+
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        limits.enforce(len(text), limits.PATH_BYTES, "characters in one value")
+        if not (re.fullmatch(pattern, text) and text.isprintable()):
+            raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not {what}")
+        return text
+
+    return parse
+
+
+def _integer(lowest: int, highest: int) -> Callable[[str], int]:
+    return lambda text: parse_integer(text, lowest, highest)
+
+
+def _queue_type(text: str) -> bool:
+    if not (text and ("execution".startswith(text.lower()) or "route".startswith(text.lower()))):
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is neither Execution nor Route")
+    return text[0] in "Rr"
+
+
+def _interval(text: str) -> int:
+    if seconds := parse_duration(text):
+        return seconds
+    raise RefusedError(Fault.BAD_VALUE, "an interval cannot be 0")
+
+
+def _decay(text: str) -> float:
+    if not re.fullmatch(_DECIMAL, text) or float(text) > 1:
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not a number from 0 to 1")
+    return float(text)
+
+
+def _node_state(text: str) -> bool:
+    """Only `offline` is an administrator's to set. The other states of an old dump mean not."""
+    return "offline" in _matching("[a-zA-Z, -]+", "free or offline")(text).lower()
+
+
+def _resource(name: str, text: str) -> tuple[str, str]:
+    """A name that is not built in is taken for one of the site's own, unless it is a near miss."""
+    name = name.lower()
+    if name == "neednodes":
+        parse_nodes(text)
+        return name, text
+    if name in DERIVED or not text.strip("0:"):
+        return name, str(parse_integer(text.replace(":", "")))
+    own = re.fullmatch("[a-z][a-z0-9_]{0,63}", name) and not suggestion(
+        name, BUILT_IN, closeness=0.8
+    )
+    return name, canonical(name, text, [name] if own and text.isdecimal() else [])
+
+
+def _setting_resource(name: str, text: str) -> tuple[str, str]:
+    """As a default or a maximum, no time and no slots at all make no sense."""
+    name, value = _resource(name, text)
+    return name, canonical(name, value) if name in BUILT_IN and name != "neednodes" else value
+
+
+def _weight(name: str, text: str) -> tuple[str, str]:
+    if name.lower() not in DEFAULT_WEIGHTS:
+        hint = (
+            suggestion(name.lower(), DEFAULT_WEIGHTS) or f"; there are {', '.join(DEFAULT_WEIGHTS)}"
+        )
+        raise RefusedError(Fault.UNKNOWN_ATTRIBUTE, f"there is no weight {quoted(name)}{hint}")
+    return name.lower(), _number(text)
+
+
+def _map(parse_member: Callable[[str, str], tuple[str, str]], *path: str) -> Field:
+    return Field(str, Form.MAP, path=path, parse_member=parse_member)
+
+
+def _by_name(parse: Callable[[str], str], *path: str) -> Field:
+    return _map(lambda name, text: (name, parse(text)), *path)
+
+
+queue_name = _matching(
+    "[A-Za-z][A-Za-z0-9_.-]{0,14}", "a queue's name: a letter, and up to 14 more characters"
+)
+node_label = _matching(LABEL.pattern, "a name of letters, digits, '.', '_' and '-'")
+_number = _matching(rf"[+-]?{_DECIMAL}", "a number")
+_target = _matching(rf"{_DECIMAL}[+-]?", "a percentage such as 20, 20+ (a floor) or 20- (a cap)")
+_soft_and_hard = _matching(
+    "[0-9]{1,9}(,[0-9]{1,9})?", "a limit such as 8, or 4,8 for soft and hard"
+)
+_program = _matching("""/[^"']*""", "an absolute path")
+_address = _matching(r"\w[\w.@+-]*", "a mail address or domain")
+_BOOLEAN = Field(parse_boolean)
+_COUNT = Field(parse_integer)
+_SECONDS = Field(parse_duration)
+_NAMES = Field(_matching(r"""[+-]|[+-]?[^\s"'+-][^"']*""", "a name"), Form.LIST)
+
+_RULES: Mapping[str, Field] = {
+    "acl_user_enable": _BOOLEAN,
+    "acl_users": _NAMES,
+    "acl_group_sloppy": _BOOLEAN,
+    "acl_logic_or": _BOOLEAN,
+    "max_running": _COUNT,
+    "max_user_run": _COUNT,
+    "max_group_run": _COUNT,
+    "max_user_queuable": _COUNT,
+    "resources_max": _map(_setting_resource),
+    "resources_default": _map(_setting_resource),
+    "keep_completed": _SECONDS,
+    "kill_delay": _SECONDS,
+}
+SERVER: Mapping[str, Field] = {
+    "scheduling": _BOOLEAN,
+    "managers": _NAMES,
+    "operators": _NAMES,
+    "default_queue": Field(lambda text: queue_name(text.partition("@")[0])),
+    "query_other_jobs": _BOOLEAN,
+    "resources_available": _map(_resource),
+    **_RULES,
+    "max_job_array_size": _COUNT,
+    "max_slot_limit": _COUNT,
+    "next_job_number": Field(_integer(0, 10**14)),
+    "job_history_duration": Field(parse_duration, show=format_duration),
+    "login_shell": _BOOLEAN,
+    "submit_filter": Field(_program),
+    "sendmail_path": Field(_program),
+    "mail_from": Field(_address),
+    "mail_domain": Field(_address),
+    "backfill": _BOOLEAN,
+    "priority_weight": _map(_weight),
+    "fairshare_interval": Field(_interval, show=format_duration),
+    "fairshare_depth": Field(_integer(1, _MOST_WINDOWS)),
+    "fairshare_decay": Field(_decay, show=lambda decay: f"{decay:.12f}".rstrip("0").rstrip(".")),
+    "fairshare_relative": _BOOLEAN,
+    **{
+        f"{kind}_{name}": _by_name(parse, f"{kind}s", name)
+        for kind in ("user", "group", "account")
+        for name, parse in (
+            ("priority", _number),
+            ("fairshare_target", _target),
+            ("max_jobs", _soft_and_hard),
+            ("max_slots", _soft_and_hard),
+        )
+    },
+}
+QUEUE: Mapping[str, Field] = {
+    "queue_type": Field(
+        _queue_type, show=lambda routes: "Route" if routes else "Execution", path=("routes",)
+    ),
+    "Priority": Field(_integer(-(2**31) + 1, 2**31 - 2), path=("priority",)),
+    "max_queuable": _COUNT,
+    "max_slots": _COUNT,
+    "fairshare_target": Field(_target),
+    "acl_host_enable": _BOOLEAN,
+    "acl_hosts": Field(
+        _matching(r"[+-]|[+-]?[\w.*]([\w.*-]|\[\d{1,9}-\d{1,9}\]){0,254}", "a host"), Form.LIST
+    ),
+    "acl_group_enable": _BOOLEAN,
+    "acl_groups": _NAMES,
+    "from_route_only": _BOOLEAN,
+    "disallowed_types": Field(
+        _matching("|".join(_JOB_TYPES), f"one of {', '.join(_JOB_TYPES)}"), Form.LIST
+    ),
+    "resources_min": _map(_resource),
+    **_RULES,
+    "route_destinations": Field(
+        _matching(r"[A-Za-z][\w.-]{0,14}(@[\w.-]+)?", "a queue"), Form.LIST
+    ),
+    "route_held_jobs": _BOOLEAN,
+    "route_waiting_jobs": _BOOLEAN,
+    "enabled": _BOOLEAN,
+    "started": _BOOLEAN,
+}
+NODE: Mapping[str, Field] = {
+    "state": Field(
+        _node_state, show=lambda offline: "offline" if offline else "free", path=("offline",)
+    ),
+    "np": Field(_integer(0, limits.NODE_SLOTS), path=("slots",)),
+    "properties": Field(node_label, Form.LIST),
+    "gpus": Field(_integer(0, _MOST_GPUS)),
+    "note": Field(checked_note),
+}
+FIELDS = {"server": SERVER, "queue": QUEUE, "node": NODE}
+
+INERT = {
+    "server": frozenset(
+        [
+            "accounting_keep_days",
+            "acl_host_enable",
+            "acl_hosts",
+            "acl_roots",
+            "allow_node_submit",
+            "allow_proxy_user",
+            "auto_node_np",
+            "automatic_requeue_exit_code",
+            "cgroup_per_task",
+            "checkpoint_defaults",
+            "clone_batch_delay",
+            "clone_batch_size",
+            "comment",
+            "copy_on_rerun",
+            "cray_enabled",
+            "default_gpu_mode",
+            "default_node",
+            "disable_automatic_requeue",
+            "disable_server_id_check",
+            "display_job_server_suffix",
+            "dont_write_nodes_file",
+            "down_on_error",
+            "email_batch_seconds",
+            "exit_code_canceled_job",
+            "ghost_array_recovery",
+            "idle_slot_limit",
+            "interactive_jobs_can_roam",
+            "job_exclusive_on_use",
+            "job_force_cancel_time",
+            "job_full_report_time",
+            "job_log_file_max_size",
+            "job_log_file_roll_depth",
+            "job_log_keep_days",
+            "job_nanny",
+            "job_start_timeout",
+            "job_stat_rate",
+            "job_suffix_alias",
+            "job_sync_timeout",
+            "legacy_vmem",
+            "lock_file",
+            "lock_file_check_time",
+            "lock_file_update_time",
+            "log_events",
+            "log_file_max_size",
+            "log_file_roll_depth",
+            "log_keep_days",
+            "log_level",
+            "mail_body_fmt",
+            "mail_subject_fmt",
+            "max_threads",
+            "min_threads",
+            "moab_array_compatible",
+            "mom_job_sync",
+            "no_mail_force",
+            "node_check_rate",
+            "node_pack",
+            "node_ping_rate",
+            "node_submit_exceptions",
+            "node_suffix",
+            "note_append_on_error",
+            "np_default",
+            "nppcu",
+            "owner_purge",
+            "pass_cpu_clock",
+            "poll_jobs",
+            "record_job_info",
+            "record_job_script",
+            "resources_cost",
+            "scheduler_iteration",
+            "server_name",
+            "submit_hosts",
+            "tcp_incoming_timeout",
+            "tcp_timeout",
+            "thread_idle_seconds",
+            "timeout_for_job_delete",
+            "timeout_for_job_requeue",
+            "use_jobs_subdirs",
+            "user_kill_delay",
+        ]
+    ),
+    "queue": frozenset(
+        [
+            "alt_router",
+            "checkpoint_defaults",
+            "checkpoint_dir",
+            "checkpoint_min",
+            "comment",
+            "features_required",
+            "ghost_queue",
+            "is_transit",
+            "req_information_default",
+            "req_information_max",
+            "req_information_min",
+            "required_login_property",
+            "resources_available",
+            "route_lifetime",
+            "route_retry_time",
+        ]
+    ),
+    "node": frozenset(
+        [
+            "acl",
+            "mics",
+            "mom_manager_port",
+            "mom_service_port",
+            "ntype",
+            "num_node_boards",
+            "numa_board_str",
+            "power_state",
+            "requestid",
+            "ttl",
+        ]
+    ),
+}
+"""Attributes of old configurations that are kept, so that those load, but have no effect."""
+
+REPORTED = frozenset(
+    [
+        "gpu_status",
+        "jobs",
+        "mtime",
+        "net_counter",
+        "pbs_version",
+        "resources_assigned",
+        "server_state",
+        "state_count",
+        "status",
+        "total_jobs",
+    ]
+)
+"""What a server reports rather than is told. Old dumps have some, which are passed over."""

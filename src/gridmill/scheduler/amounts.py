@@ -1,0 +1,32 @@
+"""Amounts of a node: what it has free, or what a job needs of it."""
+
+from typing import NamedTuple
+
+UNLIMITED_SECONDS = 1e12
+"""The walltime of a job that has none. As a number, it orders such jobs by when they started."""
+FORESEEABLE = UNLIMITED_SECONDS / 10
+"""A later time than this, in the year 5138, is not worth telling."""
+
+
+class Amount(NamedTuple):
+    slots: int
+    gpus: int
+    memory_bytes: int
+    whole: bool
+    """Of what is free: no job is there. Of a need: no other job may be."""
+
+    def covers(self, need: "Amount") -> bool:
+        return (
+            need.slots <= self.slots
+            and need.memory_bytes <= self.memory_bytes
+            and need.gpus <= self.gpus
+            and need.whole <= self.whole
+        )
+
+    def less(self, need: "Amount") -> "Amount":
+        return Amount(
+            0 if need.whole else self.slots - need.slots,
+            self.gpus - need.gpus,
+            self.memory_bytes - need.memory_bytes,
+            False,
+        )

@@ -1,0 +1,317 @@
+"""Why a job waits, or how it ended, and what would change that.
+
+A queued job is put to the same checks as in a pass, so the reason given is the real one.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from itertools import islice
+
+from gridmill.link.api import Explanation
+from gridmill.model.errors import RefusedError
+from gridmill.model.ids import JobKey
+from gridmill.model.job import NO_DEPENDS, WAITING, Event, Job, State
+from gridmill.model.outcome import Cause, Outcome
+from gridmill.model.units import format_duration, format_time
+from gridmill.scheduler.amounts import FORESEEABLE
+from gridmill.scheduler.estimate import LOOK_AHEAD_JOBS, estimate
+from gridmill.scheduler.forecast import Claim
+from gridmill.scheduler.masks import positions
+from gridmill.scheduler.passes import Pass, Promise
+from gridmill.scheduler.placement import place
+from gridmill.scheduler.state import Breach
+from gridmill.scheduler.views import Empty, Now, View
+from gridmill.server.core import dependencies, policy, routing, wording
+from gridmill.server.core.cluster import Cluster
+from gridmill.server.core.wording import counted, some_of
+
+_HOLDS = {"u": "user", "o": "operator", "s": "system"}
+_AWAITED = {
+    Event.STARTED: "start",
+    Event.SUCCEEDED: "succeed",
+    Event.FAILED: "fail",
+    Event.ENDED: "end",
+}
+_REMEDIES = {
+    Cause.WALLTIME: "submit it again with a longer -l walltime",
+    Cause.NO_OUTPUT: "submit it again with -o and -e paths that you can write",
+    Cause.LAUNCH_FAILED: "check its #! line, -S and -d, and submit it again",
+    Cause.DEPENDENCY: "see why that job did not do as expected, and submit both again",
+    Cause.REBOOT: "submit it again; with -r y it would have been rerun",
+    Cause.UNKNOWN: "look at its output to see whether it did its work",
+}
+_CONDITIONS_SHOWN = 10
+
+
+def comment_likeness(job: Job) -> Hashable:
+    """Waiting jobs that share this wait for the same reason."""
+    own = (
+        job.key if job.depends != NO_DEPENDS else job.key.number if job.array or job.is_task else 0
+    )
+    spec = job.spec
+    return (
+        job.state,
+        job.holds,
+        job.owner,
+        spec.queue,
+        spec.account,
+        spec.start_after,
+        job.resources,
+        own,
+    )
+
+
+class Explainer:
+    """Explains jobs as of one moment. It names only the jobs that `may_see` allows."""
+
+    def __init__(self, cluster: Cluster, may_see: Callable[[Job], bool]) -> None:
+        self._cluster = cluster
+        self._scheduler = cluster.scheduler
+        self._may_see = may_see
+
+    def comment(self, job: Job) -> str:
+        """Return the short form, for a job that was waiting a moment ago."""
+        current = self._cluster.jobs.find(job.key)
+        if (
+            current is None
+            or current.state not in WAITING
+            or (current.array and not current.array.pending)
+        ):
+            return ""
+        return "Not Running: " + self._of_waiting(current, brief=True).summary
+
+    def explain(self, job: Job) -> Explanation:
+        if job.outcome:
+            return self._of_finished(job, job.outcome)
+        if job.state is State.RUNNING:
+            return self._of_running(job)
+        if not job.array:
+            return self._of_waiting(job, brief=False)
+        array = job.array
+        progress = (
+            f"of {counted(len(array.indices), 'task')}, {array.running} run, "
+            f"{array.succeeded} have succeeded and {array.failed} have failed"
+        )
+        waiting = [job] if array.pending else self._cluster.jobs.tasks_of(job.key.number)
+        first = next((task for task in waiting if task.state is not State.RUNNING), None)
+        found = self._of_waiting(first, brief=False) if first else Explanation("it is running")
+        return Explanation(
+            found.summary, [progress, *found.details], found.remedy, found.expected_start
+        )
+
+    def _of_finished(self, job: Job, outcome: Outcome) -> Explanation:
+        summary = (
+            f"it ended at {format_time(outcome.ended_at)} with exit status {outcome.exit_status}"
+        )
+        details = [outcome.detail] if outcome.detail else []
+        if outcome.cause is Cause.EXITED and (outcome.returncode or 0) < 0:
+            details.append(f"its script was killed by signal {-(outcome.returncode or 0)}")
+        remedy = _REMEDIES.get(outcome.cause, "")
+        if job.array:
+            details.insert(
+                0, f"{job.array.failed} of {counted(len(job.array.indices), 'task')} failed"
+            )
+            remedy = remedy or "qstat -f -t shows each task" * bool(job.array.failed)
+        elif outcome.cause is Cause.EXITED and outcome.returncode and job.run and job.run.outputs:
+            remedy = f"see its errors in {job.run.outputs[-1].decode(errors='backslashreplace')}"
+        return Explanation(summary, details, remedy)
+
+    def _of_running(self, job: Job) -> Explanation:
+        assert job.run is not None
+        run, details = job.run, []
+        if seconds := job.request.walltime_seconds:
+            details.append(f"its walltime is up at {format_time(run.started_at + seconds)}")
+        if not self._cluster.loads[run.shares[0].node].connected:
+            details.append("its node is out of touch; the job is settled when that returns")
+        if run.stop:
+            details.append("it is being ended")
+        nodes = some_of((share.node for share in run.shares), len(run.shares))
+        return Explanation(
+            f"it has been running on {nodes} since {format_time(run.started_at)}", details
+        )
+
+    def _of_waiting(self, job: Job, *, brief: bool) -> Explanation:
+        cluster, name = self._cluster, self._name(job.key)
+        queue = cluster.site.queues[job.spec.queue]
+        if job.holds:
+            kinds = " and ".join(_HOLDS[kind] for kind in job.holds)
+            who = "" if job.holds == "u" else "have an operator "
+            return Explanation(
+                f"it has a hold ({kinds})", [], f"{who}run: qrls -h {job.holds} {name}"
+            )
+        if job.state is State.HELD:
+            return self._of_dependent(job)
+        if job.state is State.DEFERRED:
+            summary = f"it was asked not to start before {format_time(job.spec.start_after)}"
+            return Explanation(
+                summary, [], f"change that with: qalter -a TIME {name}", job.spec.start_after
+            )
+        if not queue.started:
+            return Explanation(
+                f"queue {queue.name} is stopped", [], f"have an operator run: qstart {queue.name}"
+            )
+        if queue.routes:
+            try:
+                routing.destination(cluster, job, queue, now=True)
+            except RefusedError as error:
+                summary = f"no destination of the routing queue {queue.name} takes it now"
+                return Explanation(
+                    summary, error.detail.split("; "), "it is tried again every second"
+                )
+            return Explanation("it is about to be routed")
+        if not cluster.site.settings.scheduling:
+            remedy = 'have an operator run: qmgr -c "set server scheduling = true"'
+            return Explanation("scheduling is switched off", [], remedy)
+        return self._of_queued(job, brief=brief)
+
+    def _of_dependent(self, job: Job) -> Explanation:
+        depends, conditions = job.depends, dependencies.unmet(self._cluster, job)
+        reasons = [
+            f"it waits for {_how_much(each.tasks)} {self._name(each.target)} to "
+            f"{_AWAITED[each.event]}"
+            for each in conditions[:_CONDITIONS_SHOWN]
+        ]
+        if len(conditions) > _CONDITIONS_SHOWN:
+            reasons.append(f"and for {len(conditions) - _CONDITIONS_SHOWN:,} more jobs")
+        if missing := max(0, depends.awaited - sum(each.counted for each in depends.conditions)):
+            reasons.append(
+                f"it waits for {counted(missing, 'job')} to be submitted with depend=before"
+            )
+        if depends.gang_leader:
+            reasons.append(f"it starts together with job {self._name(depends.gang_leader)}")
+        if depends.gang_size:
+            joined = len(self._cluster.jobs.gang_of(job)) - 1
+            reasons.append(
+                f"it starts with {counted(depends.gang_size, 'other job')}, once all have joined "
+                f"({joined} have) and none is held"
+            )
+        remedy = f"drop its dependencies with: qalter -W depend=on:0 {self._name(job.key)}"
+        return Explanation(reasons[0], reasons[1:], remedy)
+
+    def _of_queued(self, job: Job, *, brief: bool) -> Explanation:
+        scheduler, now = self._scheduler, self._cluster.now
+        gang = self._cluster.jobs.gang_of(job)
+        claims = list(map(scheduler.claim, gang))
+        lock = claims[0]._replace(allowed=scheduler.locks.of_queue(job.spec.queue))
+        try:
+            policy.check_feasible(
+                self._cluster, [policy.Entry(each.spec.queue, each.resources) for each in gang]
+            )
+        except RefusedError:
+            details = wording.of_nodes(self._cluster, job.spec.queue, lock, None)
+            remedy = "ask for less with qalter -l, or move it with qmove"
+            return Explanation("no nodes of its queue could ever run it", details, remedy)
+        if scheduler.is_throttled(job):
+            remedy = f"raise the limit with: qalter -t %N {self._name(JobKey(job.key.number))}"
+            return Explanation("its array runs as many tasks as it may at once", [], remedy)
+        if breach := self._pass.breach(gang):
+            return _of_breach(breach, job)
+        summary, remedy = self._cause(job, gang, claims)
+        if brief:
+            return Explanation(summary)
+        fits = self._fits(claims, Now(scheduler.pool))
+        details = [] if fits else wording.of_nodes(self._cluster, job.spec.queue, lock, now)
+        details += [] if fits else self._holders(job, claims[0])
+        found = estimate(scheduler, job, now)
+        if found and found.jobs_ahead:
+            more = f", among the first {LOOK_AHEAD_JOBS:,}" if found.is_lower_bound else ""
+            details.append(f"jobs ahead of it that want the same nodes: {found.jobs_ahead:,}{more}")
+        if found and found.time is None:
+            details.append("its start cannot be foreseen: a job in its way has no walltime")
+        return Explanation(summary, details, remedy, found and found.time)
+
+    def _cause(self, job: Job, gang: list[Job], claims: list[Claim]) -> tuple[str, str]:
+        """Take away one kind of obstacle after another, until the job fits."""
+        pool, now = self._scheduler.pool, self._cluster.now
+        unreserved = [claim._replace(closures=()) for claim in claims]
+        if not self._fits(unreserved, Empty(pool)):
+            return "nodes that it needs are down or offline", "an operator must bring them back"
+        if self._fits(claims, Now(pool)):
+            promises = self._pass.promises_in_the_way(gang)
+            if promises:
+                return self._of_promise(min(promises, key=lambda promise: promise.time), job)
+            return "it is about to start", ""
+        closures = [each for each in claims[0].closures if each.overlaps(now, claims[0].seconds)]
+        closures = [each for each in closures if each.mask & claims[0].allowed]
+        if closures and (self._fits(unreserved, Now(pool)) or not self._fits(claims, Empty(pool))):
+            first = min((each.reservation for each in closures), key=lambda each: each.start)
+            if first.start > now:
+                summary = (
+                    f"it would run into the reservation {first.name}, at {format_time(first.start)}"
+                )
+                return summary, _shorter(self._name(job.key), first.start - now)
+            until = (
+                f"until {format_time(first.end)}" if first.end else "until an operator releases it"
+            )
+            return f"the reservation {first.name} has its nodes {until}", ""
+        if any(count > Now(pool).countable(name) for name, count in job.request.countables):
+            names = ", ".join(name for name, _ in job.request.countables)
+            return f"other jobs hold what it needs of {names}", "it starts when they end"
+        return "the nodes that could run it are busy", "a smaller request would fit sooner"
+
+    def _of_promise(self, promise: Promise, job: Job) -> tuple[str, str]:
+        summary = f"it would delay {self._name(promise.gang[0].key, 'job ')}, which goes first"
+        seconds = promise.time - self._cluster.now
+        if not self._cluster.site.settings.backfill or seconds < 1:
+            return summary, ""
+        if promise.time >= FORESEEABLE:
+            return (
+                summary,
+                "with any walltime it could fill the gap: qalter -l walltime=TIME "
+                f"{self._name(job.key)}",
+            )
+        return f"{summary}, at {format_time(promise.time)}", _shorter(self._name(job.key), seconds)
+
+    def _holders(self, job: Job, claim: Claim) -> list[str]:
+        """Name the running jobs in its way that must end first."""
+        pool = self._scheduler.pool
+        loads = (
+            pool.by_position[position] for position in positions(claim.allowed & pool.occupied)
+        )
+        keys = {key: None for load in islice(loads, _CONDITIONS_SHOWN) for key in load.shares}
+        if short := [
+            name for name, count in job.request.countables if count > Now(pool).countable(name)
+        ]:
+            keys = {key: None for name in short for key in pool.holders[name]}
+        return [f"in its way: {some_of(map(self._name, keys), len(keys))}"] if keys else []
+
+    def _fits(self, claims: list[Claim], view: View) -> bool:
+        demands = [claim.starting_at(self._cluster.now) for claim in claims]
+        return place(self._scheduler.pool, view, demands) is not None
+
+    @cached_property
+    def _pass(self) -> Pass:
+        return Pass.with_promises(self._scheduler, self._cluster.now)
+
+    def _name(self, key: JobKey, prefix: str = "") -> str:
+        job = self._cluster.jobs.find(key)
+        return (
+            prefix + job.id(self._cluster.site.name)
+            if job and self._may_see(job)
+            else "another user's job"
+        )
+
+
+def _how_much(tasks: int | None) -> str:
+    return "job" if tasks is None else f"{tasks or 'all'} tasks of"
+
+
+def _shorter(name: str, seconds: float) -> str:
+    return (
+        f"with a walltime under {format_duration(seconds)} it would start now: qalter -l "
+        f"walltime=TIME {name}"
+    )
+
+
+def _of_breach(breach: Breach, job: Job) -> Explanation:
+    limit, unit = breach.limit, "slot" if breach.limit.of_slots else "job"
+    summary = f"it is at the limit {limit.attribute} = {limit.hard}"
+    whose = " ".join(limit.scope) or "the server"
+    details = [f"running, or next to run, for {whose}: {counted(breach.in_use, unit)}"]
+    if limit.of_slots and job.request.slots > limit.hard:
+        return Explanation(
+            summary, details, "it can never run under that limit: ask for fewer slots"
+        )
+    return Explanation(
+        summary, details, "it starts when one of those ends, or if a manager raises the limit"
+    )

@@ -1,0 +1,212 @@
+"""What a queue admits. Submission, routing, `qmove` and `qalter` all ask here."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from gridmill.model import acl
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Job
+from gridmill.model.resources import (
+    DERIVED,
+    Request,
+    Resources,
+    is_built_in,
+    magnitude,
+    merged,
+    request_of,
+)
+from gridmill.model.site import Queue, Site
+from gridmill.scheduler.forecast import Claim
+from gridmill.scheduler.placement import place
+from gridmill.scheduler.views import Empty
+from gridmill.server.core import wording
+from gridmill.server.core.cluster import Cluster
+
+_GEOMETRIES = ("nodes", "procs", "ncpus")
+
+
+class Arrivals(Counter[tuple[str | None, int | None]]):
+    """The jobs that a request adds before this one, counted as `JobTable.unfinished` is."""
+
+
+class Entry(NamedTuple):
+    queue: str
+    resources: Resources
+
+
+def admit(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> Entry:
+    """Return the job's resources in a queue, or refuse it for a reason that will last."""
+    site = cluster.site
+    if queue.from_route_only and not routed:
+        raise RefusedError(Fault.QUEUE_DENIED, f"queue {queue.name} takes only routed jobs")
+    _check_access(site, queue, job)
+    _check_type(queue, job)
+    resources = resources_in(site, queue.name, job.spec.resources)
+    _check_bounds(site, queue, job.spec.resources, resources)
+    entry = Entry(queue.name, resources)
+    if not queue.routes:
+        check_feasible(cluster, [entry])
+    return entry
+
+
+def check_room(
+    cluster: Cluster, job: Job, queue: Queue, arrivals: Arrivals, *, is_new: bool
+) -> None:
+    """Refuse a job that the queue cannot take just now."""
+    if not queue.enabled:
+        raise RefusedError(Fault.QUEUE_DISABLED, f"queue {queue.name} does not accept jobs now")
+    size, uid = size_of(job), job.owner.uid
+    server_most = cluster.site.settings.max_user_queuable if is_new else None
+    for scope, most, fault, what in (
+        ((queue.name, None), queue.max_queuable, Fault.QUEUE_FULL, f"queue {queue.name}"),
+        (
+            (queue.name, uid),
+            queue.max_user_queuable,
+            Fault.QUEUE_FULL_FOR_USER,
+            f"each user in {queue.name}",
+        ),
+        ((None, uid), server_most, Fault.QUEUE_FULL_FOR_USER, "each user"),
+    ):
+        if (
+            most is not None
+            and (has := cluster.jobs.unfinished[scope] + arrivals[scope]) + size > most
+        ):
+            raise RefusedError(
+                fault,
+                f"{what} may have {most} unfinished jobs; there are {has}, and this is {size} more",
+            )
+
+
+def size_of(job: Job) -> int:
+    return len(job.array.indices) - job.array.ended if job.array else 1
+
+
+def check_feasible(cluster: Cluster, gang: Sequence[Entry]) -> None:
+    """Refuse jobs that could not run at once even if every node were up and empty."""
+    scheduler, pool = cluster.scheduler, cluster.scheduler.pool
+    claims = [
+        Claim(request_of(resources), scheduler.locks.of_queue(queue), ())
+        for queue, resources in gang
+        if not cluster.site.queues[queue].routes
+    ]
+    if not pool.loads or not claims:
+        return  # With no node yet there is nothing to judge by.
+    demands = [
+        claim._replace(allowed=claim.allowed & pool.labelled(claim.request.labels)).starting_at(0)
+        for claim in claims
+    ]
+    if place(pool, Empty(pool), demands) is None:
+        reason = "they do not fit together"
+        if len(claims) == 1:
+            reason = "; ".join(wording.of_nodes(cluster, gang[0].queue, claims[0], None))
+        raise RefusedError(Fault.UNSATISFIABLE, f"cannot locate feasible nodes ({reason})")
+
+
+def _check_access(site: Site, queue: Queue, job: Job) -> None:
+    owner, settings = job.owner, site.settings
+    # Every job is submitted on the server's own host, which an empty list admits.
+    hosts = queue.acl_hosts if queue.acl_host_enable else ()
+    if hosts and not acl.allows(hosts, lambda pattern: acl.is_local(pattern, site.name)):
+        raise RefusedError(Fault.BAD_HOST, f"queue {queue.name} takes no jobs from {site.name}")
+    sloppy = queue.acl_group_sloppy or settings.acl_group_sloppy
+    groups = (owner.group, *(owner.other_groups if sloppy else ()))
+    verdicts = {}
+    if queue.acl_user_enable:
+        verdicts[f"user {owner.name}"] = acl.allows_user(queue.acl_users, owner.name, site.name)
+    if queue.acl_group_enable:
+        verdicts[f"group {owner.group}"] = acl.allows(queue.acl_groups, groups.__contains__)
+    either = queue.acl_logic_or or settings.acl_logic_or
+    if verdicts and not (any if either else all)(verdicts.values()):
+        refused = " or ".join(who for who, passed in verdicts.items() if not passed)
+        raise RefusedError(Fault.UNAUTHORIZED, f"queue {queue.name} is not open to {refused}")
+
+
+def _check_type(queue: Queue, job: Job) -> None:
+    types = {"batch", "rerunable" if job.spec.rerunnable else "nonrerunable", "fault_intolerant"}
+    if job.array or job.is_task:
+        types.add("job_array")
+    if barred := types.intersection(queue.disallowed_types):
+        raise RefusedError(
+            Fault.QUEUE_DENIED, f"queue {queue.name} takes no jobs of type {min(barred)}"
+        )
+
+
+def resources_in(site: Site, queue_name: str, asked: Resources) -> Resources:
+    """Fill in the queue's defaults, then the server's. A walltime's maximum is its last default."""
+    queue = site.queues[queue_name]
+    if queue.routes:
+        return asked
+    longest = (site.settings.resources_max | queue.resources_max).get("walltime")
+    layers = [
+        (("walltime", longest),) if longest else (),
+        *(
+            tuple(item for item in defaults.items() if _can_be_default(site, item[0]))
+            for defaults in (site.settings.resources_default, queue.resources_default)
+        ),
+    ]
+    return _filled_in(asked, *layers) if any(layers) else asked
+
+
+@lru_cache(maxsize=4096)
+def _filled_in(asked: Resources, *layers: Resources) -> Resources:
+    """The slots are said in one way, by the highest layer that says them at all."""
+    own = dict(asked).keys()
+    kept: list[Resources] = []
+    has_geometry = bool(own & set(_GEOMETRIES))
+    for layer in reversed(layers):
+        names = dict(layer).keys()
+        geometry = None if has_geometry else next((g for g in _GEOMETRIES if g in names), None)
+        has_geometry = has_geometry or geometry is not None
+        kept.insert(
+            0, tuple(item for item in layer if item[0] == geometry or item[0] not in _GEOMETRIES)
+        )
+    return merged(*kept, asked)
+
+
+def _can_be_default(site: Site, name: str) -> bool:
+    if name in DERIVED or name == "neednodes":
+        return False
+    return is_built_in(name) or name in site.settings.resources_available
+
+
+def _check_bounds(site: Site, queue: Queue, asked: Resources, effective: Resources) -> None:
+    """A maximum binds what the job asks for. A minimum is met by a default too."""
+    maxima = site.settings.resources_max | queue.resources_max
+    for bound, limits, resources in (
+        ("max", maxima, asked),
+        ("min", queue.resources_min, effective),
+    ):
+        for name, limit, amount in _compared(limits, resources):
+            if amount > limit if bound == "max" else amount < limit:
+                raise RefusedError(
+                    Fault.UNSATISFIABLE,
+                    f"cannot satisfy queue {bound} {name} requirement "
+                    f"(resources_{bound}.{name} is {limits[name]} for {queue.name})",
+                )
+
+
+def _compared(limits: Mapping[str, str], resources: Resources) -> Iterator[tuple[str, int, int]]:
+    """Yield each limit with the job's amount, however the job has spelt that."""
+    request, given = request_of(resources), dict(resources)
+    for name, text in limits.items():
+        limit = request_of((("nodes", text),)).nodes if name == "nodes" else magnitude(name, text)
+        amount = _derived_amount(request, name)
+        if amount is None and name in given:
+            amount = magnitude(name, given[name])
+        if limit is not None and amount is not None:
+            yield name, limit, amount
+
+
+def _derived_amount(request: Request, name: str) -> int | None:
+    match name:
+        case "nodes" | "nodect":
+            return request.nodes or None
+        case "procs" | "procct" | "ncpus":
+            return request.slots
+        case "gpus":
+            return request.gpus
+        case "mem":
+            return request.memory_bytes or None
+    return None

@@ -1,0 +1,66 @@
+"""From a dialect's draft to the core's submission: the bulky half goes to the store."""
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from gridmill.model import limits
+from gridmill.model.details import Environment
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Owner
+from gridmill.model.site import Site
+from gridmill.model.text import quoted, to_text
+from gridmill.server.accounts import Account
+from gridmill.server.core.admission import Submission
+from gridmill.server.draft import Draft
+from gridmill.server.engine import Engine
+
+
+def submission_of(engine: Engine, draft: Draft, owner: Owner) -> Submission:
+    details = draft.details
+    if draft.script is not None:
+        limits.enforce(len(draft.script), limits.SCRIPT_BYTES, "bytes of script")
+        details = replace(details, script=engine.attach(draft.script))
+    if draft.environment or not details.environment:
+        details = replace(details, environment=engine.attach(_packed(draft.environment)))
+    return Submission(
+        owner,
+        draft.spec,
+        engine.attach(msgpack.encode(details)),
+        draft.holds,
+        draft.indices,
+        draft.running_limit,
+        draft.depends,
+        draft.precedes,
+    )
+
+
+def owner_for(site: Site, account: Account, group: str) -> Owner:
+    """Return who a job is to run as, with those of its other groups that could matter."""
+    owner = account.owner
+    if group and group != owner.group:
+        if group not in account.groups:
+            raise RefusedError(
+                Fault.BAD_USER,
+                f"{owner.name} is not in the group {quoted(group)}, only in "
+                f"{', '.join(account.groups)}",
+            )
+        owner = replace(owner, gid=account.groups[group], group=group)
+    others = other_groups(site, account, owner.group)
+    return replace(owner, other_groups=others) if others else owner
+
+
+def other_groups(site: Site, account: Account, own_group: str) -> tuple[str, ...]:
+    named = {entry.lstrip("+-") for queue in site.queues.values() for entry in queue.acl_groups}
+    return tuple(sorted(named.intersection(account.groups) - {own_group}))
+
+
+def _packed(environment: Environment) -> bytes:
+    """Return the variables as they are stored, if a process can be started with them."""
+    packed = msgpack.encode(environment)
+    limits.enforce(len(packed), limits.ENVIRONMENT_BYTES, "bytes of environment")
+    for name, value in environment.items():
+        if not name or b"=" in name or b"\0" in name or b"\0" in value:
+            raise RefusedError(Fault.BAD_VALUE, f"no process can hold {quoted(to_text(name))}")
+        if len(name) + len(value) > limits.VARIABLE_BYTES:
+            limits.enforce(len(name) + len(value), limits.VARIABLE_BYTES, "bytes in one variable")
+    return packed

@@ -1,0 +1,166 @@
+"""Acting on jobs. Each operation deals with all the jobs that it can, and lists the rest."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+from msgspec.structs import replace
+
+from gridmill.model import limits
+from gridmill.model.errors import RefusedError
+from gridmill.model.indices import IndexSet
+from gridmill.model.job import Job, State
+from gridmill.model.resources import request_of
+from gridmill.server import intake
+from gridmill.server.access import Verb, verb_for_holds
+from gridmill.server.core import administration, control
+from gridmill.server.core.admission import Submission
+from gridmill.server.core.cluster import Cluster
+from gridmill.server.draft import Draft
+from gridmill.server.operations.submitting import check_targets
+from gridmill.server.session import Failure, Session
+
+
+async def cancel(
+    session: Session,
+    job_ids: Sequence[str],
+    indices: IndexSet | None = None,
+    *,
+    grace_seconds: int | None = None,
+    note: str = "",
+    finished_ok: bool = False,
+) -> list[Failure]:
+    def act(cluster: Cluster, job: Job) -> None:
+        if not (finished_ok and job.state is State.FINISHED):
+            control.cancel(cluster, job, indices, session.caller.name, note, grace_seconds)
+
+    return await _each(session, job_ids, act)
+
+
+async def set_holds(
+    session: Session,
+    job_ids: Sequence[str],
+    indices: IndexSet | None = None,
+    *,
+    add: str = "",
+    remove: str = "",
+) -> list[Failure]:
+    def act(cluster: Cluster, job: Job) -> None:
+        session.require(verb_for_holds(set(add + remove)))
+        control.set_holds(cluster, job, indices, session.caller.name, add=add, remove=remove)
+
+    return await _each(session, job_ids, act)
+
+
+async def signal(session: Session, job_ids: Sequence[str], number: int) -> list[Failure]:
+    return await _each(session, job_ids, lambda cluster, job: control.signal(cluster, job, number))
+
+
+async def rerun(session: Session, job_ids: Sequence[str], *, force: bool) -> list[Failure]:
+    def act(cluster: Cluster, job: Job) -> None:
+        session.require(Verb.OPERATE if force else None)
+        control.rerun(cluster, job, f"rerun by {session.caller.name}", force=force)
+
+    return await _each(session, job_ids, act)
+
+
+async def alter(
+    session: Session,
+    job_ids: Sequence[str],
+    indices: IndexSet | None,
+    edit: Callable[[Draft], None],
+) -> list[Failure]:
+    engine = session.services.engine
+
+    def changed(cluster: Cluster, job: Job) -> Submission:
+        details = engine.details(job.details)
+        draft = Draft(job.spec, details, holds=job.holds)
+        if job.array:
+            draft.indices, draft.running_limit = job.array.indices, job.array.running_limit
+        edit(draft)
+        session.require(verb_for_holds(set(draft.holds) ^ set(job.holds)))
+        session.require(Verb.OPERATE if _outstays(job, draft) else None)
+        if (
+            draft.environment
+            or draft.details != details
+            or draft.spec.mail_users != job.spec.mail_users
+        ):
+            session.require(Verb.REWRITE, job)
+        if draft.environment:
+            draft.environment = engine.environment(details) | draft.environment
+        check_targets(session, cluster, draft)
+        return intake.submission_of(engine, draft, job.owner)
+
+    def act(cluster: Cluster, job: Job) -> None:
+        alike: dict[Hashable, Submission] = {}
+
+        def change(member: Job) -> Submission:
+            likeness = (member.spec, member.details, member.holds, member.state, member.is_task)
+            if likeness not in alike:
+                alike[likeness] = changed(cluster, member)
+            return alike[likeness]
+
+        control.alter(cluster, job, indices, session.caller.name, change)
+
+    return await _each(session, job_ids, act)
+
+
+async def move(session: Session, job_ids: Sequence[str], queue: str) -> list[Failure]:
+    """The new queue judges the job's owner, whoever moves it, and by the groups of today."""
+    uids = set()
+    for job_id in job_ids:
+        try:
+            uids.add(session.find(job_id, Verb.CONTROL).owner.uid)
+        except RefusedError:
+            continue
+    accounts = {uid: await session.services.accounts.of(uid) for uid in uids}
+
+    def act(cluster: Cluster, job: Job) -> None:
+        if account := accounts.get(job.owner.uid):
+            others = intake.other_groups(cluster.site, account, job.owner.group)
+            job = replace(job, owner=replace(job.owner, other_groups=others))
+        administration.move(cluster, job, queue, session.caller.name)
+
+    return await _each(session, job_ids, act)
+
+
+async def swap(session: Session, one_id: str, other_id: str) -> list[Failure]:
+    def act(cluster: Cluster, job: Job) -> None:
+        administration.swap(cluster, job, session.find(other_id, Verb.CONTROL), session.caller.name)
+
+    return await _each(session, [one_id], act)
+
+
+async def run_now(session: Session, job_ids: Sequence[str], host: str | None) -> list[Failure]:
+    def act(cluster: Cluster, job: Job) -> None:
+        session.require(Verb.OPERATE)
+        administration.run_now(cluster, job, host, session.caller.name)
+
+    return await _each(session, job_ids, act)
+
+
+async def _each(
+    session: Session, job_ids: Sequence[str], action: Callable[[Cluster, Job], None]
+) -> list[Failure]:
+    limits.enforce(len(job_ids), limits.JOBS_PER_REQUEST, "jobs in one request")
+
+    def act(cluster: Cluster) -> list[Failure]:
+        failures, done = [], set()
+        for job_id in job_ids:
+            try:
+                job = session.find(job_id, Verb.CONTROL)
+                if job.key not in done:
+                    done.add(job.key)
+                    action(cluster, job)
+            except RefusedError as error:
+                failures.append(Failure.of(job_id, error))
+        return failures
+
+    return await session.once(act, list[Failure])
+
+
+def _outstays(job: Job, draft: Draft) -> bool:
+    """Tell whether a running job would be given more time than it was started with."""
+    before = job.request.walltime_seconds
+    after = request_of(draft.spec.resources).walltime_seconds
+    return (
+        job.state is State.RUNNING and before is not None and after is not None and after > before
+    )

@@ -1,0 +1,103 @@
+"""Changing the site, and reading what it has been used for."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gridmill.link.api import GetUsage, UsageRow
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.site import Site
+from gridmill.model.text import quoted
+from gridmill.server.access import Verb, verb_for_change
+from gridmill.server.core import administration
+from gridmill.server.core.cluster import Cluster
+from gridmill.server.session import Session
+from gridmill.server.usage import Totals
+
+Result = TypeVar("Result")
+
+_EMPTY_POLL_SECONDS = 0.05
+
+
+def check(session: Session, cluster: Cluster, before: Site, after: Site) -> None:
+    """Refuse one step of a change that the caller may not make, or that would strand jobs."""
+    session.require(verb_for_change(before, after))
+    administration.check_change(cluster, after)
+
+
+async def configure(
+    session: Session, edit: Callable[[Cluster], tuple[Site, Result]], result_type: type[Result]
+) -> Result:
+    """Replace the site with what `edit` makes of it, and return the rest of its answer."""
+
+    def act(cluster: Cluster) -> Result:
+        site, result = edit(cluster)
+        if site is not cluster.site:
+            check(session, cluster, cluster.site, site)
+            administration.configure(cluster, site)
+        return result
+
+    session.require(Verb.OPERATE)
+    return await session.once(act, result_type)
+
+
+async def change(session: Session, edit: Callable[[Site], Site]) -> None:
+    await configure(session, lambda cluster: (edit(cluster.site), None), type(None))
+
+
+async def mark_nodes(
+    session: Session, names: Sequence[str], *, offline: bool | None, note: Callable[[str], str]
+) -> None:
+    """Take nodes out of service or put them back, and give each the note that follows its last."""
+
+    def edit(site: Site) -> Site:
+        nodes = {
+            node.name: replace(
+                node,
+                offline=node.offline if offline is None else offline,
+                note=checked_note(note(node.note)),
+            )
+            for node in map(site.node, names)
+        }
+        return replace(site, nodes=site.nodes | nodes)
+
+    await change(session, edit)
+
+
+def checked_note(text: str) -> str:
+    limits.enforce(len(text), limits.TEXT_CHARACTERS, "characters in a note")
+    if not text.isprintable() or {"'", '"'} <= set(text):
+        raise RefusedError(
+            Fault.BAD_VALUE, f"{quoted(text)} must be printable, with at most one kind of quote"
+        )
+    return text
+
+
+async def until_empty(session: Session, names: Sequence[str]) -> None:
+    full_names = [session.site.node(name).name for name in names]
+    while any((load := session.cluster().loads.get(name)) and load.shares for name in full_names):
+        await asyncio.sleep(_EMPTY_POLL_SECONDS)
+
+
+async def remove_nodes(session: Session, names: Sequence[str]) -> None:
+    def edit(site: Site) -> Site:
+        return replace(
+            site, nodes={name: node for name, node in site.nodes.items() if name not in names}
+        )
+
+    await change(session, edit)
+
+
+async def usage(session: Session, request: GetUsage) -> list[UsageRow]:
+    """Add up everyone's usage or, for a caller who may not list others' jobs, that caller's."""
+    totals, everyone = Totals(request), session.may(Verb.LIST)
+    session.services.engine.flush()
+    for piece in session.services.engine.store.usage(request.since or 0, request.until):
+        for used in piece:
+            if everyone or used.party.user == session.caller.name:
+                totals.add(used)
+        await asyncio.sleep(0)
+    return totals.rows()
