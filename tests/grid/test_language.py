@@ -44,6 +44,7 @@ def test_the_usual_ways_of_typing_a_jdl_mean_the_same(text):
         ("A = 010", (1, 5), "leading zero"),
         ("A = 2GB", (1, 5), "'2GB' is not a number"),
         ("A = " + "9" * 5000, (1, 5), "does not fit in 64 bits"),
+        ('A = "\ud800"', (1, 6), "not Unicode text"),
         ("A: 1", (1, 2), "expected '=' after 'A'"),
         ("# nothing\n", (1, 1), "the JDL is empty"),
         ("\udcff\udcfeA\0", (1, 1), "save the file as UTF-8"),
@@ -75,6 +76,11 @@ def test_attributes_that_multiply_or_deepen_an_expression_are_refused(step):
     job = ";".join(step.format(n, n + 1) for n in range(60))
     with pytest.raises(JdlError, match="over the limit of"):
         value("a0", job)
+
+
+def test_eval_deep_inside_an_expression_does_not_exhaust_the_stack():
+    job = "".join(f"a{n} = int(a{n + 1});" for n in range(97))
+    assert value("a0", job + f'a97 = eval("{"int(" * 98}1{")" * 98}")') is ERROR
 
 
 def test_a_long_list_of_clauses_is_not_nesting():

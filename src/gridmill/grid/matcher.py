@@ -16,7 +16,7 @@ from gridmill.grid.glue.schema import ACCESS_RULES, CE_ID, STORAGE
 from gridmill.grid.job import Job, standing_clauses
 from gridmill.grid.matches import Matches
 from gridmill.grid.memo import Memo
-from gridmill.model.text import printable
+from gridmill.model.text import printable, quoted
 
 _OUTLOOKS_REMEMBERED = 64
 
@@ -74,7 +74,7 @@ class Matcher:
             if not is_ranked.any():
                 raise RankError(
                     printable(
-                        f"some CEs match, but Rank ({job.rank.text()}) is a number on none; "
+                        f"some CEs match, but Rank {quoted(job.rank.text())} is a number on none; "
                         f"on {self.ces[rows[0]]} it is {literal(ranks[rows[0]])}"
                     )
                 )

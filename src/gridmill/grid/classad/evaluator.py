@@ -76,14 +76,14 @@ class Evaluator(ABC, Generic[Many]):
 
     def evaluate(self, node: Node, scope: Scope) -> Value | Many:
         self._steps += 1
-        if isinstance(node, Literal):
-            return node.value
-        self._depth += 1
-        if self._depth > limits.EVALUATION_DEPTH or self._steps > limits.EVALUATION_STEPS:
+        if self._depth >= limits.EVALUATION_DEPTH or self._steps > limits.EVALUATION_STEPS:
             raise JdlError(
                 "with the attributes that it refers to, an expression is over the limit of "
                 f"{limits.EVALUATION_STEPS:,} terms or {limits.EVALUATION_DEPTH} levels"
             )
+        if isinstance(node, Literal):
+            return node.value
+        self._depth += 1
         result: Value | Many
         match node:
             case Name():
@@ -193,7 +193,10 @@ class Evaluator(ABC, Generic[Many]):
             return ERROR
         self._steps += len(text)
         try:
-            expression = parse_expression(text)
+            # The parser runs on the same stack, so it gets only its share of what is left.
+            expression = parse_expression(
+                text, self._depth * limits.NESTING // limits.EVALUATION_DEPTH
+            )
         except JdlError:
             return ERROR
         return self.evaluate(expression, scope)

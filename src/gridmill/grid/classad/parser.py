@@ -52,18 +52,22 @@ def parse_ad(text: str) -> AdOf:
     return _Parser(text).whole_ad()
 
 
-def parse_expression(text: str) -> Node:
-    return _Parser(text).whole_expression()
+def parse_expression(text: str, depth: int = 0) -> Node:
+    """Parse an expression that counts as nested `depth` levels deep already."""
+    return _Parser(text, depth).whole_expression()
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, depth: int = 0) -> None:
         if len(text) > limits.JDL_CHARACTERS:
             raise JdlError(f"over the limit of {limits.JDL_CHARACTERS:,} characters of JDL")
+        if not text.isascii() and (found := lexer.UNENCODABLE.search(text)):
+            raise JdlError("this is not Unicode text", Position.of(found.start(), text))
         self._text = text
         self._tokens = lexer.TOKEN.finditer(text, text.startswith("\ufeff"))
         self._kind = self._token = ""
-        self._start = self._end = self._taken_end = self._depth = 0
+        self._start = self._end = self._taken_end = 0
+        self._depth = depth
         self._first_multiline_string: int | None = None
         self._take()
 

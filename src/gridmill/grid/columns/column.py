@@ -44,20 +44,34 @@ class Part:
 
     def take(self, indices: Indices) -> "Part":
         """Return the values at these indices. A single value stays single, to be broadcast."""
-        return self if len(self.data) == 1 else Part(self.kind, self.data.take(indices))
+        # A column whose values all differ usually has them in order, and then keeps its indexes.
+        if len(self) == 1 or np.array_equal(indices, np.arange(len(self))):
+            return self
+        return Part(self.kind, self.data.take(indices))
 
     @cached_property
     def is_ascii(self) -> bool:
-        return all(map(str.isascii, self.data))
+        return "".join(self.data.tolist()).isascii()
 
     @cached_property
     def folded(self) -> Array:
         """The strings in lower case."""
-        return np.fromiter(map(str.lower if self.is_ascii else fold, self.data), object)
+        return np.fromiter(
+            map(str.lower if self.is_ascii else fold, self.data.tolist()), object, len(self)
+        )
 
     @cached_property
     def lengths(self) -> Indices:
-        return np.fromiter(map(len, self.data), np.int64)
+        return np.fromiter(map(len, self.data.tolist()), np.int64, len(self))
+
+    def equals_without_case(self, other: "Part") -> Mask:
+        """Compare strings. Only those of the same length are worth bringing to lower case."""
+        equal: Mask = self.lengths == other.lengths
+        if 2 * np.count_nonzero(equal) > len(equal):
+            equal &= self.folded == other.folded
+        elif len(places := np.flatnonzero(equal)):
+            equal[places] = self.take(places).folded == other.take(places).folded
+        return equal
 
     @cached_property
     def lines(self) -> bytes | None:

@@ -47,12 +47,20 @@ def _overlaid(levels: Sequence[tuple[Array, Indices]]) -> Column:
     """Return a column, given for each level its layers' values, and which layer each row has."""
     (values, numbers), *above = levels
     if not above:
-        return Column.of(values.tolist()).take(numbers)
+        return _packed(Column.of(values.tolist())).take(numbers)
     values = values.take(numbers)
     for overriding, numbers in above:
         is_defined = (overriding != np.array(UNDEFINED)).take(numbers)
         values[is_defined] = overriding.take(numbers[is_defined])
     return Column.of(values.tolist())
+
+
+def _packed(column: Column) -> Column:
+    """Copy a column's strings next to each other in memory, where a scan finds them sooner."""
+    for part in column.parts:
+        if part.kind is str and part.lines is not None:
+            part.data[:] = part.lines.decode().split("\n")[:-1]
+    return column
 
 
 class _Row(Mapping[str, Value]):

@@ -34,8 +34,8 @@ def named_by(ce: str) -> dict[str, Value]:
     """Return the attributes that gLite derived from a CE's id."""
     values: dict[str, Value] = {CE_ID: ce, "ceid": ce}
     if parts := CE_ID_FORM.fullmatch(ce):
-        keys = "globusresourcecontactstring", "lrmstype", "queuename"
-        values.update(zip(keys, map(intern, parts.groups()), strict=True))
+        values["globusresourcecontactstring"] = intern(parts[1])
+        values["lrmstype"], values["queuename"] = intern(parts[2]), intern(parts[3])
     return values
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -26,12 +26,12 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _STRAY_SPACE = re.compile(r"\s[,=]|[,=]\s")
 # GLUE's own names are much alike: GlueServiceUniqueID is no slip for GlueSEUniqueID.
 _LEAST_LIKENESS = 0.9
-_LINES_REMEMBERED = 2**18
+_LINES_REMEMBERED = 2**17
 _OBJECT_CLASS = "objectclass"
 _CHUNK_KEY = "gluechunkkey"
 
 
-class Item(NamedTuple):
+class Item(Struct, frozen=True):
     """One entry."""
 
     id: str

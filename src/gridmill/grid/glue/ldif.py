@@ -9,7 +9,8 @@ import re
 from binascii import a2b_base64
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gridmill.grid import limits
 from gridmill.grid.errors import SourceError
@@ -28,12 +29,12 @@ _RDN = re.compile(r"(?:\\.|[^,])*", re.DOTALL)
 _DN_ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)", re.DOTALL)
 
 
-class Rdn(NamedTuple):
+class Rdn(Struct, frozen=True, gc=False):
     key: str
     value: str
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     source: Source
     lines: list[str]
     """Unfolded, with the DN first."""
@@ -49,7 +50,7 @@ def entries(source: Source, report: Report) -> Iterator[Entry]:
     """Yield the entries of a source, and report the lines that are in none."""
     found = has_strays = False
     for block in _blocks(source, report):
-        if _DN.match(block.lines[0]):
+        if block.lines[0][:3] == "dn:" or _DN.match(block.lines[0]):
             found = True
             yield block
             continue
@@ -157,7 +158,8 @@ def split_dn(dn: str) -> tuple[Rdn, str]:
 @lru_cache(maxsize=64)
 def parent_and_path(rest: str) -> tuple[Rdn, str]:
     """Return the first part of a DN, and all of it in a form that can be compared."""
-    path = ",".join("=".join(split_dn(rdn)[0]) for rdn in _RDN.findall(rest) if rdn)
+    rdns = (split_dn(each)[0] for each in _RDN.findall(rest) if each)
+    path = ",".join(f"{rdn.key}={rdn.value}" for rdn in rdns)
     return split_dn(rest)[0], path.lower()
 
 

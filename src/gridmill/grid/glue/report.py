@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gridmill.grid import limits
 from gridmill.model.text import printable
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True, gc=False):
     source: str
     line: int | None
     dn: str = ""

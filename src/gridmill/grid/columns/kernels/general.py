@@ -24,6 +24,8 @@ def _regardless(operation: Operation, left: Part, right: Part) -> Result:
 @kernel_of_each({BINARY[symbol]: symbol for symbol in ORDERINGS})
 def _compare(symbol: str, left: Part, right: Part) -> Result:
     if left.kind is right.kind is str:
+        if symbol in ("==", "!="):
+            return Part(bool, left.equals_without_case(right) == (symbol == "=="))
         return Part(bool, ORDERINGS[symbol](left.folded, right.folded))
     if are_numbers(left, right):
         return Part(bool, ORDERINGS[symbol](left.data, right.data))

@@ -8,6 +8,8 @@ from gridmill.grid.columns.column import Column, Mask, Part
 from gridmill.grid.columns.kernels.registry import KERNELS, Result, kernel_of, kernel_of_each
 from gridmill.grid.columns.kernels.strings import found_in
 
+_SHORT_LIST = 4
+
 
 def _having(part: Part, by_part: list[Mask]) -> Mask:
     """Return which lists hold one of the chosen items."""
@@ -35,9 +37,18 @@ def _member(ignores_case: bool, wanted: Part, among: Part) -> Result:
         ]
         return Part(bool, _having(among, hits))
     if len(among) > 1:
-        return None
+        return _member_of_own_list(wanted, among) if ignores_case else None
     listed = {fold(item) if ignores_case else item for item in among.constant if type(item) is str}
     return Part.of(bool, map(listed.__contains__, texts))
+
+
+def _member_of_own_list(wanted: Part, among: Part) -> Result:
+    if among.lengths.mean() > _SHORT_LIST or not _hold_only_strings(among):
+        return None
+    items = among.items.parts[0].take(among.items.codes)
+    found = np.zeros(len(among), bool)
+    found[among.owners[items.equals_without_case(wanted.take(among.owners))]] = True
+    return Part(bool, found)
 
 
 @kernel_of(patterns.regexp_member)

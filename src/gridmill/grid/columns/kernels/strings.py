@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import chain
-from operator import itemgetter
 
 import numpy as np
 
@@ -71,10 +70,10 @@ def _strcat(*parts: Part) -> Result:
 def _substr(texts: Part, *bounds: Part) -> Result:
     if not (texts.kind is str and texts.is_ascii and all(_is_constant(b, int) for b in bounds)):
         return None
-    pieces = map(itemgetter(slice(bounds[0].constant, None)), texts.data)
-    if len(bounds) > 1:
-        pieces = map(itemgetter(slice(bounds[1].constant)), pieces)
-    return Part.of(str, pieces)
+    tail = slice(bounds[0].constant, None)
+    head = slice(bounds[1].constant if bounds[1:] else None)
+    # Pieces repeat far more than wholes do, so what follows has few values to work on.
+    return Column.of([text[tail][head] for text in texts.data.tolist()])
 
 
 @kernel_of(strings.to_lower)
@@ -86,7 +85,7 @@ def _to_lower(texts: Part) -> Result:
 def _to_upper(texts: Part) -> Result:
     if not (texts.kind is str and texts.is_ascii):
         return None
-    return Part.of(str, map(str.upper, texts.data))
+    return Part.of(str, map(str.upper, texts.data.tolist()))
 
 
 @kernel_of_each({strings.strcmp: lambda part: part.data, strings.stricmp: lambda part: part.folded})
