@@ -6,6 +6,7 @@ tries each shape once, however many jobs wait.
 """
 
 from bisect import bisect_left, insort
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -16,12 +17,13 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.model.resources import Request
 from gridmill.scheduler.parties import Party
-from gridmill.scheduler.priority import Weights
+from gridmill.scheduler.priority import Growth, Weights
 
 Rank = tuple[int, float, int, JobKey]
 """Lowest first: minus the owner's own priority, a matter of time or weights, the turn, the job."""
 
 _RESORT_SECONDS = 60.0
+_RESORTED_LINES = 500
 _front = attrgetter("front")
 
 
@@ -31,6 +33,7 @@ class Shape:
 
     key: Hashable
     request: Request
+    growth: Growth
     lines: int = 0
 
 
@@ -38,6 +41,7 @@ class Shape:
 class Line:
     shape: Shape
     jobs: SortedList[Rank]
+    first: Rank
     front: Rank
     """Its first job's rank among the party's lines."""
 
@@ -50,10 +54,17 @@ class Lines:
     ordered: list[Line] = field(default_factory=list)
     by_likeness: dict[tuple[Shape, int], Line] = field(default_factory=dict)
 
+    def place_of(self, shape: Shape, rank: Rank) -> Rank:
+        """Return a job's rank among all of the party's, given its rank in its line."""
+        own_priority, eligible_at, turn, key = rank
+        _, at_first, per_second = shape.growth
+        return (own_priority, -at_first - per_second * (self.as_of - eligible_at), turn, key)
+
 
 class Backlog:
     def __init__(self, weights: Weights, party_of: Callable[[Job], Party]) -> None:
-        self.parties: dict[Party, Lines] = {}
+        self.parties: OrderedDict[Party, Lines] = OrderedDict()
+        """Those that were sorted longest ago come first."""
         self.shapes: dict[Hashable, Shape] = {}
         self._weights = weights
         self._party_of = party_of
@@ -65,18 +76,20 @@ class Backlog:
             lines = self.parties[party] = Lines(job.eligible_at)
         shape = self.shapes.get(key)
         if shape is None:
-            shape = self.shapes[key] = Shape(key, job.request)
+            shape = self.shapes[key] = Shape(key, job.request, self._weights.growth(job.request))
         line = lines.by_likeness.get((shape, _array_number(job)))
         if line is None:
-            line = lines.by_likeness[shape, _array_number(job)] = Line(shape, SortedList(), rank)
+            line = lines.by_likeness[shape, _array_number(job)] = Line(
+                shape, SortedList(), rank, rank
+            )
             shape.lines += 1
-        elif rank < line.jobs[0]:
+        elif rank < line.first:
             _take_out(lines, line)
         else:
             line.jobs.add(rank)
             return
         line.jobs.add(rank)
-        self._put_in(lines, line)
+        _put_in(lines, line)
 
     def remove(self, job: Job) -> None:
         party, shape, rank = self._party_of(job), self.shapes[_shape_key(job)], self._rank(job)
@@ -87,7 +100,7 @@ class Backlog:
             return
         _take_out(lines, line)
         if line.jobs:
-            self._put_in(lines, line)
+            _put_in(lines, line)
             return
         del lines.by_likeness[shape, _array_number(job)]
         if not lines.ordered:
@@ -96,31 +109,26 @@ class Backlog:
         if not shape.lines:
             del self.shapes[shape.key]
 
-    def refresh(self, lines: Lines, now: float) -> int:
-        """Sort lines anew if time has changed their order. Return how many that took.
+    def refresh(self, now: float) -> None:
+        """Sort some parties' lines anew, if time has changed their order.
 
         Waiting adds the same to every job, but by the expansion factor short jobs overtake.
         """
-        if not self._weights.of["xfactor"] or abs(now - lines.as_of) < _RESORT_SECONDS:
-            return 0
-        lines.as_of = now
-        for line in lines.ordered:
-            line.front = self.rank_in_party(lines, line, line.jobs[0])
-        lines.ordered.sort(key=_front)
-        return len(lines.ordered)
-
-    def rank_in_party(self, lines: Lines, line: Line, rank: Rank) -> Rank:
-        own_priority, eligible_at, turn, key = rank
-        weighed = self._weights.of_job(line.shape.request, lines.as_of - eligible_at)
-        return (own_priority, -weighed, turn, key)
+        budget = _RESORTED_LINES if self._weights.of["xfactor"] else 0
+        while budget > 0 and self.parties:
+            party, lines = next(iter(self.parties.items()))
+            if abs(now - lines.as_of) < _RESORT_SECONDS:
+                return
+            self.parties.move_to_end(party)
+            lines.as_of = now
+            for line in lines.ordered:
+                line.front = lines.place_of(line.shape, line.first)
+            lines.ordered.sort(key=_front)
+            budget -= len(lines.ordered)
 
     def _rank(self, job: Job) -> Rank:
         eligible_at = job.eligible_at if self._weights.uses_time else 0.0
         return (-job.spec.priority, eligible_at, job.turn or job.key.number, job.key)
-
-    def _put_in(self, lines: Lines, line: Line) -> None:
-        line.front = self.rank_in_party(lines, line, line.jobs[0])
-        insort(lines.ordered, line, key=_front)
 
 
 def stays_in_place(old: Job, new: Job) -> bool:
@@ -132,6 +140,12 @@ def stays_in_place(old: Job, new: Job) -> bool:
         and old.depends is new.depends
         and (old.eligible_at, old.turn) == (new.eligible_at, new.turn)
     )
+
+
+def _put_in(lines: Lines, line: Line) -> None:
+    line.first = line.jobs[0]
+    line.front = lines.place_of(line.shape, line.first)
+    insort(lines.ordered, line, key=_front)
 
 
 def _take_out(lines: Lines, line: Line) -> None:

@@ -12,7 +12,7 @@ from gridmill.model.site import Settings
 from gridmill.scheduler.parties import EVERYONE, Party, Scope, scopes_of
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Tally:
     jobs: int = 0
     slots: int = 0
@@ -20,68 +20,70 @@ class Tally:
     """The sum, over running slots, of when they were taken."""
     windows: dict[int, float] = field(default_factory=dict)
     decayed: float = 0.0
-    decayed_in: int | None = None
-    """The window as of which `decayed` sums up `windows`."""
+    """The sum of `windows`, as of the ledger's present one."""
 
-
-_NOTHING = Tally()
+    def usage(self, now: float) -> float:
+        return self.decayed + (self.slots * now - self.slot_starts)
 
 
 class Ledger:
     def __init__(self, settings: Settings) -> None:
         self.tallies: defaultdict[Scope, Tally] = defaultdict(Tally)
         self._settings = settings
+        self._present = 0
+        self._tallies_of: dict[Party, list[Tally]] = {}
 
     def configure(self, settings: Settings) -> None:
-        before, self._settings = self._settings, settings
-        for tally in self.tallies.values():
-            tally.decayed_in = None
-            if before.fairshare_interval != settings.fairshare_interval:
+        before, after = self._settings.fairshare_interval, settings.fairshare_interval
+        self._settings = settings
+        if before != after:
+            self._present = self._present * before // after
+            for tally in self.tallies.values():
                 windows, tally.windows = tally.windows, {}
                 for window, used in windows.items():
-                    moved = window * before.fairshare_interval // settings.fairshare_interval
+                    moved = window * before // after
                     tally.windows[moved] = tally.windows.get(moved, 0) + used
+        self._sum_up()
 
-    def of(self, scope: Scope) -> Tally:
-        return self.tallies.get(scope, _NOTHING)
+    def turn_to(self, now: float) -> None:
+        """Let old usage decay. This must come before usage is read."""
+        if (window := int(now // self._settings.fairshare_interval)) != self._present:
+            self._present = window
+            self._sum_up()
 
     def count_running(self, party: Party, slots: int, started_at: float, sign: int) -> None:
-        for scope in scopes_of(party):
-            tally = self.tallies[scope]
+        for tally in self._of(party):
             tally.jobs += sign
             tally.slots += sign * slots
             tally.slot_starts = tally.slot_starts + sign * slots * started_at if tally.jobs else 0.0
 
     def charge(self, party: Party, ended_at: float, slot_seconds: float) -> None:
-        window = self._window(ended_at)
-        for scope in scopes_of(party)[:-2]:  # No share is reckoned within a queue.
-            tally = self.tallies[scope]
-            tally.windows[window] = tally.windows.get(window, 0) + slot_seconds
-            if tally.decayed_in == window:
-                tally.decayed += slot_seconds
-            else:
-                self._sum_up(tally, max(window, tally.decayed_in or window))
+        """Add a run that ended no earlier than the last one did."""
+        self.turn_to(ended_at)
+        for tally in self._of(party):
+            tally.windows[self._present] = tally.windows.get(self._present, 0) + slot_seconds
+            tally.decayed += slot_seconds
 
     def usage(self, scope: Scope, now: float) -> float:
-        tally = self.tallies.get(scope)
-        if tally is None:
-            return 0.0
-        if tally.decayed_in != (window := self._window(now)):
-            self._sum_up(tally, window)
-        return tally.decayed + max(0.0, tally.slots * now - tally.slot_starts)
+        self.turn_to(now)
+        return self.tallies[scope].usage(now)
 
     def percent(self, scope: Scope, now: float) -> float:
         total = self.usage(EVERYONE, now)
-        return 100 * self.usage(scope, now) / total if total else 0.0
+        return 100 * self.usage(scope, now) / total if total > 0 else 0.0
 
-    def _window(self, time: float) -> int:
-        return int(time // self._settings.fairshare_interval)
+    def _of(self, party: Party) -> list[Tally]:
+        if party not in self._tallies_of:
+            self._tallies_of[party] = [self.tallies[scope] for scope in scopes_of(party)]
+        return self._tallies_of[party]
 
-    def _sum_up(self, tally: Tally, present: int) -> None:
+    def _sum_up(self) -> None:
+        present, decay = self._present, self._settings.fairshare_decay
         oldest = present - self._settings.fairshare_depth + 1
-        tally.windows = {window: used for window, used in tally.windows.items() if window >= oldest}
-        decay = self._settings.fairshare_decay
-        tally.decayed = sum(
-            used * decay ** max(0, present - window) for window, used in tally.windows.items()
-        )
-        tally.decayed_in = present
+        for tally in self.tallies.values():
+            if windows := tally.windows:
+                tally.windows = {
+                    window: used for window, used in windows.items() if window >= oldest
+                }
+                ages = ((max(0, present - window), used) for window, used in tally.windows.items())
+                tally.decayed = sum(used * decay**age for age, used in ages)

@@ -7,14 +7,14 @@ least of late: so a busy cluster is shared evenly, and an idle one is anyone's.
 
 from collections import Counter
 from collections.abc import Iterator
-from heapq import heapify, heappop, heapreplace, merge
-from itertools import repeat
+from heapq import heapify, heappop, heappush, heapreplace
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
-from gridmill.scheduler.backlog import Line, Lines, Rank
-from gridmill.scheduler.parties import Party
+from gridmill.scheduler.backlog import Lines, Rank, Shape
+from gridmill.scheduler.parties import EVERYONE, Party
 from gridmill.scheduler.state import Scheduler
 
 Standing = tuple[bool, float, bool, int, float, int, JobKey]
@@ -29,43 +29,44 @@ class Priority(NamedTuple):
     resources: float
 
 
-def priority_of(scheduler: Scheduler, job: Job, now: float) -> Priority:
-    weights, terms = scheduler.weights, scheduler.terms(scheduler.party_of(job))
-    relative = scheduler.site.settings.fairshare_relative
-    return Priority(
-        weights.credentials(terms),
-        weights.fairshare(terms, scheduler.ledger, now, relative=relative),
-        weights.service(job.request, now - job.eligible_at),
-        weights.resources(job.request),
-    )
+class Order:
+    """Where parties stand at one moment. A pass asks this of every party, so it is kept lean."""
 
+    def __init__(self, scheduler: Scheduler, now: float) -> None:
+        self._scheduler = scheduler
+        self._now = now
+        total = scheduler.ledger.usage(EVERYONE, now)
+        self._percent_per_usage = 100 / total if total > 0 else 0.0
 
-def standing(
-    scheduler: Scheduler, party: Party, job: Job, now: float, more_slots: int = 0
-) -> Standing:
-    """`more_slots` are counted as running for the job's owner, to see further ahead."""
-    ledger, user = scheduler.ledger, ("user", party.user)
-    terms, weights = scheduler.terms(party), scheduler.weights
-    priority = weights.credentials(terms)
-    if terms.targets:
-        relative = scheduler.site.settings.fairshare_relative
-        priority += weights.fairshare(terms, ledger, now, relative=relative)
-    if weights.uses_time or weights.uses_size:
-        priority += weights.of_job(job.request, now - job.eligible_at)
-    past_soft_limit = False
-    for limit in terms.limits:
-        tally = ledger.of(limit.scope)
-        wanted = tally.slots + job.request.slots if limit.of_slots else tally.jobs + 1
-        past_soft_limit = past_soft_limit or limit.soft < min(wanted, limit.hard)
-    return (
-        past_soft_limit,
-        -priority,
-        scheduler.protected.get(party.queue) != job.key,
-        ledger.of(user).slots + more_slots,
-        ledger.usage(user, now),
-        job.turn or job.key.number,
-        job.key,
-    )
+    def priority(self, job: Job) -> Priority:
+        profile = self._scheduler.profile(self._scheduler.party_of(job))
+        growth = self._scheduler.weights.growth(job.request)
+        service = (
+            growth.at_first - growth.resources + growth.per_second * (self._now - job.eligible_at)
+        )
+        fairshare = profile.fairshare(self._now, self._percent_per_usage)
+        return Priority(profile.credentials, fairshare, service, growth.resources)
+
+    def standing(self, party: Party, shape: Shape, rank: Rank, more_slots: int = 0) -> Standing:
+        """`more_slots` are counted as running for the party's user, to see further ahead."""
+        now, profile, growth = self._now, self._scheduler.profile(party), shape.growth
+        _, eligible_at, turn, key = rank
+        priority = profile.credentials + growth.at_first + growth.per_second * (now - eligible_at)
+        if profile.shares:
+            priority += profile.fairshare(now, self._percent_per_usage)
+        past_soft_limit = False
+        for limit, tally in profile.soft_limits:
+            wanted = tally.slots + shape.request.slots if limit.of_slots else tally.jobs + 1
+            past_soft_limit = past_soft_limit or wanted > limit.soft
+        return (
+            past_soft_limit,
+            -priority,
+            self._scheduler.protected.get(party.queue) != key,
+            profile.user.slots + more_slots,
+            profile.user.usage(now),
+            turn,
+            key,
+        )
 
 
 def in_order(scheduler: Scheduler, now: float, *, each_task: bool) -> Iterator[Job]:
@@ -73,37 +74,42 @@ def in_order(scheduler: Scheduler, now: float, *, each_task: bool) -> Iterator[J
 
     An array comes once or, with `each_task`, once for each of its pending tasks.
     """
-    ahead: Counter[str] = Counter()
+    order, ahead = Order(scheduler, now), Counter[str]()
     heap = []
     for party, lines in scheduler.backlog.parties.items():
-        jobs = _jobs_of(scheduler, lines, each_task=each_task)
-        first = next(jobs)
-        heap.append((standing(scheduler, party, first, now), party, first, jobs))
+        entries = _entries(scheduler, lines, each_task=each_task)
+        first = next(entries)
+        heap.append((order.standing(party, *first), party, first, entries))
     heapify(heap)
     while heap:
-        was, party, job, jobs = heap[0]
-        following: Job | None = job
-        if was == standing(scheduler, party, job, now, ahead[party.user]):
-            yield job
-            ahead[party.user] += job.request.slots
-            following = next(jobs, None)
+        was, party, (shape, rank), entries = heap[0]
+        following: tuple[Shape, Rank] | None = (shape, rank)
+        if was == order.standing(party, shape, rank, ahead[party.user]):
+            yield scheduler.jobs[rank[-1]]
+            ahead[party.user] += shape.request.slots
+            following = next(entries, None)
         if following:
-            place = standing(scheduler, party, following, now, ahead[party.user])
-            heapreplace(heap, (place, party, following, jobs))
+            place = order.standing(party, *following, ahead[party.user])
+            heapreplace(heap, (place, party, following, entries))
         else:
             heappop(heap)
 
 
-def _jobs_of(scheduler: Scheduler, lines: Lines, *, each_task: bool) -> Iterator[Job]:
-    def ranks(line: Line) -> Iterator[Rank]:
-        return (scheduler.backlog.rank_in_party(lines, line, rank) for rank in line.jobs)
-
-    # A party's first job is known without opening each of its lines, and is often all it takes.
-    def keys() -> Iterator[JobKey]:
-        yield lines.ordered[0].front[-1]
-        rest = merge(*map(ranks, lines.ordered))
-        next(rest)
-        yield from (rank[-1] for rank in rest)
-
-    for job in map(scheduler.jobs.__getitem__, keys()):
-        yield from repeat(job, len(job.array.pending) if job.array and each_task else 1)
+def _entries(
+    scheduler: Scheduler, lines: Lines, *, each_task: bool
+) -> Iterator[tuple[Shape, Rank]]:
+    """Merge a party's lines, opening each only when its first job's turn has come."""
+    unopened = iter(lines.ordered)
+    upcoming = next(unopened, None)
+    heap: list[tuple[Rank, Rank, Shape, Iterator[Rank]]] = []
+    ranks: Iterator[Rank]
+    while heap or upcoming:
+        if upcoming and (not heap or upcoming.front < heap[0][0]):
+            rank, shape, ranks = upcoming.first, upcoming.shape, islice(upcoming.jobs, 1, None)
+            upcoming = next(unopened, None)
+        else:
+            _, rank, shape, ranks = heappop(heap)
+        array = scheduler.jobs[rank[-1]].array if each_task else None
+        yield from repeat((shape, rank), len(array.pending) if array else 1)
+        if following := next(ranks, None):
+            heappush(heap, (lines.place_of(shape, following), following, shape, ranks))

@@ -13,15 +13,15 @@ from typing import NamedTuple, Self
 from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Line, Lines, Shape
 from gridmill.scheduler.forecast import earliest
-from gridmill.scheduler.order import standing
+from gridmill.scheduler.order import Order
 from gridmill.scheduler.parties import Party
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.state import Breach, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
 
-_STARTS_PER_PASS = 128
-_NODES_EXAMINED_PER_PASS = 40_000
-"""Each of these is about 15 ms of work. A pass that reaches one makes way for clients."""
+_WORK_PER_PASS = 30_000
+"""About 8 ms, in units of looking at one node. A pass that has done this makes way for clients."""
+_WORK_OF_START, _WORK_OF_SHARE = 400, 200
 
 Start = list[tuple[Job, Allotment]]
 
@@ -45,19 +45,18 @@ class Pass:
         self._promised_jobs: list[Job] = []
         self._ruled_out: dict[Hashable, set[Shape]] = {}
         """The shapes that do not fit, for each set of reservations that can be in the way."""
-        self._work_limit: float = scheduler.pool.nodes_examined + _NODES_EXAMINED_PER_PASS
+        self._work_limit: float = scheduler.pool.work + _WORK_PER_PASS
 
     def starts(self) -> Iterator[Start]:
         """Yield jobs with their places. The caller starts each before it asks for the next."""
         if not self._pool.open:
             return
-        for count, start in enumerate(self._walk(), 1):
+        for start in self._walk():
             yield start
             if not self._pool.open:
                 return
-            if count == _STARTS_PER_PASS:
-                self.cut_short = True
-                return
+            shares = sum(len(allotment) for _, allotment in start)
+            self._pool.work += _WORK_OF_START + shares * _WORK_OF_SHARE
 
     @classmethod
     def with_promises(cls, scheduler: Scheduler, now: float) -> Self:
@@ -89,15 +88,18 @@ class Pass:
         ]
 
     def _walk(self) -> Iterator[Start]:
-        scheduler, heap = self._scheduler, []
-        for party, lines in scheduler.backlog.parties.items():
-            queue = scheduler.site.queues[party.queue]
-            if queue.started and scheduler.locks.of_queue(queue.name) & self._pool.in_service:
-                self._pool.nodes_examined += 10 * scheduler.backlog.refresh(lines, self._now)
-                if self._must_make_way():
-                    return
-                first = scheduler.jobs[lines.ordered[0].front[-1]]
-                heap.append((standing(scheduler, party, first, self._now), party))
+        scheduler, standing = self._scheduler, Order(self._scheduler, self._now).standing
+        scheduler.backlog.refresh(self._now)
+        queues = {
+            name
+            for name, queue in scheduler.site.queues.items()
+            if queue.started and scheduler.locks.of_queue(name) & self._pool.in_service
+        }
+        heap = [
+            (standing(party, lines.ordered[0].shape, lines.ordered[0].first), party)
+            for party, lines in scheduler.backlog.parties.items()
+            if party.queue in queues
+        ]
         heapify(heap)
         while heap and not self._must_make_way():
             party = heap[0][1]
@@ -107,7 +109,7 @@ class Pass:
                 continue
             line, gang, allotments = found
             if len(heap) > 1:
-                heapreplace(heap, (standing(scheduler, party, gang[0], self._now), party))
+                heapreplace(heap, (standing(party, line.shape, line.first), party))
                 if heap[0][1] is not party:
                     continue
             if allotments:
@@ -123,16 +125,16 @@ class Pass:
         lines: Lines | None = scheduler.backlog.parties.get(party)
         if lines is None or scheduler.breach(party, 1, self._promised_jobs):
             return None
-        ruled_out = self._ruled_out_for(scheduler.jobs[lines.ordered[0].front[-1]])
+        ruled_out = self._ruled_out_for(scheduler.jobs[lines.ordered[0].first[-1]])
         if len(ruled_out) >= len(scheduler.backlog.shapes) and ruled_out.issuperset(
             scheduler.backlog.shapes.values()
         ):
             return None
-        has_limits = bool(scheduler.terms(party).limits)
+        has_limits = bool(scheduler.profile(party).limits)
         for line in lines.ordered:
             if line.shape in ruled_out:
                 continue
-            job = scheduler.jobs[line.front[-1]]
+            job = scheduler.jobs[line.first[-1]]
             gang = scheduler.jobs.gang_of(job)
             if scheduler.is_throttled(job) or ((has_limits or gang[1:]) and self.breach(gang)):
                 continue
@@ -179,5 +181,5 @@ class Pass:
         return self._ruled_out.setdefault(closures, set())
 
     def _must_make_way(self) -> bool:
-        self.cut_short = self._pool.nodes_examined > self._work_limit
+        self.cut_short = self._pool.work > self._work_limit
         return self.cut_short

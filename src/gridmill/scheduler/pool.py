@@ -43,7 +43,7 @@ class Pool:
         self.in_use: Counter[str] = Counter()
         self.holders: defaultdict[str, dict[JobKey, tuple[float, int]]] = defaultdict(dict)
         """Of each countable resource: how many exist and are in use, and who has them."""
-        self.nodes_examined = 0
+        self.work = 0
         """A measure of the work done, by which a long pass knows to make way."""
         self._log: list[NodeLoad] = []
         self._log_start = 0
@@ -134,7 +134,7 @@ class Pool:
         """Return the nodes that cover a need now."""
         memo = self._covering.get(need)
         if memo is None:
-            self.nodes_examined += len(self.by_position)
+            self.work += len(self.by_position)
             mask = mask_of([load.free.covers(need) for load in self.by_position])
             memo = self._covering[need] = _Memo(mask, self._log_start + len(self._log))
         for load in self._changed_since(memo):
@@ -146,7 +146,7 @@ class Pool:
         """Return, for each node in order, by when it will cover a need."""
         memo = self._ready.get(need)
         if memo is None:
-            self.nodes_examined += 10 * len(self.by_position)
+            self.work += 10 * len(self.by_position)
             times = [load.ready_at(need) for load in self.by_position]
             memo = self._ready[need] = _Memo(times, self._log_start + len(self._log))
         for load in self._changed_since(memo):

@@ -1,12 +1,14 @@
 """Maui's priority: components, each a weighted sum of factors."""
 
 from collections.abc import Mapping
+from math import inf
+from typing import NamedTuple
 
 from gridmill.model.limits import MIB
 from gridmill.model.resources import Request
 from gridmill.scheduler.amounts import UNLIMITED_SECONDS
-from gridmill.scheduler.ledger import Ledger
-from gridmill.scheduler.parties import PartyTerms
+from gridmill.scheduler.ledger import Ledger, Tally
+from gridmill.scheduler.parties import Limit, Party, PartyTerms
 
 FACTORS = {
     "cred": ("user", "group", "account", "class"),
@@ -22,6 +24,35 @@ DEFAULT_WEIGHTS = {
 }
 """With these, jobs tie unless a priority has been set, and ties are what users share evenly."""
 
+_RANGE_OF_BOUND = {"": (-inf, inf), "+": (0.0, inf), "-": (-inf, 0.0)}
+
+
+class Growth(NamedTuple):
+    """The part of a priority that comes from what a job asks for, and from waiting."""
+
+    resources: float
+    at_first: float
+    """All of it, before any waiting."""
+    per_second: float
+
+
+class Profile(NamedTuple):
+    """A party's terms, weighed, and tied to the tallies that they are measured by."""
+
+    credentials: float
+    shares: list[tuple[Tally, float, float, float, float]]
+    """For each target: the tally, the weight, the percentage, and the least and most it counts."""
+    limits: list[tuple[Limit, Tally]]
+    soft_limits: list[tuple[Limit, Tally]]
+    user: Tally
+
+    def fairshare(self, now: float, percent_per_usage: float) -> float:
+        total = 0.0
+        for tally, weight, target, least, most in self.shares:
+            owed = target - tally.usage(now) * percent_per_usage
+            total += weight * (least if owed < least else most if owed > most else owed)
+        return total
+
 
 class Weights:
     def __init__(self, given: Mapping[str, str]) -> None:
@@ -33,36 +64,36 @@ class Weights:
         }
         """Each factor's weight times its component's."""
         self.uses_time = any(self.of[factor] for factor in FACTORS["service"])
-        self.uses_size = any(self.of[factor] for factor in FACTORS["res"])
 
-    def credentials(self, terms: PartyTerms) -> float:
-        return sum(self.of[_maui_name(kind)] * value for kind, value in terms.priorities.items())
-
-    def fairshare(self, terms: PartyTerms, ledger: Ledger, now: float, *, relative: bool) -> float:
-        total = 0.0
+    def profile(
+        self, party: Party, terms: PartyTerms, ledger: Ledger, *, relative: bool
+    ) -> Profile:
+        shares = []
         for scope, (target, bound) in terms.targets.items():
             if weight := self.of["fs" + _maui_name(scope[0])]:
-                owed = target - ledger.percent(scope, now)
-                owed = max(owed, 0) if bound == "+" else min(owed, 0) if bound == "-" else owed
-                total += weight * (owed / target if relative and target else owed)
-        return total
+                weight /= target if relative and target else 1
+                shares.append((ledger.tallies[scope], weight, target, *_RANGE_OF_BOUND[bound]))
+        limits = [(limit, ledger.tallies[limit.scope]) for limit in terms.limits]
+        return Profile(
+            sum(self.of[_maui_name(kind)] * value for kind, value in terms.priorities.items()),
+            shares,
+            limits,
+            [(limit, tally) for limit, tally in limits if limit.soft < limit.hard],
+            ledger.tallies["user", party.user],
+        )
 
-    def service(self, request: Request, waited_seconds: float) -> float:
-        expansion = 1 + waited_seconds / (request.walltime_seconds or UNLIMITED_SECONDS)
-        return self.of["queuetime"] * waited_seconds / 60 + self.of["xfactor"] * expansion
-
-    def resources(self, request: Request) -> float:
-        return (
+    def growth(self, request: Request) -> Growth:
+        """Queue time is in minutes. The expansion factor is 1 plus the wait over the walltime."""
+        resources = (
             self.of["node"] * request.nodes
             + self.of["proc"] * request.slots
             + self.of["mem"] * request.memory_bytes / MIB
             + self.of["walltime"] * (request.walltime_seconds or 0)
         )
-
-    def of_job(self, request: Request, waited_seconds: float) -> float:
-        """Return the part of a priority that differs between the jobs of one party."""
-        service = self.service(request, waited_seconds) if self.uses_time else 0.0
-        return service + (self.resources(request) if self.uses_size else 0.0)
+        expansion = self.of["xfactor"] / (request.walltime_seconds or UNLIMITED_SECONDS)
+        return Growth(
+            resources, resources + self.of["xfactor"], self.of["queuetime"] / 60 + expansion
+        )
 
 
 def _maui_name(kind: str) -> str:

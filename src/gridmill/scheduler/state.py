@@ -12,9 +12,9 @@ from gridmill.scheduler.backlog import Backlog, stays_in_place
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.ledger import Ledger
 from gridmill.scheduler.locks import Locks
-from gridmill.scheduler.parties import Limit, Party, PartyTerms, party_of, scopes_of, terms_for
+from gridmill.scheduler.parties import Limit, Party, party_of, scopes_of, terms_for
 from gridmill.scheduler.pool import Pool
-from gridmill.scheduler.priority import Weights
+from gridmill.scheduler.priority import Profile, Weights
 
 
 class Jobs(Protocol):
@@ -51,7 +51,7 @@ class Scheduler:
         self.site = site
         self.pool.totals = countables(site.settings)
         self.locks = Locks(site, self.pool)
-        self._terms: dict[Party, PartyTerms] = {}
+        self._profiles: dict[Party, Profile] = {}
         accounts = site.settings.accounts
         named = {
             *accounts.priority,
@@ -87,10 +87,13 @@ class Scheduler:
         account = account if account in named or "DEFAULT" in named else ""
         return Party(job.owner.name, job.owner.group, account, job.spec.queue)
 
-    def terms(self, party: Party) -> PartyTerms:
-        if party not in self._terms:
-            self._terms[party] = terms_for(self.site, party)
-        return self._terms[party]
+    def profile(self, party: Party) -> Profile:
+        profile = self._profiles.get(party)
+        if profile is None:
+            terms, relative = terms_for(self.site, party), self.site.settings.fairshare_relative
+            profile = self.weights.profile(party, terms, self.ledger, relative=relative)
+            self._profiles[party] = profile
+        return profile
 
     def claim(self, job: Job, within: int = -1) -> Claim:
         request = job.request
@@ -101,8 +104,7 @@ class Scheduler:
 
     def breach(self, party: Party, slots: int, also: Sequence[Job] = ()) -> Breach | None:
         """Return a limit that one more job would break, if the jobs `also` were running too."""
-        for limit in self.terms(party).limits:
-            tally = self.ledger.of(limit.scope)
+        for limit, tally in self.profile(party).limits:
             others = [job for job in also if limit.scope in scopes_of(party_of(job))]
             if limit.of_slots:
                 in_use, more = tally.slots + sum(job.request.slots for job in others), slots

@@ -27,7 +27,7 @@ from gridmill.server.session import Services
 from gridmill.server.store import Store
 
 _BACKLOG = 4096
-_YOUNG_OBJECTS = 50_000
+_YOUNG_OBJECTS = 5_000
 """Jobs hold no cycles, so the collector can leave them alone for much longer than usual."""
 
 log = logging.getLogger(__name__)
@@ -54,6 +54,7 @@ async def _serve(home: Home, store: Store, dialects: Dialects) -> None:
     access, programs = Access(os.geteuid()), Programs()
     accounting = AccountingLog(home.accounting, store)
     engine = Engine(store, Recorder(accounting, programs, dialects.accounting_line, dialects.mail))
+    gc.freeze()
     engine.nodes = links = NodeLinks(engine, access, dialects)
     services = Services(engine, access, Accounts(), programs)
     clients = Clients(services, dialects, Calls(dialects, links.agent_pid))

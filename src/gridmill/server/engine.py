@@ -30,6 +30,7 @@ _LONGEST_SLEEP_SECONDS = 10.0
 """Timers go by the wall clock, which can be set while the loop sleeps."""
 _SHORTEST_SLEEP_SECONDS = 0.05
 _SLACK_SECONDS = 0.001
+"""Between slices of long work, so that a request gets all the turns of the loop that it needs."""
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +187,7 @@ class Engine:
     def _set_timer(self, *, at_once: bool) -> None:
         now = time.time()
         due = min(dispatch.next_timer(self.cluster) or inf, now + _LONGEST_SLEEP_SECONDS)
-        delay = 0 if at_once else max(due - now, _SHORTEST_SLEEP_SECONDS)
+        delay = _SLACK_SECONDS if at_once else max(due - now, _SHORTEST_SLEEP_SECONDS)
         if self._timer is None or self._loop.time() + delay < self._timer.when() - _SLACK_SECONDS:
             if self._timer:
                 self._timer.cancel()

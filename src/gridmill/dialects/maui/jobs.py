@@ -8,7 +8,7 @@ from gridmill.dialects.torque.attributes import exec_host
 from gridmill.dialects.torque.command import Command, job_operands
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, State
-from gridmill.scheduler.order import in_order, priority_of
+from gridmill.scheduler.order import Order, in_order
 from gridmill.scheduler.parties import KINDS, party_of
 from gridmill.scheduler.state import Scheduler, is_candidate
 from gridmill.server.access import Verb
@@ -130,7 +130,7 @@ async def _checkjob(invocation: Invocation, arguments: Arguments) -> int:
             ]
         elif job.state is State.QUEUED:
             lines.append(
-                f"StartPriority: {sum(priority_of(cluster.scheduler, job, cluster.now)):.0f}"
+                f"StartPriority: {sum(Order(cluster.scheduler, cluster.now).priority(job)):.0f}"
             )
         lines += ["", *session.explainer().explain(job).lines(), ""]
         invocation.write("\n".join(lines) + "\n")
@@ -173,7 +173,7 @@ async def _diagnose(invocation: Invocation, arguments: Arguments) -> int:
         invocation.write(row % ("Job", "User", "PRIORITY", "Cred", "FS", "Serv", "Res"))
         for job in idle[:_RANKED_JOBS]:
             if job.spec.queue in cluster.site.queues:
-                parts = priority_of(cluster.scheduler, job, cluster.now)
+                parts = Order(cluster.scheduler, cluster.now).priority(job)
                 invocation.write(
                     row
                     % (
