@@ -15,6 +15,7 @@ from gridmill.link.api import Explanation, JobInfo, Status, UsageRow
 from gridmill.link.locate import current_folder, locate_home
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, UnreachableError
+from gridmill.model.offer import Offer
 from gridmill.model.text import printable, to_bytes
 
 Result = TypeVar("Result")
@@ -23,6 +24,7 @@ StrPath = str | os.PathLike[str]
 _SUBMITTED = msgpack.Decoder(api.Reply[api.Submitted])
 _JOBS = msgpack.Decoder(api.Reply[list[JobInfo]])
 _STATUS = msgpack.Decoder(api.Reply[Status])
+_OFFER = msgpack.Decoder(api.Reply[Offer])
 _EXPLANATION = msgpack.Decoder(api.Reply[Explanation])
 _USAGE = msgpack.Decoder(api.Reply[list[UsageRow]])
 _ADOPTION = msgpack.Decoder(api.Reply[api.Adoption])
@@ -186,6 +188,10 @@ class Client:
     def status(self) -> Status:
         """Return the server, its nodes, and how many jobs are in each state."""
         return self._call(api.GetStatus(), _STATUS)[0]
+
+    def describe(self) -> Offer:
+        """Return what the site offers the grid: its queues, their nodes, limits and load."""
+        return self._call(api.Describe(), _OFFER)[0]
 
     def close(self) -> None:
         with self._lock:

@@ -14,6 +14,9 @@ VALUES = {
     "sendmail_path": "/opt/sendmail",
     "mail_from": "batch@example.org",
     "mail_domain": "example.org",
+    "ce_prefix": "ce.example.org:2119/jobmanager-lcgpbs-",
+    "site_location": "'Zürich, Switzerland'",
+    "site_web": "'https://example.org/#grid'",
     "fairshare_decay": "0.00001",
     "fairshare_target": "20+",
     "disallowed_types": "job_array,interactive",
@@ -23,6 +26,7 @@ VALUES = {
     "acl_users": "-ben,ana@*,+",
 }
 MEMBERS = {
+    "vo_groups": ["demo = demo,demoprd", "VO.example.org = 'domain users'"],
     "resources_available": ["matlab = 4"],
     "priority_weight": ["queuetime = -1.5", "FSUSER = 3"],
     "resources_min": ["walltime = 00:00:00", "nodect = 1"],

@@ -20,7 +20,7 @@ def main(name: str) -> NoReturn:
     parser = _parser(layout)
     arguments = parser.parse_args()
     if arguments.service is not None:
-        parser.error("there is no service to choose or configure; give --ldif FILE or --ldap URL")
+        parser.error("there is no service to choose or configure; give --site, --ldif or --ldap")
     exit_after(name, partial(_list_match, layout, arguments))
 
 

@@ -50,6 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     status = add("status", "status", "show the server, the nodes and how many jobs there are")
     status.add_argument("--json", action="store_true", help="print JSON")
     add_match_options(add("match", "match", "list the grid queues that suit a job, best first"))
+    glue = add("glue", "glue", "print this site as LDIF, for the grid")
+    glue.add_argument("--schema", choices=("1.3", "2.0"), default="1.3", help="by default 1.3")
     siteoptions.add_why_options(add("why", "site", "say why a job waits, or how it ended"))
     siteoptions.add_usage_options(add("usage", "usage", "add up what finished jobs have used"))
     siteoptions.add_drain_options(

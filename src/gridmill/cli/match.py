@@ -4,13 +4,17 @@ Only the result goes to standard output. Warnings, and why nothing matched, go t
 """
 
 import json
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from itertools import islice
 
 from gridmill import grid
+from gridmill.client import Client
+from gridmill.dialects.glite.source import LiveSite
 from gridmill.grid import limits
+from gridmill.link.locate import locate_home
 from gridmill.model.errors import GridmillError
 from gridmill.model.text import printable
 
@@ -36,16 +40,19 @@ def sources(arguments: Namespace) -> list[grid.Source]:
     """Return the sources that the options name. This is the one place that chooses them."""
     found: list[grid.Source] = [grid.LdifFile(path) for path in arguments.ldif]
     found += map(grid.LdapServer, arguments.ldap)
-    if not found:
-        raise GridmillError("a source of CEs is needed: give --ldif FILE or --ldap URL")
-    return found
+    found += map(_site, arguments.site)
+    return found or [_site(os.fsdecode(locate_home()))]
+
+
+def _site(folder: str) -> LiveSite:
+    return LiveSite(Client(folder).describe, folder)
 
 
 def find_matches(arguments: Namespace, sources: list[grid.Source]) -> grid.Matches:
     name = "standard input" if arguments.jdl == "-" else printable(arguments.jdl)
     try:
         job = grid.Job(_read(arguments.jdl))
-        snapshot = grid.Snapshot(sources)
+        snapshot = grid.Snapshot(sources, arguments.only_vo)
         _tell(_about_sources(snapshot, None if arguments.debug else _WARNINGS_SHOWN))
         _tell(f"warning: {name}: {each}" for each in grid.remarks(job, snapshot.table.columns))
         matches = snapshot.match(job, arguments.vo, arguments.fqan)

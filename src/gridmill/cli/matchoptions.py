@@ -16,7 +16,20 @@ def add_match_options(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="URL",
-        help="read CEs from ldap://HOST[:PORT][/BASE]; both options may be repeated",
+        help="read CEs from ldap://HOST[:PORT][/BASE]",
+    )
+    parser.add_argument(
+        "--site",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="read CEs from the gridmill installation there; with no source, from the usual one",
+    )
+    parser.add_argument(
+        "--only-vo",
+        action="append",
+        metavar="VO",
+        help="load only what this VO may use; like the sources, it may be repeated",
     )
     parser.add_argument("--vo", help="apply this VO's access rules, whatever the JDL says")
     parser.add_argument("--fqan", help="match as a member of this group, such as /demo/Role=admin")

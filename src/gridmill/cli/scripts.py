@@ -19,7 +19,8 @@ _TORQUE_COMMANDS = """pbsnodes qalter qdel qdisable qenable qhold qmgr qmove qor
 _MAUI_COMMANDS = "checkjob diagnose releaseres setres showq showres showstart"
 CLASSIC_COMMANDS = (*_TORQUE_COMMANDS.split(), *_MAUI_COMMANDS.split())
 GLITE_COMMANDS = ("edg-job-list-match", "glite-wms-job-list-match")
-COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *GLITE_COMMANDS)
+_MODULE_OF = {**dict.fromkeys(GLITE_COMMANDS, "glite"), "gridmill-bdii-provider": "glue"}
+COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *_MODULE_OF)
 _LONGEST_INTERPRETER_LINE = 127
 
 
@@ -30,7 +31,7 @@ def portable_script(name: str) -> str:
 def _call(name: str) -> str:
     if name == "gridmill":
         return "from gridmill.cli.main import main\nmain()\n"
-    module = "glite" if name in GLITE_COMMANDS else "relay"
+    module = _MODULE_OF.get(name, "relay")
     return f'from gridmill.cli.{module} import main\nmain("{name}")\n'
 
 

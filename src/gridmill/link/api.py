@@ -154,6 +154,10 @@ class GetStatus(_Request, frozen=True):
     pass
 
 
+class Describe(_Request, frozen=True):
+    pass
+
+
 class Why(_Request, frozen=True):
     id: str
 
@@ -201,6 +205,7 @@ Request = (
     | Release
     | Why
     | GetStatus
+    | Describe
     | GetUsage
     | Drain
     | RemoveNodes

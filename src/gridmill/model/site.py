@@ -28,6 +28,7 @@ class Rules(Configurable, frozen=True, kw_only=True):
     max_user_run: int = 0
     max_group_run: int = 0
     max_user_queuable: int | None = None
+    software_tags: tuple[str, ...] = ()
 
 
 class Terms(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +40,18 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     max_jobs: dict[str, str] = {}
     max_slots: dict[str, str] = {}
     """`hard` or `soft,hard`. Past the soft limit, jobs go after everyone else's."""
+
+
+class SiteDetails(Struct, frozen=True, omit_defaults=True):
+    """What the grid is told about the site itself."""
+
+    name: str = ""
+    description: str = ""
+    location: str = ""
+    latitude: str = ""
+    longitude: str = ""
+    web: str = ""
+    email: str = ""
 
 
 class Settings(Rules, frozen=True, kw_only=True):
@@ -74,6 +87,11 @@ class Settings(Rules, frozen=True, kw_only=True):
     users: Terms = Terms()
     groups: Terms = Terms()
     accounts: Terms = Terms()
+    details: SiteDetails = SiteDetails()
+    ce_prefix: str = ""
+    """What precedes a queue's name in its CE id."""
+    vo_groups: dict[str, str] = {}
+    """For each VO, the Unix groups of its members, with commas between them."""
 
 
 class Queue(Rules, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, State
 from gridmill.model.text import printable
 from gridmill.server.connection import Connection
+from gridmill.server.core import offer
 from gridmill.server.dialect import Dialects
 from gridmill.server.engine import digest_of
 from gridmill.server.operations import jobs, site, submitting
@@ -58,6 +59,8 @@ class Calls:
                 return session.explainer().explain(session.job(job_id))
             case api.GetStatus():
                 return self._status(session)
+            case api.Describe():
+                return offer.describe(session.cluster(), __version__, os.uname().machine)
             case api.GetUsage():
                 return await site.usage(session, request)
             case api.Drain(nodes, note, timeout_seconds):

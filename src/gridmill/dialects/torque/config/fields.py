@@ -119,6 +119,32 @@ def _by_name(parse: Callable[[str], str], *path: str) -> Field:
     return _map(lambda name, text: (name, parse(text)), *path)
 
 
+def _published(pattern: str, what: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        # A BDII looks for this anywhere in a line, and no encoding hides it.
+        if "dn:" in text:
+            raise RefusedError(
+                Fault.BAD_VALUE, f"{quoted(text)} has 'dn:', at which a BDII starts a new entry"
+            )
+        return _matching(pattern, what)(checked_note(text))
+
+    return parse
+
+
+def _degrees(most: int) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if abs(float(_number(text))) > most:
+            raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not from -{most} to {most}")
+        return text
+
+    return parse
+
+
+def _vo(name: str, text: str) -> tuple[str, str]:
+    groups = (_group(each.strip()) for each in re.split("[,+]", text))
+    return _grid_name(name).lower(), ",".join(dict.fromkeys(groups))
+
+
 queue_name = _matching(
     "[A-Za-z][A-Za-z0-9_.-]{0,14}", "a queue's name: a letter, and up to 14 more characters"
 )
@@ -130,6 +156,14 @@ _soft_and_hard = _matching(
 )
 _program = _matching("""/[^"']*""", "an absolute path")
 _address = _matching(r"\w[\w.@+-]*", "a mail address or domain")
+_group = _matching("""[^"']+""", "the name of a group")
+_grid_name = _published(LABEL.pattern, "a name of letters, digits, '.', '_' and '-'")
+_prose = _published(r".*\S.*", "some text")
+_ce_prefix = _published(
+    r"(?a)\w[\w.-]*:\d{1,5}/[\w.]+-[\w.]+-",
+    "of the form HOST:PORT/SERVICE-LRMS-, such as ce.example.org:2119/jobmanager-lcgpbs-",
+)
+_tag = _published(r"(?a)\w[\w.:/@-]*", "a tag of letters, digits and any of . _ - : / @")
 _BOOLEAN = Field(parse_boolean)
 _COUNT = Field(parse_integer)
 _SECONDS = Field(parse_duration)
@@ -148,6 +182,7 @@ _RULES: Mapping[str, Field] = {
     "resources_default": _map(_setting_resource),
     "keep_completed": _SECONDS,
     "kill_delay": _SECONDS,
+    "software_tags": Field(_tag, Form.LIST),
 }
 SERVER: Mapping[str, Field] = {
     "scheduling": _BOOLEAN,
@@ -180,6 +215,20 @@ SERVER: Mapping[str, Field] = {
             ("fairshare_target", _target),
             ("max_jobs", _soft_and_hard),
             ("max_slots", _soft_and_hard),
+        )
+    },
+    "ce_prefix": Field(_ce_prefix),
+    "vo_groups": _map(_vo),
+    **{
+        f"site_{name}": Field(parse, path=("details", name))
+        for name, parse in (
+            ("name", _grid_name),
+            ("description", _prose),
+            ("location", _prose),
+            ("latitude", _degrees(90)),
+            ("longitude", _degrees(180)),
+            ("web", _published(r"https?://\S+", "a URL such as https://example.org")),
+            ("email", _address),
         )
     },
 }

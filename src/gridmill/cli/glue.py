@@ -1,0 +1,36 @@
+"""`gridmill glue`, and the provider through which a BDII publishes the same."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import NoReturn
+
+from gridmill import __version__
+from gridmill.cli.main import exit_after
+from gridmill.client import Client
+from gridmill.dialects.glite import glue1, glue2
+
+_SCHEMAS = {"1.3": glue1.ldif, "2.0": glue2.ldif}
+
+
+def glue(arguments: Namespace) -> int:
+    return _publish(arguments.schema)
+
+
+def main(name: str) -> NoReturn:
+    parser = ArgumentParser(
+        name,
+        description="Print this site in GLUE 1.3 and 2.0. "
+        "To have a BDII serve it, link this command into /var/lib/bdii/gip/provider.",
+    )
+    parser.add_argument("--version", action="version", version=f"gridmill {__version__}")
+    parser.parse_args()
+    exit_after(name, lambda: _publish(*_SCHEMAS))
+
+
+def _publish(*schemas: str) -> int:
+    with Client() as client:
+        offer = client.describe()
+    for omission in offer.omissions:
+        print(f"warning: {omission}", file=sys.stderr)
+    print(*(_SCHEMAS[schema](offer) for schema in schemas), sep="", end="", flush=True)
+    return 0

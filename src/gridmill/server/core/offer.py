@@ -1,0 +1,232 @@
+"""Describing the site to the grid.
+
+What a queue would do with a job is found by putting a probe, a job that asks for nothing, to the
+code that admits and places real ones. So what is published cannot disagree with what happens.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.ids import JobKey
+from gridmill.model.job import WAITING, Job, Owner, Spec
+from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer, Wait
+from gridmill.model.resources import magnitude
+from gridmill.model.site import Queue, Site
+from gridmill.scheduler.forecast import Claim
+from gridmill.scheduler.outlook import NEVER, Outlook, behind_limit, shortest
+from gridmill.scheduler.parties import Party
+from gridmill.server.core import policy
+from gridmill.server.core.cluster import Cluster
+
+_ANYONE = ""
+"""A user or a group that no list names."""
+
+
+class _Equipment(NamedTuple):
+    nodes: int
+    memory_bytes: int
+    software_tags: tuple[str, ...]
+
+
+class _Prospect(NamedTuple):
+    """What a probe meets in a queue that runs jobs, before any limit is applied."""
+
+    claim: Claim
+    free_slots: int
+    wait: Wait
+
+
+def describe(cluster: Cluster, version: str, machine: str) -> Offer:
+    site, survey = cluster.site, _Survey(cluster)
+    # A directory takes names that differ only in case for one and the same.
+    published = _distinct(sorted(site.queues))
+    equipment = {name: survey.equipment(site.queues[name]) for name in published}
+    set_names = {each: name for name, each in reversed(equipment.items())}
+    details = site.settings.details
+    return Offer(
+        time=cluster.now,
+        version=version,
+        machine=machine,
+        details=replace(details, name=details.name or site.name),
+        ce_prefix=site.settings.ce_prefix or f"{site.name}:2119/jobmanager-gridmill-",
+        slots=survey.slots(cluster.scheduler.pool.in_service),
+        queues=[survey.queue(site.queues[name], set_names[equipment[name]]) for name in published],
+        node_sets=sorted(survey.node_sets(set_names), key=lambda each: each.name),
+        omissions=[
+            f"queue {name} is not published: its name differs from another's only in case"
+            for name in sorted(site.queues.keys() - published)
+        ],
+    )
+
+
+class _Survey:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._site = cluster.site
+        self._outlook = Outlook(cluster.scheduler, cluster.now)
+        self._prospects: dict[str, _Prospect] = {}
+        self._vos = {vo: text.split(",") for vo, text in self._site.settings.vo_groups.items()}
+        self._waiting = _waiting_by_group(cluster) if self._vos else Counter()
+
+    def slots(self, nodes: int) -> int:
+        return sum(load.node.slots for load in self._outlook.loads(nodes))
+
+    def equipment(self, queue: Queue) -> _Equipment:
+        settings, nodes = self._site.settings, self._nodes(queue)
+        memory_bytes = (
+            _amount(settings.resources_default | queue.resources_default, "mem")
+            or _amount(settings.resources_max | queue.resources_max, "mem")
+            or _least(load.node.memory_bytes for load in self._outlook.loads(nodes))
+        )
+        tags = _distinct(sorted({*settings.software_tags, *queue.software_tags}))
+        return _Equipment(nodes, memory_bytes or 0, tags)
+
+    def node_sets(self, names: dict[_Equipment, str]) -> Iterator[NodeSet]:
+        """A node is counted in the narrowest of its sets, and of those in the largest by memory."""
+        counted = 0
+        for each in sorted(names, key=lambda each: (each.nodes.bit_count(), -each.memory_bytes)):
+            own, counted = each.nodes & ~counted, counted | each.nodes
+            yield NodeSet(
+                names[each],
+                each.memory_bytes,
+                _least(load.node.slots for load in self._outlook.loads(each.nodes)) or 0,
+                each.software_tags,
+                own.bit_count(),
+                self.slots(own),
+            )
+
+    def queue(self, queue: Queue, node_set: str) -> QueueOffer:
+        settings = self._site.settings
+        maxima = settings.resources_max | queue.resources_max
+        slots = self.slots(self._nodes(queue) & self._cluster.scheduler.pool.in_service)
+        widest = [_amount(maxima, name) for name in ("procs", "procct", "ncpus")]
+        return QueueOffer(
+            name=queue.name,
+            node_set=node_set,
+            accepts_jobs=queue.enabled and not queue.from_route_only,
+            starts_jobs=queue.started and settings.scheduling,
+            priority=queue.priority,
+            slots=slots,
+            default_walltime_seconds=self._probe(queue).request.walltime_seconds,
+            max_walltime_seconds=_amount(maxima, "walltime"),
+            max_running_jobs=_least([queue.max_running, settings.max_running]),
+            max_jobs=queue.max_queuable,
+            max_slots_per_job=min(slots, _least([queue.max_slots, *widest]) or slots),
+            load=self._load(queue, [_ANYONE]),
+            vos={
+                vo: self._load(queue, groups)
+                for vo, groups in sorted(self._vos.items())
+                if any(self._admits(queue, group) for group in groups)
+            },
+            admits_any_vo=not self._vos and self._admits(queue, _ANYONE),
+        )
+
+    def _nodes(self, queue: Queue) -> int:
+        locks = self._cluster.scheduler.locks
+        return reduce(or_, (locks.of_queue(each.name) for each in _runners(self._site, queue)), 0)
+
+    def _probe(self, queue: Queue, group: str = _ANYONE) -> Job:
+        now, resources = self._cluster.now, policy.resources_in(self._site, queue.name, ())
+        owner = Owner(-1, _ANYONE, -1, group)
+        return Job(JobKey(0), owner, Spec("probe", queue.name), b"", now, now, resources)
+
+    def _admits(self, queue: Queue, group: str) -> bool:
+        """Tell whether any member of a group may submit, given a job of the right size."""
+
+        def is_open(each: Queue) -> bool:
+            try:
+                policy.admit(self._cluster, self._probe(each, group), each, routed=True)
+            except RefusedError as error:
+                return error.fault not in (Fault.UNAUTHORIZED, Fault.BAD_HOST)
+            return True
+
+        return is_open(queue) and (
+            not queue.routes or any(map(is_open, _runners(self._site, queue)))
+        )
+
+    def _load(self, queue: Queue, groups: Sequence[str]) -> Load:
+        """A routing queue is as good as the best of the queues that it leads to."""
+        is_moving = queue.started and self._site.settings.scheduling
+        chances = [
+            self._chance(runner, group)
+            for runner in _runners(self._site, queue)
+            for group in groups
+            if is_moving and runner.started and (not group or self._admits(runner, group))
+        ]
+        counts = zip(*(self._counts(queue, group) for group in groups), strict=True)
+        running, waiting, used_slots = map(sum, counts)
+        free_slots = max((free for free, _ in chances), default=0)
+        return Load(running, waiting, used_slots, free_slots, shortest(wait for _, wait in chances))
+
+    def _counts(self, queue: Queue, group: str) -> tuple[int, int, int]:
+        """Return the running jobs, the waiting jobs and the slots in use."""
+        scope = ("queue", queue.name, "group", group) if group else ("queue", queue.name)
+        tally, by_state = (
+            self._cluster.scheduler.ledger.tallies.get(scope),
+            self._cluster.jobs.counts,
+        )
+        waiting = (
+            self._waiting[queue.name, group]
+            if group
+            else sum(by_state[queue.name, state] for state in WAITING)
+        )
+        return (tally.jobs, waiting, tally.slots) if tally else (0, waiting, 0)
+
+    def _chance(self, queue: Queue, group: str) -> tuple[int, Wait]:
+        """Return how many slots a group could take at once, and how long it would wait."""
+        claim, free_slots, wait = self._prospect(queue)
+        room = self._outlook.headroom(Party(_ANYONE, group, "", queue.name))
+        if room == 0:
+            running, waiting, _ = self._counts(queue, group)
+            return 0, behind_limit(wait, claim, running, waiting)
+        return min(free_slots, room or free_slots), wait
+
+    def _prospect(self, queue: Queue) -> _Prospect:
+        if queue.name not in self._prospects:
+            claim = self._cluster.scheduler.claim(self._probe(queue))
+            wait = self._outlook.wait(claim) if claim.allowed else NEVER
+            free_slots = self._outlook.free_slots(claim) if wait.expected_seconds == 0 else 0
+            self._prospects[queue.name] = _Prospect(claim, free_slots, wait)
+        return self._prospects[queue.name]
+
+
+def _runners(site: Site, queue: Queue) -> list[Queue]:
+    """Return the queues in which the jobs of a queue may come to run."""
+    reached = [queue]
+    for each in reached:
+        for destination in each.route_destinations if each.routes else ():
+            found = site.queues.get(destination.partition("@")[0])
+            if found and found not in reached:
+                reached.append(found)
+    return [each for each in reached if not each.routes]
+
+
+def _waiting_by_group(cluster: Cluster) -> Counter[tuple[str, str]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for job in cluster.jobs:
+        if job.state in WAITING:
+            counts[job.spec.queue, job.owner.group] += len(job.array.pending) if job.array else 1
+    return counts
+
+
+def _amount(resources: dict[str, str], name: str) -> int | None:
+    return magnitude(name, resources[name]) if name in resources else None
+
+
+def _least(amounts: Iterable[int | None]) -> int | None:
+    """Return the least of those that are set."""
+    return min(filter(None, amounts), default=None)
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Return the first of each set of names that differ only in case."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(name.lower(), name)
+    return tuple(first.values())
