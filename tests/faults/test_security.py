@@ -89,6 +89,16 @@ def test_paths_are_opened_with_the_owners_rights_alone(site, users):
     assert site.output(site.qsub("echo fine", user=users.ana)) == "fine\n"
 
 
+def test_one_users_script_never_shows_in_a_file_that_another_has_had(site, users):
+    site.ok("gridmill", "up", "--slots", "1")
+    kept = site.work / "kept"
+    for user in (users.ben, users.ana):
+        site.wait_until_finished(site.qsub(f"ln $0 {kept}-$USER; chmod 644 $0", user=user))
+    job = site.qsub("stat -c '%U %a' $0 # hush", user=users.ana)
+    assert site.output(job) == f"{users.ana.name} 700\n"
+    assert [b"hush" in path.read_bytes() for path in site.work.glob("kept-*")] == [False, False]
+
+
 def test_tmpdir_is_cleared_with_the_owners_rights_alone(site, users):
     victim = site.root / "victim"
     victim.mkdir()

@@ -1,7 +1,7 @@
 """`gridmill server` and `gridmill node`, and the same daemons as `up` starts them."""
 
 import sys
-from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -9,8 +9,11 @@ from gridmill.link.home import Home
 from gridmill.link.process import run_daemon
 from gridmill.model.errors import SetupError
 
+if TYPE_CHECKING:
+    from argparse import Namespace
 
-def server(_: Namespace) -> int:
+
+def server(_: "Namespace") -> int:
     from gridmill.cli.installation import prepare
 
     prepare(Home.locate())
@@ -18,7 +21,7 @@ def server(_: Namespace) -> int:
     return 0
 
 
-def node(arguments: Namespace) -> int:
+def node(arguments: "Namespace") -> int:
     from gridmill.cli.installation import prepare, remember
 
     home = Home.locate()

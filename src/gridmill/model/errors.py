@@ -1,7 +1,6 @@
 """The ways in which a request can fail."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from enum import StrEnum
 
 from gridmill.model.text import printable
@@ -72,5 +71,7 @@ class SetupError(GridmillError):
 
 def suggestion(word: str, known: Iterable[str], closeness: float = 0.6) -> str:
     """Return "; did you mean X?" if `word` is a near miss of something known, else nothing."""
+    from difflib import get_close_matches  # Most processes never need it.
+
     matches = get_close_matches(word[:100], known, n=1, cutoff=closeness)
     return f"; did you mean {matches[0]}?" if matches else ""

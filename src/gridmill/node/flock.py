@@ -20,7 +20,7 @@ from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdReport
 from gridmill.node.shepherd import Shepherd
 
-IDLE_SECONDS = 5.0
+_IDLE_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +77,15 @@ class Flock:
             member.idle_since = seconds_since_boot()
             self._idle.append(member)
 
-    def retire_idle(self, idle_seconds: float = IDLE_SECONDS) -> None:
-        while self._idle and self._idle[0].idle_since + idle_seconds <= seconds_since_boot():
+    def retire_idle(self, *, all_of_them: bool) -> None:
+        """Otherwise one is kept, so that a lone job does not have to wait for a fork."""
+        while self._idle and (
+            all_of_them
+            or (
+                len(self._idle) > 1
+                and self._idle[0].idle_since + _IDLE_SECONDS <= seconds_since_boot()
+            )
+        ):
             self._retire(self._idle.pop(0))
 
     def remove(self, member: Member) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from contextlib import ExitStack, suppress
 from subprocess import DEVNULL, Popen
 
@@ -56,8 +57,10 @@ class Launch:
         )
         with ExitStack() as stack:
             try:
-                _write_spool_file(script, payload.script, 0o500, account.uid)
-                _write_spool_file(self._spool + b"/hosts", self._start.layout.host_file, 0o444)
+                _write_spool_file(script, payload.script, 0o700, account.uid)
+                _write_spool_file(
+                    self._spool + b"/hosts", self._start.layout.host_file, 0o644, os.geteuid()
+                )
                 stdin = self._open_stdin(command.stdin, stack)
                 stack.enter_context(acting_as(account.uid, account.gid, account.groups))
                 os.mkdir(self._record.scratch, 0o700)
@@ -118,7 +121,7 @@ class Launch:
         if not content:
             return DEVNULL
         path = self._spool + b"/stdin"
-        _write_spool_file(path, content, 0o400)
+        _write_spool_file(path, content, 0o600, os.geteuid())
         return stack.enter_context(open(path, "rb")).fileno()
 
     def _open_outputs(self, account: Account, variables: Environment) -> None:
@@ -144,15 +147,32 @@ class Launch:
                 os.write(self._descriptors[-1], line.encode())
 
 
-def _write_spool_file(path: bytes, content: bytes, mode: int, uid: int = -1) -> None:
-    """Make a new file each time: the last job's owner may have linked or changed the old one."""
-    with suppress(FileNotFoundError):
-        os.unlink(path)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+def _write_spool_file(path: bytes, content: bytes, mode: int, uid: int) -> None:
+    """Write over the last job's file if that is safe: a new one takes several times as long."""
+    descriptor = _reopen(path, mode, uid)
+    is_new = descriptor is None
+    if descriptor is None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        while content:
-            content = content[os.write(descriptor, content) :]
-        os.fchmod(descriptor, mode)
-        os.fchown(descriptor, uid, -1)
+        written = 0
+        while written < len(content):
+            written += os.write(descriptor, content[written:])
+        os.ftruncate(descriptor, written)
+        if is_new:
+            os.fchmod(descriptor, mode)
+            os.fchown(descriptor, uid, -1)
     finally:
         os.close(descriptor)
+
+
+def _reopen(path: bytes, mode: int, uid: int) -> int | None:
+    """Open a file only if it is this user's, and has been neither linked nor opened up."""
+    try:
+        found = os.lstat(path)
+        if (found.st_uid, found.st_mode, found.st_nlink) == (uid, stat.S_IFREG | mode, 1):
+            return os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        pass
+    return None

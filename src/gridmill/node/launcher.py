@@ -256,9 +256,7 @@ class Launcher:
         for run in unattended:
             self._adopt(run)
         self._scratch_root = _scratch_root()
-        if self._agent.at_end:
-            self._flock.retire_idle(0)
-        self._flock.retire_idle()
+        self._flock.retire_idle(all_of_them=self._agent.at_end)
 
     def _commit(self) -> None:
         starts, self._unsynced_starts = self._unsynced_starts, []

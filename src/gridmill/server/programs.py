@@ -7,7 +7,6 @@ import signal
 import subprocess
 from collections import defaultdict, deque
 from contextlib import suppress
-from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from gridmill.model import limits
@@ -83,6 +82,8 @@ async def _send(sendmail: str, mail: Mail) -> None:
 
 
 def _run_as(owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
+    from tempfile import TemporaryFile  # A megabyte that most servers never need.
+
     as_root = os.geteuid() == 0
     try:
         with TemporaryFile() as given, TemporaryFile() as stdout, TemporaryFile() as stderr:

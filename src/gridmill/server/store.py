@@ -62,6 +62,8 @@ _MIGRATIONS = [
 """The script at position N takes the schema from version N to N + 1."""
 
 SCHEMA_VERSION = len(_MIGRATIONS)
+_CACHE_KIB = 1024
+"""The kernel caches the file too."""
 _DAY_SECONDS = 24 * 3600
 _PROBE_BYTES = 128 * 1024
 
@@ -117,6 +119,7 @@ class Store:
             )
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
+        self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         for reached, script in enumerate(_MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from html import escape
 from itertools import groupby
 
 from gridmill.dialects.torque.attributes import Attribute, Moment
 from gridmill.model.text import printable
 
 XML_DECLARATION = '<?xml version="1.0"?>\n'
+_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LINE_COLUMNS = 77
 _BREAK_COLUMN = 79
 _TAB_COLUMN = 8
@@ -60,6 +60,8 @@ def as_xml(tag: str, attributes: Iterable[Attribute]) -> str:
 
 def _element(name: str, value: str | Moment) -> str:
     text = (
-        int(value.seconds) if isinstance(value, Moment) else escape(printable(value), quote=False)
+        int(value.seconds)
+        if isinstance(value, Moment)
+        else printable(value).translate(_XML_ESCAPES)
     )
     return f"<{name}>{text}</{name}>"

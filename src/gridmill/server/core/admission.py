@@ -42,32 +42,47 @@ class Submission(NamedTuple):
 
 def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
     """Take in all of the jobs, or refuse them all."""
+    templates: dict[int, Job] = {}
     admitted: dict[Hashable, Resources] = {}
     arrivals, joining = Arrivals(), list[JobKey]()
     jobs = []
     for number, submission in enumerate(submissions, cluster.next_number):
-        job = _new_job(cluster, JobKey(number), submission)
-        spec, size = job.spec, policy.size_of(job)
-        queue = cluster.site.queue(spec.queue)
-        likeness = (spec.queue, spec.resources, spec.rerunnable, job.owner, job.array and size)
-        if likeness not in admitted:
-            admitted[likeness] = policy.admit(cluster, job, queue, routed=False).resources
-            if queue.routes:
-                routing.destination(cluster, job, queue, now=False)
+        if id(submission) not in templates:
+            templates[id(submission)] = _admitted(cluster, _new_job(cluster, submission), admitted)
+        job = replace(templates[id(submission)], key=JobKey(number))
+        queue = cluster.site.queues[job.spec.queue]
         policy.check_room(cluster, job, queue, arrivals, is_new=True)
         for scope in ((queue.name, None), (queue.name, job.owner.uid), (None, job.owner.uid)):
-            arrivals[scope] += size
-        job = replace(job, resources=admitted[likeness])
-        jobs.append(replace(job, depends=checked_depends(cluster, job, submission, joining)))
+            arrivals[scope] += policy.size_of(job)
+        depends = checked_depends(cluster, job, submission, joining)
+        jobs.append(job if depends is NO_DEPENDS else replace(job, depends=depends))
     cluster.next_number += len(jobs)
-    for job, submission in zip(jobs, submissions, strict=True):
-        lifecycle.wait(cluster, job)
+    for position, submission in enumerate(submissions):
+        lifecycle.wait(cluster, jobs[position])
+        job = jobs[position] = cluster.jobs[jobs[position].key]
         cluster.record(Happening.QUEUED, job)
         link(cluster, job.key, submission.precedes)
     return jobs
 
 
-def _new_job(cluster: Cluster, key: JobKey, submission: Submission) -> Job:
+def _admitted(cluster: Cluster, job: Job, admitted: dict[Hashable, Resources]) -> Job:
+    spec = job.spec
+    likeness = (
+        spec.queue,
+        spec.resources,
+        spec.rerunnable,
+        job.owner,
+        job.array and policy.size_of(job),
+    )
+    if likeness not in admitted:
+        queue = cluster.site.queue(spec.queue)
+        admitted[likeness] = policy.admit(cluster, job, queue, routed=False).resources
+        if queue.routes:
+            routing.destination(cluster, job, queue, now=False)
+    return replace(job, resources=admitted[likeness])
+
+
+def _new_job(cluster: Cluster, submission: Submission) -> Job:
     settings, spec, indices = cluster.site.settings, submission.spec, submission.indices
     if not spec.queue:
         if not settings.default_queue:
@@ -83,7 +98,7 @@ def _new_job(cluster: Cluster, key: JobKey, submission: Submission) -> Job:
         array = Array(indices, indices, running_limit(cluster.site, submission.running_limit))
     now = cluster.now
     return Job(
-        key,
+        JobKey(cluster.next_number),
         submission.owner,
         spec,
         submission.details,
