@@ -6,7 +6,7 @@ tries each shape once, however many jobs wait.
 """
 
 from bisect import bisect_left, insort
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -23,7 +23,7 @@ Rank = tuple[int, float, int, JobKey]
 """Lowest first: minus the owner's own priority, a matter of time or weights, the turn, the job."""
 
 _RESORT_SECONDS = 60.0
-_RESORTED_LINES = 500
+_RESORTED_LINES = 250
 _front = attrgetter("front")
 
 
@@ -65,7 +65,8 @@ class Backlog:
     def __init__(self, weights: Weights, party_of: Callable[[Job], Party]) -> None:
         self.parties: OrderedDict[Party, Lines] = OrderedDict()
         """Those that were sorted longest ago come first."""
-        self.shapes: dict[Hashable, Shape] = {}
+        self.shapes: defaultdict[str, dict[Hashable, Shape]] = defaultdict(dict)
+        """By queue."""
         self._weights = weights
         self._party_of = party_of
 
@@ -74,9 +75,11 @@ class Backlog:
         lines = self.parties.get(party)
         if lines is None:
             lines = self.parties[party] = Lines(job.eligible_at)
-        shape = self.shapes.get(key)
+        shape = self.shapes[party.queue].get(key)
         if shape is None:
-            shape = self.shapes[key] = Shape(key, job.request, self._weights.growth(job.request))
+            shape = self.shapes[party.queue][key] = Shape(
+                key, job.request, self._weights.growth(job.request)
+            )
         line = lines.by_likeness.get((shape, _array_number(job)))
         if line is None:
             line = lines.by_likeness[shape, _array_number(job)] = Line(
@@ -92,7 +95,8 @@ class Backlog:
         _put_in(lines, line)
 
     def remove(self, job: Job) -> None:
-        party, shape, rank = self._party_of(job), self.shapes[_shape_key(job)], self._rank(job)
+        party, rank = self._party_of(job), self._rank(job)
+        shape = self.shapes[party.queue][_shape_key(job)]
         lines = self.parties[party]
         line = lines.by_likeness[shape, _array_number(job)]
         line.jobs.remove(rank)
@@ -107,7 +111,7 @@ class Backlog:
             del self.parties[party]
         shape.lines -= 1
         if not shape.lines:
-            del self.shapes[shape.key]
+            del self.shapes[party.queue][shape.key]
 
     def refresh(self, now: float) -> None:
         """Sort some parties' lines anew, if time has changed their order.
@@ -154,7 +158,7 @@ def _take_out(lines: Lines, line: Line) -> None:
 
 def _shape_key(job: Job) -> Hashable:
     """A gang is a shape of its own."""
-    return (job.spec.queue, job.resources, job.key.number if job.depends.gang_size else 0)
+    return (job.resources, job.key.number if job.depends.gang_size else 0)
 
 
 def _array_number(job: Job) -> int:

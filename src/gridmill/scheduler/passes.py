@@ -5,17 +5,19 @@ to fit, and the nodes for it. A later job starts only if it will have ended by t
 leaves the promised job what it needs. This is EASY backfilling, once for each queue.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from heapq import heapify, heappop, heapreplace
 from math import inf
 from typing import NamedTuple, Self
 
+from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Line, Lines, Shape
 from gridmill.scheduler.forecast import earliest
 from gridmill.scheduler.order import Order
 from gridmill.scheduler.parties import Party
-from gridmill.scheduler.placement import place
+from gridmill.scheduler.placement import may_fit_now, place
 from gridmill.scheduler.state import Breach, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
 
@@ -42,9 +44,10 @@ class Pass:
         self._pool = scheduler.pool
         self._now = now
         self._present = Now(scheduler.pool)
-        self._promised_jobs: list[Job] = []
-        self._ruled_out: dict[Hashable, set[Shape]] = {}
-        """The shapes that do not fit, for each set of reservations that can be in the way."""
+        self._promised: dict[JobKey, tuple[Party, int]] = {}
+        self._ruled_out: defaultdict[Hashable, set[Shape]] = defaultdict(set)
+        self._exhausted: set[Hashable] = set()
+        """The shapes that do not fit on each ground, and the grounds on which none does."""
         self._work_limit: float = scheduler.pool.work + _WORK_PER_PASS
 
     def starts(self) -> Iterator[Start]:
@@ -68,13 +71,14 @@ class Pass:
 
     def breach(self, gang: list[Job]) -> Breach | None:
         """Promised jobs count as running, or others would use up the limits that they need."""
-        also = [job for job in self._promised_jobs if job.key != gang[0].key]
+        also = dict(self._promised)
         for job in gang:
-            if found := self._scheduler.breach(
-                self._scheduler.party_of(job), job.request.slots, also
-            ):
+            also.pop(job.key, None)
+        for job in gang:
+            party, slots = self._scheduler.party_of(job), job.request.slots
+            if found := self._scheduler.breach(party, slots, also.values()):
                 return found
-            also.append(job)
+            also[job.key] = (party, slots)
         return None
 
     def promises_in_the_way(self, gang: list[Job]) -> list[Promise]:
@@ -102,6 +106,8 @@ class Pass:
         ]
         heapify(heap)
         while heap and not self._must_make_way():
+            if len(self._exhausted) == len(queues) and not scheduler.site.reservations:
+                return
             party = heap[0][1]
             found = self._best_line(party)
             if found is None:
@@ -117,36 +123,40 @@ class Pass:
                 yield list(zip(gang, allotments, strict=True))
             else:
                 self._promise(gang)
-                self._ruled_out_for(gang[0]).add(line.shape)
+                self._ruled_out[self._ground_of(gang[0])].add(line.shape)
 
     def _best_line(self, party: Party) -> tuple[Line, list[Job], list[Allotment] | None] | None:
         """Return the party's first line that can start, or that may be owed a promise."""
         scheduler = self._scheduler
         lines: Lines | None = scheduler.backlog.parties.get(party)
-        if lines is None or scheduler.breach(party, 1, self._promised_jobs):
+        if lines is None:
             return None
-        ruled_out = self._ruled_out_for(scheduler.jobs[lines.ordered[0].first[-1]])
-        if len(ruled_out) >= len(scheduler.backlog.shapes) and ruled_out.issuperset(
-            scheduler.backlog.shapes.values()
-        ):
+        ground = self._ground_of(scheduler.jobs[lines.ordered[0].first[-1]])
+        if ground in self._exhausted or scheduler.breach(party, 1, self._promised.values()):
             return None
-        has_limits = bool(scheduler.profile(party).limits)
+        ruled_out, is_promised = self._ruled_out[ground], party.queue in self.promises
         for line in lines.ordered:
             if line.shape in ruled_out:
                 continue
             job = scheduler.jobs[line.first[-1]]
-            gang = scheduler.jobs.gang_of(job)
-            if scheduler.is_throttled(job) or ((has_limits or gang[1:]) and self.breach(gang)):
+            if scheduler.is_throttled(job):
                 continue
+            gang = scheduler.jobs.gang_of(job)
             allotments = self._fit(gang)
-            if allotments or party.queue not in self.promises:
+            if not allotments and is_promised:
+                ruled_out.add(line.shape)
+            elif not self.breach(gang):
                 return line, gang, allotments
-            ruled_out.add(line.shape)
             if self._must_make_way():
-                break
+                return None
+        shapes = scheduler.backlog.shapes[party.queue]
+        if len(ruled_out) >= len(shapes) and ruled_out.issuperset(shapes.values()):
+            self._exhausted.add(ground)
         return None
 
     def _fit(self, gang: list[Job]) -> list[Allotment] | None:
+        if not may_fit_now(self._pool, gang[0].request):
+            return None
         demands = [self._scheduler.claim(job).starting_at(self._now) for job in gang]
         allotments = place(self._pool, self._present, demands)
         if not allotments or not self.promises:
@@ -168,17 +178,22 @@ class Pass:
             spare, then = Spare(), Later(self._pool, forecast.time)
             for job, allotment in zip(gang, forecast.allotments, strict=True):
                 spare.set_aside(then, allotment, job.request.countables)
+                self._promised[job.key] = (self._scheduler.party_of(job), job.request.slots)
             self.promises[gang[0].spec.queue] = Promise(gang, forecast.time, spare)
-            self._promised_jobs += gang
 
     def _use_spare(self, gang: list[Job], allotments: list[Allotment]) -> None:
         for promise in self.promises_in_the_way(gang) if self.promises else ():
             for job, allotment in zip(gang, allotments, strict=True):
                 promise.spare.use(allotment, job.request.countables)
 
-    def _ruled_out_for(self, job: Job) -> set[Shape]:
-        closures = tuple(each.reservation.name for each in self._scheduler.locks.closed_to(job))
-        return self._ruled_out.setdefault(closures, set())
+    def _ground_of(self, job: Job) -> Hashable:
+        """Jobs on the same ground may use the same nodes: by their queue and by reservations."""
+        closures = self._scheduler.locks.closed_to(job)
+        return (
+            (job.spec.queue, *(each.reservation.name for each in closures))
+            if closures
+            else job.spec.queue
+        )
 
     def _must_make_way(self) -> bool:
         self.cut_short = self._pool.work > self._work_limit

@@ -25,6 +25,14 @@ def loose_need(request: Request) -> Amount:
     return Amount(1, 0, request.loose_slot_memory_bytes, request.exclusive)
 
 
+def may_fit_now(pool: Pool, request: Request) -> bool:
+    """A quick look that spares most of the searches which would fail on a busy cluster."""
+    if not request.chunks:
+        return True
+    chunk = request.chunks[0]
+    return (pool.covering(need_of(request, chunk)) & pool.open).bit_count() >= chunk.nodes
+
+
 def place(pool: Pool, view: View, demands: Sequence[Demand]) -> list[Allotment] | None:
     """Return where each of some jobs that start together would go, or None. Nothing changes."""
     if len(demands) == 1:

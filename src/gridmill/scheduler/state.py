@@ -1,6 +1,6 @@
 """Everything that the scheduler knows, kept in step with the jobs and the site."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
 from gridmill.model.ids import JobKey
@@ -102,14 +102,15 @@ class Scheduler:
             allowed &= self.pool.labelled(request.labels)
         return Claim(request, allowed, self.locks.closed_to(job))
 
-    def breach(self, party: Party, slots: int, also: Sequence[Job] = ()) -> Breach | None:
-        """Return a limit that one more job would break, if the jobs `also` were running too."""
+    def breach(
+        self, party: Party, slots: int, also: Collection[tuple[Party, int]] = ()
+    ) -> Breach | None:
+        """Return a limit that one more job would break, counting `also` (parties and slots)."""
         for limit, tally in self.profile(party).limits:
-            others = [job for job in also if limit.scope in scopes_of(party_of(job))]
-            if limit.of_slots:
-                in_use, more = tally.slots + sum(job.request.slots for job in others), slots
-            else:
-                in_use, more = tally.jobs + len(others), 1
+            in_use, more = (tally.slots, slots) if limit.of_slots else (tally.jobs, 1)
+            for other, other_slots in also:
+                if limit.scope in scopes_of(other):
+                    in_use += other_slots if limit.of_slots else 1
             if in_use + more > limit.hard:
                 return Breach(limit, in_use)
         return None
