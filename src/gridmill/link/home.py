@@ -26,6 +26,7 @@ _NETWORK_FILE_SYSTEMS = frozenset(
     | {"nfs4", "panfs", "smb3"}
 )
 _FLOCK = struct.Struct("hhqqi4x")
+_LONGEST_PATH_BYTES = 480
 _BACKLOG = 4096
 
 
@@ -62,6 +63,10 @@ class Home:
             raise SetupError(
                 f"{self.path} is on a network file system, where locks and syncs cannot be "
                 "trusted; set GRIDMILL_HOME to a local folder"
+            )
+        if len(bytes(self.path)) > _LONGEST_PATH_BYTES:
+            raise SetupError(
+                f"SQLite cannot use a GRIDMILL_HOME of over {_LONGEST_PATH_BYTES} bytes"
             )
         as_root = os.geteuid() == 0
         if as_root:

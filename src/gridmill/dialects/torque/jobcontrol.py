@@ -9,10 +9,8 @@ from gridmill.dialects.torque.values import parse_array
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.indices import IndexSet
-from gridmill.model.job import State
 from gridmill.model.text import printable, quoted
 from gridmill.model.units import parse_integer
-from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs
 
@@ -42,25 +40,20 @@ def _indices(arguments: Arguments) -> IndexSet | None:
 async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
     session, job_ids = invocation.session, job_operands(arguments)
     everything = [job_id.lower() for job_id in job_ids] == ["all"]
-    if everything:
-        job_ids = [
-            str(job.key.number)
-            async for piece in session.jobs()
-            for job in piece
-            if job.state is not State.FINISHED and session.may(Verb.CONTROL, job)
-        ]
-    grace, note = arguments.get("W"), printable(arguments.get("m") or "")
+    indices, grace, note = (
+        _indices(arguments),
+        arguments.get("W"),
+        printable(arguments.get("m") or ""),
+    )
     limits.enforce(len(note), limits.TEXT_CHARACTERS, "characters in a message")
-    failures = []
-    for start in range(0, len(job_ids), limits.JOBS_PER_REQUEST):
-        failures += await jobs.cancel(
-            session,
-            job_ids[start : start + limits.JOBS_PER_REQUEST],
-            _indices(arguments),
-            grace_seconds=None if grace is None else parse_integer(grace),
-            note=note,
-            finished_ok=everything,
-        )
+    failures = await jobs.cancel(
+        session,
+        await jobs.all_controlled(session) if everything else job_ids,
+        indices,
+        grace_seconds=None if grace is None else parse_integer(grace),
+        note=note,
+        finished_ok=everything,
+    )
     return report(invocation, failures)
 
 

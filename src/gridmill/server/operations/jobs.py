@@ -1,11 +1,13 @@
 """Acting on jobs. Each operation deals with all the jobs that it can, and lists the rest."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
-from gridmill.model import limits
 from gridmill.model.errors import RefusedError
+from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
 from gridmill.model.job import Job, State
 from gridmill.model.resources import request_of
@@ -17,6 +19,19 @@ from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
 from gridmill.server.operations.submitting import check_targets
 from gridmill.server.session import Failure, Session
+
+_JOBS_PER_COMMIT = 500
+
+
+async def all_controlled(session: Session) -> list[str]:
+    """Return every unfinished job that the caller may act on: when retried, the same ones."""
+    job_ids = [
+        str(job.key.number)
+        async for piece in session.jobs()
+        for job in piece
+        if job.state is not State.FINISHED and session.may(Verb.CONTROL, job)
+    ]
+    return await session.once(lambda _: job_ids, list[str])
 
 
 async def cancel(
@@ -138,13 +153,14 @@ async def run_now(session: Session, job_ids: Sequence[str], host: str | None) ->
 
 
 async def _each(
-    session: Session, job_ids: Sequence[str], action: Callable[[Cluster, Job], None]
+    session: Session, job_ids: Iterable[str], action: Callable[[Cluster, Job], None]
 ) -> list[Failure]:
-    limits.enforce(len(job_ids), limits.JOBS_PER_REQUEST, "jobs in one request")
+    """A long list is committed in pieces, so that other clients get their turns."""
+    done: set[JobKey] = set()
 
-    def act(cluster: Cluster) -> list[Failure]:
-        failures, done = [], set()
-        for job_id in job_ids:
+    def act(piece: list[str], cluster: Cluster) -> list[Failure]:
+        failures = []
+        for job_id in piece:
             try:
                 job = session.find(job_id, Verb.CONTROL)
                 if job.key not in done:
@@ -154,7 +170,10 @@ async def _each(
                 failures.append(Failure.of(job_id, error))
         return failures
 
-    return await session.once(act, list[Failure])
+    failures, remaining = [], iter(job_ids)
+    while piece := list(islice(remaining, _JOBS_PER_COMMIT)):
+        failures += await session.once(partial(act, piece), list[Failure])
+    return failures
 
 
 def _outstays(job: Job, draft: Draft) -> bool:
