@@ -77,6 +77,23 @@ def test_scanning_all_values_at_once_finds_what_a_search_in_each_does(pieces, te
     assert_paths_agree(f'RegExp("{"".join(pieces)}", other.x)', [{"x": text} for text in texts])
 
 
+ATOMS = [*"acK35.-", "[b-h]", "[^2-7]", "[X-c]", "[[:xdigit:]]", "[[:upper:]]"]
+ATOMS += [r"\\d", r"\\w", r"\\b", r"\\x62", r"\\142", r"\\p{Lu}", "\u212a"]
+
+
+@pytest.mark.parametrize("options", ["", "i"])
+def test_one_search_for_values_of_one_outline_rewrites_each_as_its_own_would(options):
+    chance = random.Random(options)
+    letters = "abcdefghijklxyzABCDEFGHIJKLXYZ0123456789-"
+    ads = [{"x": "".join(chance.choices(letters, k=chance.randrange(5)))} for _ in range(150)]
+    table = Table.of([[ad] for ad in ads])
+    for _ in range(200):
+        first, second = (chance.choice(ATOMS) + chance.choice(["", *"+*?"]) for _ in range(2))
+        pattern = f"({first}){chance.choice(['', '|'])}({second})"
+        template = chance.choice([r"\\1", r"<\\2:\\0>", "", "fixed", r"é\\1", r"\\3"])
+        assert_paths_agree(f'regexps("{pattern}", other.x, "{template}", "{options}")', ads, table)
+
+
 def test_more_values_than_a_byte_can_count_keep_their_places():
     ads = [{"x": n if n % 3 else str(n), "y": n % 256, "z": n % 255} for n in range(700)]
     paired = "{other.y, other.z}", "RegExp(string(other.y % 3), other.x)"

@@ -1,24 +1,17 @@
 """Reading a real OpenLDAP server, which these tests start on loopback."""
 
-import shutil
 import socket
-import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
+from grid import openldap
 from grid.support import SITE, memory_job
 from gridmill.grid import LdapServer, Snapshot, SourceError
 from gridmill.grid.glue import ldap
-from harness.waiting import eventually
 
 pytest.importorskip("ldap3", reason="ldap3 (the extra 'ldap') is not installed")
 
-SLAPD = shutil.which("slapd", path="/usr/sbin")
-SCHEMAS = [
-    Path(f"/etc/ldap/schema/{name}.schema") for name in ("core", "Glue-CORE", "Glue-MDS", "Glue-CE")
-]
 CONTAINERS = """dn: o=grid
 objectClass: organization
 o: grid
@@ -35,30 +28,12 @@ GlueCEUniqueID: odd,one
 """
 
 
-def accepts(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @contextmanager
 def serving(folder, size_limit):
-    if not (SLAPD and all(map(Path.exists, SCHEMAS))):
-        pytest.skip("Debian's slapd and glue-schema are not installed")
-    includes = "".join(f"include {path}\n" for path in SCHEMAS)
-    (config := folder / "slapd.conf").write_text(
-        f'{includes}sizelimit {size_limit}\ndatabase ldif\nsuffix "o=grid"\ndirectory "{folder}"\n'
-    )
-    content = CONTAINERS + SITE.read_text()
-    subprocess.run([SLAPD, "-T", "add", "-f", config], input=content, text=True, check=True)
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    url = f"ldap://127.0.0.1:{port}"
-    with subprocess.Popen([SLAPD, "-d", "0", "-f", config, "-h", url]) as server:
-        try:
-            eventually(lambda: accepts(port))
-            yield url
-        finally:
-            server.kill()
+    config = openldap.configure(folder, "o=grid", size_limit)
+    openldap.slapadd(config, CONTAINERS + SITE.read_text())
+    with openldap.slapd(config) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")

@@ -84,10 +84,20 @@ def test_gridmill_match_joins_its_sources_and_keeps_stdout_for_the_result(tmp_pa
     assert (done.returncode, json.loads(done.stdout)) == (0, [])
 
 
+@pytest.mark.parametrize("command", ["gridmill match", EDG])
+def test_only_what_the_named_vos_may_use_is_loaded(tmp_path, command):
+    (grid := tmp_path / "grid.ldif").write_text(
+        "".join(ce(vo, GlueCEAccessControlBaseRule=f"VO:{vo}") for vo in "abc")
+    )
+    options = ["--json", "--ldif", grid, "--only-vo", "a", "--only-vo", "c"]
+    done = run(command, "-", *options, jdl="Rank = 0")
+    assert [each["ce"] for each in json.loads(done.stdout)] == ["a", "c"]
+
+
 @pytest.mark.parametrize(
     ("command", "jdl", "message"),
     [
-        ("gridmill match -", "A = 1", "a source of CEs is needed"),
+        ("gridmill match - --site absent", "A = 1", "there is no installation in "),
         (f"{EDG} absent.jdl --ldif absent.ldif", None, f"{EDG}: absent.jdl: No such file"),
         (f"{GLITE} - --ldif absent.ldif", "A = 1", "absent.ldif: No such file"),
         ("gridmill match - --ldif absent.ldif", "A = ;", "standard input: line 1, column 5: "),

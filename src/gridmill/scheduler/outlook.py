@@ -9,9 +9,10 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, compress
 from math import ceil
-from operator import itemgetter
+from operator import itemgetter, or_
 
 from gridmill.model.offer import Wait
 from gridmill.scheduler.amounts import FORESEEABLE, UNLIMITED_SECONDS
@@ -68,16 +69,24 @@ class Outlook:
 
     def wait(self, claim: Claim) -> Wait:
         """Return the wait for the claim's nodes, with the mean walltime and with the longest."""
+        wanted = reduce(or_, self._work, 0)
+        choices = {claim.allowed, claim.allowed & ~wanted} - {0}
+        return shortest(self._wait_on(claim._replace(allowed=nodes)) for nodes in choices)
+
+    def _wait_on(self, claim: Claim) -> Wait:
         forecast = earliest(self._scheduler.pool, [claim], self._now)
         if forecast is None:
             return NEVER
-        locks = self._scheduler.locks
-        ahead = [work for name, work in self._work.items() if locks.of_queue(name) & claim.allowed]
-        slots = sum(work.slots for work in ahead)
-        mean = sum(work.slot_seconds for work in ahead) / max(slots, 1)
-        longest = max((work.longest_seconds for work in ahead), default=0)
+        slots = slot_seconds = longest = 0.0
+        for nodes, work in self._work.items():
+            # Jobs that may use other nodes too are taken to spread evenly over all of theirs.
+            if shared := (nodes & claim.allowed).bit_count():
+                slots += work.slots * shared / nodes.bit_count()
+                slot_seconds += work.slot_seconds * shared / nodes.bit_count()
+                longest = max(longest, work.longest_seconds)
+        mean = slot_seconds / slots if slots else 0
         times, totals = self._releases_on(claim.allowed)
-        rounds, place = divmod(slots, totals[-1])
+        rounds, place = divmod(ceil(slots), totals[-1])
         turn = max(times[bisect_right(totals, place)] - self._now, 0)
         fits = max(forecast.time - self._now, 0)
         return _wait(
@@ -112,18 +121,19 @@ def shortest(waits: Iterable[Wait]) -> Wait:
     return min(bounded, key=lambda wait: wait.expected_seconds or 0, default=NEVER)
 
 
-def _waiting_work(scheduler: Scheduler) -> dict[str, _Work]:
-    """Add up, by queue, the jobs that wait for nothing but slots."""
-    work: defaultdict[str, _Work] = defaultdict(_Work)
+def _waiting_work(scheduler: Scheduler) -> dict[int, _Work]:
+    """Add up the jobs that wait for nothing but slots, by their queues' nodes."""
+    work: defaultdict[int, _Work] = defaultdict(_Work)
     for party, lines in scheduler.backlog.parties.items():
         if not scheduler.site.queues[party.queue].started or scheduler.breach(party, 1):
             continue
+        queued = work[scheduler.locks.of_queue(party.queue) & scheduler.pool.in_service]
         for line in lines.ordered:
             first, request = scheduler.jobs[line.first[-1]], line.shape.request
             if not scheduler.is_throttled(first):
                 jobs = len(line.jobs) + (len(first.array.pending) - 1 if first.array else 0)
                 seconds = request.walltime_seconds or UNLIMITED_SECONDS
-                work[party.queue].add(jobs * request.slots, seconds)
+                queued.add(jobs * request.slots, seconds)
     return work
 
 

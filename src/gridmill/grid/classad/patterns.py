@@ -1,8 +1,10 @@
 """Regular expressions, on RE2, whose time is linear whatever pattern a user writes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
+from operator import getitem
 
 import re2
 
@@ -14,6 +16,9 @@ from gridmill.model.text import printable, to_bytes, to_text
 _LAYOUT = re.compile(r"(\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]?)|\s+|#.*")
 _SEES_PAST_A_LINE = re.compile(rb"\\[AzCQ]|\(\?[a-zA-Z]*-")
 _GROUP_REFERENCE = re.compile(rb"\\([0-9])")
+_CHARACTER_BY_NUMBER = re.compile(rb"\\[0-9x]")
+# No named class, such as \w or [:xdigit:], tells the characters of one of these apart.
+_KINDRED = (b"0123456789", b"abcdef", b"ghijklmnopqrstuvwxyz", b"ABCDEF", b"GHIJKLMNOPQRSTUVWXYZ")
 
 
 def _options(*, within_lines: bool) -> re2.Options:
@@ -55,6 +60,55 @@ class Pattern:
             return to_text(b"".join(pieces))
 
         return rewrite
+
+    def rewritten(self, lines: bytes, template: str) -> list[str] | None:
+        """Return what `rewriter` makes of each ASCII line, or None if this way cannot tell.
+
+        Lines that differ only in characters which the pattern cannot tell apart match at the same
+        places. So one search serves all the lines of an outline, however many ids they are.
+        """
+        pieces = _GROUP_REFERENCE.split(to_bytes(template))
+        groups = list(map(int, pieces[1::2]))
+        table = self._outline_table()
+        if (
+            table is None
+            or not template.isascii()
+            or max(groups, default=0) > self._compiled.groups
+        ):
+            return None
+        texts = lines.decode().split("\n")[:-1]
+        outlines = lines.translate(table).split(b"\n")[:-1]
+        found = {outline: self._compiled.search(outline) for outline in set(outlines)}
+        if max(map(len, found)) * len(groups) > limits.STRING_CHARACTERS:
+            return None
+        columns: list[Iterable[str]] = []
+        for position, piece in enumerate(pieces):
+            if position % 2:
+                spans = {
+                    outline: slice(*match.span(int(piece))) if match else slice(0)
+                    for outline, match in found.items()
+                }
+                columns.append(map(getitem, texts, map(spans.__getitem__, outlines)))
+            elif piece or not groups:
+                fixed = {
+                    outline: piece.decode() if match else "" for outline, match in found.items()
+                }
+                columns.append(map(fixed.__getitem__, outlines))
+        return list(map("".join, zip(*columns, strict=True)) if columns[1:] else columns[0])
+
+    def _outline_table(self) -> bytes | None:
+        """Return a translation of each character to the first that the pattern takes it for.
+
+        A pattern can single out a letter or a digit, or end a range at it, only by naming it.
+        """
+        if not self._source.isascii() or _CHARACTER_BY_NUMBER.search(self._source):
+            return None
+        named, table = self._source + self._source.swapcase(), bytearray(range(256))
+        for kindred in _KINDRED:
+            for before, character in pairwise(kindred):
+                if before not in named and character not in named:
+                    table[character] = table[before]
+        return bytes(table)
 
     def runs(self, lines: bytes) -> Iterator[tuple[int, int]] | None:
         r"""Return the spans of the runs of matching lines, or None if that cannot be done.

@@ -19,7 +19,7 @@ from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer, Wait
 from gridmill.model.resources import magnitude
 from gridmill.model.site import Queue, Site
 from gridmill.scheduler.forecast import Claim
-from gridmill.scheduler.outlook import NEVER, Outlook, behind_limit, shortest
+from gridmill.scheduler.outlook import Outlook, behind_limit, shortest
 from gridmill.scheduler.parties import Party
 from gridmill.server.core import policy
 from gridmill.server.core.cluster import Cluster
@@ -190,7 +190,7 @@ class _Survey:
     def _prospect(self, queue: Queue) -> _Prospect:
         if queue.name not in self._prospects:
             claim = self._cluster.scheduler.claim(self._probe(queue))
-            wait = self._outlook.wait(claim) if claim.allowed else NEVER
+            wait = self._outlook.wait(claim)
             free_slots = self._outlook.free_slots(claim) if wait.expected_seconds == 0 else 0
             self._prospects[queue.name] = _Prospect(claim, free_slots, wait)
         return self._prospects[queue.name]

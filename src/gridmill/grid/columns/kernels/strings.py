@@ -1,12 +1,13 @@
 """Kernels for strings, which matter because every CE has an id of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 import numpy as np
 
 from gridmill.grid import limits
 from gridmill.grid.classad import patterns, strings
+from gridmill.grid.classad.values import Value
 from gridmill.grid.columns.column import Array, Column, Mask, Part
 from gridmill.grid.columns.kernels.registry import Result, kernel_of, kernel_of_each
 
@@ -43,8 +44,13 @@ def _regexp(*operands: Part) -> Result:
 def _regexps(pattern: Part, texts: Part, template: Part, options: Part = _NO_OPTIONS) -> Result:
     if not _is_constant(template, str) or (found := found_in(pattern, texts, options)) is None:
         return None
-    rewrite = patterns.Pattern(pattern.constant, options.constant).rewriter(template.constant)
-    results = map(rewrite, texts.data[found])
+    compiled = patterns.Pattern(pattern.constant, options.constant)
+    matching = texts if found.all() else Part(str, texts.data[found])
+    results: Iterable[Value] | None = None
+    if matching.lines is not None:
+        results = compiled.rewritten(matching.lines, template.constant)
+    if results is None:
+        results = map(compiled.rewriter(template.constant), matching.data)
     return Column.of(["", *results]).take(found.cumsum() * found)
 
 
