@@ -103,6 +103,11 @@ def test_access_rules_follow_the_queues_lists(world, attributes, with_no_vos, wi
     [
         ("set queue batch enabled = false", "Draining", Wait(0, 0)),
         ("set queue batch from_route_only = true", "Draining", Wait(0, 0)),
+        ("set queue batch max_queuable = 0", "Draining", Wait(0, 0)),
+        ("set queue batch resources_default.procs = 2", "Production", Wait(0, 0)),
+        ("s q batch resources_default.procs=2,resources_default.gpus=1", "Production", Wait(0, 0)),
+        ("set queue batch resources_default.nodes = 3", "Production", NEVER),
+        ("set node small,large np = 0", "Production", NEVER),
         ("set queue batch started = false", "Queueing", NEVER),
         ("set server scheduling = false", "Queueing", NEVER),
         ("set queue batch enabled = false, started = false", "Closed", NEVER),

@@ -1,6 +1,7 @@
 """A live site, its commands, and real OpenLDAP between it and the matcher."""
 
 import json
+import re
 from base64 import b64encode
 
 import pytest
@@ -140,6 +141,16 @@ def test_no_name_or_value_can_start_a_line_or_a_part_of_a_dn():
 )
 def test_what_could_not_be_published_is_refused(shared, setting, words):
     assert words in shared.refused("qmgr", "-c", f"set server {setting}")
+
+
+def test_any_user_can_publish_a_vos_jobs_but_nothing_that_their_owner_wrote(site, users):
+    site.qmgr(f"set server vo_groups.demo = {users.ana.name}, query_other_jobs = false")
+    site.qsub("true", "-h", "-N", "private", user=users.ana)
+    site.qsub("true", "-h", user=users.ben)
+    ldif = site.ok("gridmill-bdii-provider", user=users.cyd)
+    assert re.findall("GlueCEStateWaitingJobs: (.*)", ldif) == ["2", "1"]
+    assert "private" not in ldif
+    assert users.ana.name not in ldif
 
 
 def test_with_no_server_nothing_is_published(new_cluster):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, repeat
+from itertools import chain
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -27,11 +27,7 @@ class Table:
             layers = list({id(layer): layer for layer in level}.values())
             number_of = {id(layer): number for number, layer in enumerate(layers)}
             numbers = np.fromiter(map(number_of.__getitem__, map(id, level)), np.intp)
-            keys = list(set().union(*layers))
-            # Reading a layer at a time is kinder to the processor's cache than a key at a time.
-            cells = chain.from_iterable(map(layer.get, keys, repeat(UNDEFINED)) for layer in layers)
-            matrix = np.fromiter(cells, object).reshape(len(layers), len(keys))
-            for key, values in zip(keys, matrix.T, strict=True):
+            for key, values in _by_key(layers).items():
                 found[key].append((values, numbers))
         return cls({key: _overlaid(found[key]) for key in sorted(found)}, len(ads))
 
@@ -41,6 +37,21 @@ class Table:
 
     def ad(self, row: int) -> Record:
         return Record(_Row(self.columns, row))
+
+
+def _by_key(layers: Sequence[Mapping[str, Value]]) -> dict[str, Array]:
+    """Return each layer's value for each key. Layers with the same keys are read off together."""
+    alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+    for number, layer in enumerate(layers):
+        alike[tuple(layer)].append(number)
+    found: defaultdict[str, Array] = defaultdict(lambda: np.full(len(layers), UNDEFINED, object))
+    for keys, numbers in alike.items():
+        cells = chain.from_iterable(layers[number].values() for number in numbers)
+        matrix = np.fromiter(cells, object).reshape(len(numbers), len(keys))
+        places = np.array(numbers)
+        for key, values in zip(keys, matrix.T, strict=True):
+            found[key][places] = values
+    return found
 
 
 def _overlaid(levels: Sequence[tuple[Array, Indices]]) -> Column:

@@ -22,7 +22,9 @@ from gridmill.grid.spelling import did_you_mean
 from gridmill.model.text import quoted
 
 _WORDS: dict[str, Value] = {"true": True, "false": False, "undefined": UNDEFINED}
-_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_LONGEST_WORD = max(map(len, _WORDS))
+_MOST_DIGITS = 18
+_INTEGER = re.compile(rf"[+-]?[0-9]{{1,{_MOST_DIGITS}}}")
 _STRAY_SPACE = re.compile(r"\s[,=]|[,=]\s")
 # GLUE's own names are much alike: GlueServiceUniqueID is no slip for GlueSEUniqueID.
 _LEAST_LIKENESS = 0.9
@@ -103,23 +105,31 @@ class Directory:
             self.report.warn(place, f"the DN of {quoted(own.value)} is repeated; the first is used")
             return
         self._dns.add(normalised)
-        item = Item(own.value, parent, self._values(entry, dn), place)
-        self._check_keys(item, own.key, entry)
-        item.values[own.key] = own.value
+        values = self._values(entry, dn)
+        item = Item(own.value, parent, values, place)
+        if values.setdefault(own.key, own.value) != own.value or _CHUNK_KEY in values:
+            self._check_keys(item, own.key, entry)
+            values[own.key] = own.value
         self.items[own.key].append(item)
 
     def _values(self, entry: Entry, dn: str) -> dict[str, Value]:
         fields = list(map(self._fields.__getitem__, entry.lines[1:]))
-        values: dict[str, Any] = {each.key: each.value for each in fields if each.is_ordinary}
-        others = [each for each in fields if not each.is_ordinary]
+        values: dict[str, Any] = {}
         lists: dict[str, list[Value]] = {}
-        has_faults = len(values) + len(others) < len(fields)
-        for field in others:
-            if field.complaint:
-                has_faults = True
-            elif field.value is not None:
-                lists.setdefault(field.key, []).append(field.value)
-        if has_faults:
+        others = 0
+        for field in fields:
+            if field.is_ordinary:
+                values[field.key] = field.value
+            elif not field.complaint:
+                others += 1
+                if field.value is None:
+                    continue
+                if field.key in lists:
+                    lists[field.key].append(field.value)
+                else:
+                    lists[field.key] = [field.value]
+        # A line that is not accounted for has a complaint, or repeats a single value.
+        if len(values) + others < len(fields):
             values = self._single_values(fields, entry, dn)
         for key, items in lists.items():
             values[key] = self.shared(items)
@@ -163,16 +173,32 @@ class _Fields(dict[str, _Field]):
 
     def __init__(self, unknown: dict[str, str]) -> None:
         self._unknown = unknown
+        self._spellings: dict[str, tuple[str, Attribute]] = {}
+        """GLUE's attributes, as they have been spelt, with their keys."""
 
     def __missing__(self, line: str) -> _Field:
         if len(self) > _LINES_REMEMBERED:
             self.clear()
         try:
-            field = self._parsed(line)
+            field = self._plain(line) or self._parsed(line)
         except ValueError as error:
             field = _Field("", None, complaint=f"{error}; ignored")
         self[line] = field
         return field
+
+    def _plain(self, line: str) -> _Field | None:
+        """Take the short way with a known name and a value that needs no care, as most ids are."""
+        name, _, text = line.partition(": ")
+        if name not in self._spellings:
+            return None
+        key, attribute = self._spellings[name]
+        if attribute.is_integer:
+            if len(text) > _MOST_DIGITS or not (text.isascii() and text.isdigit()):
+                return None
+            return _Field(key, int(text), attribute.is_list, "", not attribute.is_list)
+        if len(text := text.strip()) <= _LONGEST_WORD:
+            return None
+        return _Field(key, text, attribute.is_list, "", not attribute.is_list)
 
     def _parsed(self, line: str) -> _Field:
         name, text = name_and_value(line)
@@ -184,6 +210,8 @@ class _Fields(dict[str, _Field]):
         attribute = ATTRIBUTES.get(key)
         if attribute is None:
             attribute, complaint = Attribute(name), self._complaint_about(name)
+        elif len(self._spellings) < len(ATTRIBUTES):
+            self._spellings[name] = intern(key), attribute
         value = _WORDS.get(text.lower(), text)
         if attribute.is_integer and value is text:
             if not _INTEGER.fullmatch(text):

@@ -9,6 +9,7 @@ import re
 from binascii import a2b_base64
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from sys import intern
 
 from msgspec import Struct
 
@@ -152,13 +153,19 @@ def split_dn(dn: str) -> tuple[Rdn, str]:
     value = value.strip()
     if "\\" in value:
         value = to_text(_DN_ESCAPE.sub(_unescaped, to_bytes(value)))
-    return Rdn(name.strip().lower(), value), rest
+    return Rdn(_key(name), value), rest
+
+
+@lru_cache(maxsize=64)
+def _key(name: str) -> str:
+    return intern(name.strip().lower())
 
 
 @lru_cache(maxsize=64)
 def parent_and_path(rest: str) -> tuple[Rdn, str]:
     """Return the first part of a DN, and all of it in a form that can be compared."""
-    rdns = (split_dn(each)[0] for each in _RDN.findall(rest) if each)
+    parts = _RDN.findall(rest) if "\\" in rest else rest.split(",")
+    rdns = (split_dn(each)[0] for each in parts if each)
     path = ",".join(f"{rdn.key}={rdn.value}" for rdn in rdns)
     return split_dn(rest)[0], path.lower()
 

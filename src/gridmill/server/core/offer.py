@@ -16,7 +16,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import WAITING, Job, Owner, Spec
 from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer, Wait
-from gridmill.model.resources import magnitude
+from gridmill.model.resources import magnitude, request_of
 from gridmill.model.site import Queue, Site
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.outlook import Outlook, behind_limit, shortest
@@ -109,7 +109,7 @@ class _Survey:
         return QueueOffer(
             name=queue.name,
             node_set=node_set,
-            accepts_jobs=queue.enabled and not queue.from_route_only,
+            accepts_jobs=queue.enabled and not queue.from_route_only and queue.max_queuable != 0,
             starts_jobs=queue.started and settings.scheduling,
             priority=queue.priority,
             slots=slots,
@@ -133,6 +133,11 @@ class _Survey:
 
     def _probe(self, queue: Queue, group: str = _ANYONE) -> Job:
         now, resources = self._cluster.now, policy.resources_in(self._site, queue.name, ())
+        try:
+            request_of(resources)
+        except RefusedError:
+            # The defaults contradict each other, so real jobs have to bring their own.
+            resources = ()
         owner = Owner(-1, _ANYONE, -1, group)
         return Job(JobKey(0), owner, Spec("probe", queue.name), b"", now, now, resources)
 
