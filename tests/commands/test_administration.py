@@ -195,6 +195,11 @@ def test_a_reservation_is_made_shown_kept_and_released(cluster):
     assert made == "reservation created\n\nreservation 'upgrade' created on 1 node (2 tasks)\n"
     assert "no node's whole name" in cluster.refused("setres", "nope")
     assert "neither" in cluster.refused("setres", "-s", "25:00", "ALL")
+    assert (
+        "no group no such"
+        in cluster.run("setres", "-s", "+9:00:00:00", "-g", "no such", "ALL").stderr
+    )
+    cluster.ok("releaseres", "SYSTEM.0")
     endless = cluster.qsub()
     assert cluster.output(cluster.qsub("echo fits", "-l", "walltime=60")) == "fits\n"
     with cluster.crashed("server"):

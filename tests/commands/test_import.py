@@ -25,12 +25,12 @@ def test_it_shows_what_it_would_do_and_what_it_cannot_honour(cluster):
     } <= set(lines)
     unhonoured = [line.split(": ")[0] for line in lines if ": " in line]
     assert unhonoured == [
-        "qmgr.txt:29",
         "qmgr.txt:31",
         "maui.cfg:1",
         "maui.cfg:3",
         "maui.cfg:17",
         "maui.cfg:19",
+        "qmgr.txt:29",
     ]
     assert cluster.qmgr(EVERYTHING) == before
 
@@ -51,6 +51,36 @@ def test_an_adopted_site_runs_by_its_old_rules_and_adopting_it_again_changes_not
     long = cluster.wait_until_finished(cluster.qsub("true", "-l", "walltime=2:00:00,nodes=2"))
     assert (short.id, short.queue, short.hosts) == (f"81234.{cluster.name}", "short", ("gpu01",))
     assert (long.queue, long.hosts) == ("long", ("n01", "n02"))
+    cluster.ok("gridmill", "up", "--slots", "1")
+    assert [node.name for node in cluster.client.status().nodes] == [
+        "n01",
+        "n02",
+        "gpu01",
+        cluster.name,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("qmgr.txt", "set queue long acl_hosts = old-head, acl_host_enable = true"),
+        ("qmgr.txt", "set queue long acl_users = ana@login1.example.org"),
+        ("qmgr.txt", "set queue route route_destinations += long@other.example.org"),
+        ("qmgr.txt", "set queue route resources_default.walltime = 60"),
+        ("qmgr.txt", "set queue long resources_default.nodect = 2"),
+        ("qmgr.txt", "set node localhost gpu_status = gpu[0]=id=1;name=Tesla 'K80';mode=Default"),
+        ("maui.cfg", "ADMIN2 ALL"),
+    ],
+)
+def test_a_line_that_would_mean_something_else_here_is_listed(cluster, name, line):
+    text = (cluster.work / name).read_text()
+    (cluster.work / name).write_text(text + line.replace("localhost", cluster.name))
+    assert f"{name}:{text.count(chr(10)) + 1}: " in cluster.ok(*IMPORT)
+
+
+def test_an_empty_file_is_refused(cluster):
+    (cluster.work / "maui.cfg").write_text("\n")
+    assert "maui.cfg: the file is empty" in cluster.run(*IMPORT, "--apply").stderr
 
 
 def test_files_as_windows_saves_them_give_the_same_result(cluster):
@@ -71,6 +101,7 @@ def test_files_as_windows_saves_them_give_the_same_result(cluster):
     [
         ("qmgr.txt", "set queue long max_running = lots", "qmgr.txt:34"),
         ("nodes", "n01 np=4", "nodes:4: n01 is listed twice"),
+        ("maui.cfg", "USERCFG[a b] PRIORITY=3", "maui.cfg:20"),
         ("maui.cfg", "FSDECAY 80", "maui.cfg:20"),
     ],
 )

@@ -116,6 +116,7 @@ def test_a_rehearsal_can_be_changed_and_ended(cluster):
     (cluster.work / "nodes").write_bytes(b"\xef\xbb\xbf# rack 1\r\n\r\nn[08-10] NP = 2 fast\r\n")
     cluster.ok("gridmill", "up", "--nodes", "nodes")
     assert nodes() == {"n08": 2, "n09": 2, "n10": 2}
+    assert "Unknown node" in cluster.refused("pbsnodes", "-o", "fast")
     (cluster.work / "nodes").write_text("n08 np=3\nn09 np=many\n")
     assert "nodes:2: 'many' is not a whole number" in cluster.refused(
         "gridmill", "up", "--nodes", "nodes"

@@ -1,10 +1,13 @@
 """What queues admit, and routing."""
 
 import pytest
+from msgspec.structs import replace
 
 from gridmill import Fault, RefusedError
+from gridmill.model.indices import IndexSet
 from gridmill.model.job import State
 from gridmill.server.core import administration, control
+from gridmill.server.core.admission import Submission
 from harness.simulation import ModelNode, Simulation
 
 
@@ -71,6 +74,11 @@ def test_defaults_fill_in_what_is_left_out_the_queues_first(world):
         ("queue batch resources_max.nodect = 1", "nodes=1:ppn=4", "nodes=a+b"),
         ("queue batch resources_max.nodes = 1:ppn=4", "nodes=a", "nodes=2"),
         ("queue batch resources_max.cput = 10:00", "", "cput=601"),
+        ("queue batch resources_max.mem = 2gb, resources_default.ncpus = 4", "mem=2gb", "pmem=1gb"),
+        ("queue batch resources_max.vmem = 1gb", "pvmem=1gb", "ncpus=2,pvmem=1gb"),
+        ("queue batch resources_max.pmem = 1gb", "ncpus=2,mem=2gb", "mem=2gb"),
+        ("queue batch resources_max.ncpus = 2, resources_default.nodes = 1:ppn=3", "", "procs=4"),
+        ("queue batch resources_min.nodect = 2, resources_min.nodes = 0", "nodes=2", "procs=1"),
         ("queue batch resources_min.procct = 2", "procs=2", ""),
         ("queue batch resources_min.walltime = 60", "walltime=60", "walltime=59"),
     ],
@@ -130,6 +138,36 @@ def test_a_held_job_is_routed_once_it_is_released(routed):
     assert routed.job(key).spec.queue == "feed"
     routed.event(control.set_holds, routed.job(key), None, "ana", remove="u")
     assert {routed.job(task).spec.queue for task in routed.running()} == {"short"}
+
+
+def test_queues_that_route_to_each_other_still_deliver(routed):
+    routed.qmgr(
+        "set queue onward route_destinations = feed+batch; set queue feed route_destinations = "
+        "onward+batch"
+    )
+    assert routed.job(routed.submit()).spec.queue == "batch"
+
+
+def test_a_queue_of_another_server_is_not_taken_for_one_here(routed):
+    routed.qmgr("set queue feed route_destinations = short@elsewhere+batch@head")
+    assert routed.job(routed.submit("walltime=9")).spec.queue == "batch"
+
+
+def test_an_array_is_routed_only_where_every_task_is_admitted(routed):
+    def longer(job):
+        spec = replace(job.spec, resources=(("walltime", "00:05:00"),))
+        return Submission(job.owner, spec, job.details, job.holds)
+
+    routed.qmgr("set queue feed route_destinations += batch")
+    key = routed.submit("walltime=9", holds="u", array="1-2")
+    routed.event(control.alter, routed.job(key), IndexSet.of([range(2, 3)]), "ana", longer)
+    routed.event(control.set_holds, routed.job(key), None, "ana", remove="u")
+    assert [routed.job(task).spec.queue for task in routed.running()] == ["batch", "batch"]
+
+
+def test_a_default_is_cut_down_to_the_queues_maximum(routed):
+    routed.qmgr("set server resources_default.walltime = 72:00:00")
+    assert routed.job(routed.submit(queue="short")).request.walltime_seconds == 60
 
 
 def test_a_moved_job_gets_its_new_queues_defaults_and_rules(routed):

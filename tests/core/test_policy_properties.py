@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from gridmill import RefusedError
 from gridmill.dialects.torque.values import parse_resources
-from gridmill.model.job import State
+from gridmill.model.indices import IndexSet
+from gridmill.model.job import WAITING, State
 from gridmill.model.record import Happening
 from gridmill.model.resources import merged
 from gridmill.model.site import Reservation
@@ -26,6 +27,7 @@ delete queue batch
 create queue open resources_default.neednodes = general, max_user_run = 4
 create queue lab acl_hosts = n3+n4, acl_users = ana, acl_user_enable = true
 create queue big resources_default.neednodes = general, acl_hosts = n[1-3], max_running = 2
+set queue big resources_max.ncpus = 4
 create queue feed queue_type = route, route_destinations = lab+big
 set queue @default enabled = true, started = true
 set server resources_available.lic = 3
@@ -67,6 +69,7 @@ def submit_some(world, chance, queues=QUEUES):
             user=chance.choice(["ana", "ben", "cyd"]),
             queue=chance.choice(queues),
             array=chance.choice([None, None, None, "1-4"]),
+            holds="u" * (len(queues) > 1 and chance.random() < 0.2),
         )
 
 
@@ -99,10 +102,10 @@ def test_no_job_is_ever_placed_against_its_queues_rules(seed):
             job.spec,
             resources=merged(job.spec.resources, parse_resources(chance.choice(REQUESTS), ["lic"])),
         )
-        return Submission(job.owner, spec, job.details)
+        return Submission(job.owner, spec, job.details, job.holds)
 
     for _ in range(150):
-        waiting = [job for job in world.core.jobs if job.state is State.QUEUED]
+        waiting = [job for job in world.core.jobs if job.state in WAITING]
         job, step = waiting and chance.choice(waiting), chance.randrange(10)
         with suppress(RefusedError):
             if step < 4 or not job:
@@ -110,7 +113,9 @@ def test_no_job_is_ever_placed_against_its_queues_rules(seed):
             elif step == 4:
                 world.event(administration.move, job, chance.choice(QUEUES), "root")
             elif step == 5:
-                world.event(control.alter, job, None, "ana", change)
+                tasks = job.array and chance.choice([None, IndexSet.of([range(2, 4)])])
+                world.event(control.alter, job, tasks, "ana", change)
+                world.event(control.set_holds, world.job(job.key), None, "ana", remove="u")
             elif step == 6 and chance.random() < 0.3:
                 world.event(administration.run_now, job, chance.choice([None, "n0", "n4"]), "root")
                 by_hand.add(job.key.number)
@@ -135,6 +140,7 @@ def test_no_job_is_ever_placed_against_its_queues_rules(seed):
     for job in starts:
         nodes = {share.node for share in job.run.shares}
         assert nodes <= NODES_OF[job.spec.queue]
+        assert job.spec.queue != "big" or job.request.slots <= 4
         assert job.spec.queue != "lab" or job.owner.name == "ana"
         overlaps = job.run.started_at < closed.end and end_of(job) > closed.start
         if overlaps and nodes & set(closed.nodes):
@@ -167,7 +173,8 @@ def test_backfill_never_delays_the_first_waiting_job(seed):
             assert bound <= deadlines.setdefault(task, bound), "a later job has put its start off"
             deadlines[task] = bound
             assert (
-                Pass.with_promises(world.core.scheduler, world.now).promises["open"].time == bound
+                Pass.with_promises(world.core.scheduler, world.now).promises.of_queue["open"].time
+                == bound
             )
             backfilled += any(job.key.number > first.key.number for job in running_jobs(world))
     assert backfilled

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gridmill import Fault, RefusedError
 from gridmill.model.ids import JobKey
-from gridmill.model.job import State
+from gridmill.model.job import Depends, State
 from gridmill.model.site import Reservation
 from gridmill.server.core import administration
 from harness.simulation import GB, ModelNode, Simulation
@@ -271,6 +271,104 @@ def test_a_wide_job_does_not_starve_behind_streams_of_narrow_ones(walltime):
     wide = world.submit("ncpus=4", user="cyd")
     start_order(world, 5, seconds=100)
     assert world.states(wide) == [RUNNING]
+
+
+def ends_until_running(world, key, most):
+    """Let the oldest job of the streams end, again and again. Return how often it took."""
+    for ends in range(most):
+        if world.states(key) == [RUNNING]:
+            return ends
+        world.pass_time(10)
+        tasks = [each for each in world.running() if each.task >= 0]
+        world.finish(min(tasks, key=lambda each: world.job(each).run.started_at))
+    return most
+
+
+@pytest.mark.parametrize("has_running_job", [False, True])
+def test_nor_does_it_starve_because_its_owner_has_used_more(has_running_job):
+    world = one_node(8)
+    yesterday = world.submit("ncpus=8", user="ben")
+    world.pass_time(24 * HOUR)
+    world.finish(yesterday)
+    if has_running_job:
+        world.submit(user="ben")
+    for user in "cdefghij"[: 4 if has_running_job else 8]:
+        world.submit("walltime=100", array="1-1000", user=user)
+    assert ends_until_running(world, world.submit("ncpus=4", user="ben"), 100) < 40
+
+
+@pytest.mark.parametrize(
+    "limit", ["queue batch max_slots = 8", "server group_max_slots.DEFAULT = 8"]
+)
+def test_nor_does_it_starve_under_a_limit_on_slots(limit):
+    world = one_node(64)
+    world.qmgr(f"set {limit}")
+    narrow = world.submit("walltime=100", array="1-1000")
+    wide = world.submit("procs=4", user="ben")
+    assert ends_until_running(world, wide, 2) == 2
+    assert "the rest is kept for job 2.head" in world.why(narrow).details
+    assert ends_until_running(world, wide, 100) == 2
+
+
+def test_a_job_promised_a_distant_start_does_not_use_up_a_limit_meanwhile():
+    world = one_node(4)
+    world.qmgr("set server max_user_run = 1")
+    reserve(world, "upgrade", 24 * HOUR, HOUR)
+    world.submit("walltime=48:00:00")
+    assert world.states(world.submit("walltime=60")) == [RUNNING]
+
+
+def test_a_promise_outlasts_the_backfilled_job_that_fills_its_owners_limit():
+    world = one_node(4)
+    world.qmgr("set server max_user_run = 1, priority_weight.queuetime = 1")
+    world.submit("ncpus=2,walltime=600", user="cyd")
+    world.submit("ncpus=4")
+    short = world.submit("walltime=60")
+    world.pass_time(1)
+    assert world.states(short, world.submit(user="ben")) == [RUNNING, QUEUED]
+
+
+def test_why_names_the_promise_that_is_really_in_the_way():
+    world = Simulation(ModelNode("a", 2, properties=("x",)), ModelNode("b", 2, properties=("y",)))
+    for queue, seconds in (("x", 100), ("y", 5000)):
+        world.qmgr(f"c q {queue} resources_default.neednodes={queue}, enabled=t, started=t")
+        world.submit(f"walltime={seconds}", queue=queue)
+        world.submit("ncpus=2", queue=queue)
+    reason = world.why(world.submit(queue="y"))
+    assert reason.summary.startswith("it would delay job 4.head")
+    assert "under 01:23:20" in reason.remedy
+
+
+def test_why_offers_a_shorter_walltime_only_if_that_would_help():
+    world = one_node(1)
+    world.submit("walltime=100")
+    reserve(world, "upgrade", 1000, 1000)
+    assert world.why(world.submit()).remedy == ""
+
+
+def test_a_gang_waits_while_any_members_queue_is_stopped():
+    world = one_node(2)
+    world.qmgr("create queue stopped enabled = true")
+    leader = world.submit(depends=Depends(gang_size=1))
+    world.submit(depends=Depends(gang_leader=leader), queue="stopped")
+    assert (world.running(), "stopped queue" in world.why(leader).summary) == ([], True)
+
+
+def test_a_reservation_is_its_holders_whoever_waits_for_its_end():
+    world = one_node(2)
+    reserve(world, "course", 0, HOUR, users=("cyd",))
+    world.submit("ncpus=2")
+    assert world.states(world.submit(user="cyd")) == [RUNNING]
+
+
+def test_jobs_that_cannot_run_are_looked_at_once():
+    world = Simulation(ModelNode("a", 1), ModelNode("b", 1))
+    world.qmgr("set node a state = offline")
+    for seconds in range(1, 300):
+        world.submit(f"host=a,walltime={seconds}")
+    work = world.core.scheduler.pool.work
+    world.pass_time(1)
+    assert world.core.scheduler.pool.work == work
 
 
 def test_each_queue_has_its_own_promise():

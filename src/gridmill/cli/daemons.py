@@ -79,15 +79,26 @@ def start(home: Home, choose: Callable[[Options], Options] = lambda options: opt
     """Start whichever daemons are not running, and return once they are ready."""
     before = installation.prepare(home)
     options = choose(before)
-    _ensure(home, [_Daemon(home, None)])
+    status = _ensure(home, [_Daemon(home, None)])
     if options != before:
-        with Client(home.path) as client:
-            client.remove_nodes(before.nodes.keys() - options.nodes.keys())
-        for name, declared in before.nodes.items():
-            if options.nodes.get(name) != declared:
-                stop_holder(home.agent_lock(name))
-        installation.remember(home, options)
+        options = _change_nodes(home, status, before, options)
     return _ensure(home, [_Daemon(home, name) for name in options.nodes])
+
+
+def _change_nodes(home: Home, status: Status, before: Options, after: Options) -> Options:
+    known = {node.name: node for node in status.nodes}
+    leaving = (before.nodes.keys() - after.nodes.keys()) & known.keys()
+    if busy := sorted(name for name in leaving if known[name].used_slots):
+        raise SetupError(f"node {busy[0]} is running jobs; drain it first")
+    if removed := sorted(leaving - before.borrowed):
+        with Client(home.path) as client:
+            client.remove_nodes(removed)
+        print(f"removed the node{'s' * (len(removed) > 1)} {', '.join(removed)}")
+    for name, declared in before.nodes.items():
+        if after.nodes.get(name) != declared:
+            stop_holder(home.agent_lock(name))
+    borrowed = after.rehearsal.keys() & (before.borrowed | (known.keys() - before.rehearsal.keys()))
+    return installation.remember(home, replace(after, borrowed=frozenset(borrowed)))
 
 
 def _ensure(home: Home, daemons: list[_Daemon]) -> Status:

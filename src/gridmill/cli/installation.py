@@ -27,6 +27,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     """None: as many as there are CPUs."""
     rehearsal: dict[str, Declaration] = {}
     """Local nodes that stand in for a site's, instead of the machine's own."""
+    borrowed: frozenset[str] = frozenset()
+    """Those of them that the server knew before, and keeps when the rehearsal ends."""
 
     @property
     def nodes(self) -> dict[str, Declaration]:

@@ -1,7 +1,5 @@
 """Taking over an old site from its `qmgr` dump, its nodes file and its `maui.cfg`."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from gridmill.dialects.maui.config import translate
@@ -10,7 +8,7 @@ from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed
 from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
 from gridmill.dialects.torque.config.statements import Statement
 from gridmill.link.api import Adoption, Import, SiteFile
-from gridmill.model import acl, limits
+from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import STARTER_QUEUE, Node, Site
 from gridmill.model.text import printable, to_text
@@ -38,7 +36,10 @@ async def adopt(request: Import, session: Session) -> Adoption:
         except RefusedError as error:
             work.errors.append(error.detail)
         applied = request.apply and not work.errors
-        unhonoured = [*work.unhonoured, *advice.new_warnings(cluster.site, work.site)]
+        unhonoured = [
+            *work.unhonoured,
+            *map(work.located, advice.new_warnings(cluster.site, work.site)),
+        ]
         adoption = Adoption(_differences(cluster.site, work.site), unhonoured, work.errors, applied)
         return work.site if applied else cluster.site, adoption
 
@@ -56,11 +57,18 @@ class _Work:
         self.errors: list[str] = []
         self._cluster = cluster
         self._name = ""
+        self._warned_at: dict[str, str] = {}
+
+    def located(self, warning: str) -> str:
+        """Return a warning with the line that first gave cause for it, if one did."""
+        return self._warned_at.get(warning, warning)
 
     def read(self, file: SiteFile) -> None:
         self._name, text = file.name, to_text(file.content)
         if "\0" in text:
             self.errors.append(self._at(0, "this is not text in UTF-8"))
+        elif not text.strip("\ufeff \t\r\n"):
+            self.errors.append(self._at(0, "the file is empty"))
         elif file.kind == "qmgr":
             self._read_dump(text)
         elif file.kind == "nodes":
@@ -88,7 +96,6 @@ class _Work:
             if statement.verb == "create":
                 statement = self._making_way_for(statement)
             self._apply(line, statement, tolerated=_NOT_FATAL)
-            self.unhonoured += [self._at(line, text) for text in self._foreign_hosts(statement)]
         starter = STARTER_QUEUE.name
         is_unused = not self._cluster.jobs.unfinished[starter, None]
         if (
@@ -109,16 +116,6 @@ class _Work:
         elif statement.names and self.site.nodes.keys() >= set(statement.names):
             return statement._replace(verb="set")
         return statement
-
-    def _foreign_hosts(self, statement: Statement) -> Iterator[str]:
-        for attribute, _, value in statement.assignments:
-            host = value.rpartition("@")[2]
-            if (
-                attribute in ("managers", "operators")
-                and "@" in value
-                and not acl.is_local(host, self.site.name)
-            ):
-                yield f"{attribute} {value} has no effect: this server is {self.site.name}"
 
     def _read_nodes(self, text: str) -> None:
         found = parse_nodes_file(text)
@@ -145,6 +142,8 @@ class _Work:
                 self._at(line, error.detail)
             )
         self.unhonoured += [self._at(line, notice) for notice in notices]
+        for warning in advice.of_rules(self.site) if statement.kind != "node" else ():
+            self._warned_at.setdefault(warning, self._at(line, warning))
 
     def _at(self, line: int, text: str) -> str:
         return printable(f"{self._name}:{line}: {text}" if line else f"{self._name}: {text}")

@@ -7,6 +7,7 @@ dictionaries are never changed in place.
 from msgspec import Struct
 
 from gridmill.model.errors import Fault, RefusedError, suggestion
+from gridmill.model.ids import names_host
 from gridmill.model.text import quoted
 
 
@@ -178,6 +179,11 @@ class Site(Struct, frozen=True):
             hint = suggestion(name, self.queues) or f"; there is {', '.join(self.queues) or 'none'}"
             raise RefusedError(Fault.UNKNOWN_QUEUE, f"no queue is called {quoted(name)}{hint}")
         return self.queues[name]
+
+    def local_queue(self, destination: str) -> Queue | None:
+        """Return the queue that `name` or `name@server` means, if it is one of this server's."""
+        name, _, host = destination.partition("@")
+        return self.queues.get(name) if not host or names_host(host, self.name) else None
 
     def node(self, name: str) -> Node:
         """Return a node by its name, which may be written without its domain."""

@@ -35,6 +35,9 @@ class Shape:
     request: Request
     growth: Growth
     lines: int = 0
+    hopeless_in: int = -1
+    hopeful_in: int = -1
+    """The pool's generation in which it was found never to fit, or to fit on empty nodes."""
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +54,7 @@ class Lines:
     """One party's lines, in order as of one moment."""
 
     as_of: float
+    first_at_review: JobKey | None = None
     ordered: list[Line] = field(default_factory=list)
     by_likeness: dict[tuple[Shape, int], Line] = field(default_factory=dict)
 

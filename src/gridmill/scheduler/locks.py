@@ -74,6 +74,13 @@ class Locks:
     def closed_to(self, job: Job) -> list[Closure]:
         return [each for each in self._closures if not _is_for(each.reservation, job)]
 
+    def reserved_for(self, job: Job, now: float) -> int:
+        mask = 0
+        for closure in self._closures:
+            if closure.reservation.start <= now and _is_for(closure.reservation, job):
+                mask |= closure.mask
+        return mask
+
     def _reserved(self, names: frozenset[str]) -> int:
         return mask_of(not names or name in names for name in self._pool.loads)
 

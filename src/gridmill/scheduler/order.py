@@ -17,9 +17,9 @@ from gridmill.scheduler.backlog import Lines, Rank, Shape
 from gridmill.scheduler.parties import EVERYONE, Party
 from gridmill.scheduler.state import Scheduler
 
-Standing = tuple[bool, float, bool, int, float, int, JobKey]
-"""Lowest first: past a soft limit, minus the priority, not protected, the user's running slots,
-the user's usage, the turn, the job."""
+Standing = tuple[bool, float, bool, bool, int, float, int, JobKey]
+"""Lowest first: past a soft limit, minus the priority, not protected, not overtaken, the
+user's running slots, the user's usage, the turn, the job."""
 
 
 class Priority(NamedTuple):
@@ -34,12 +34,13 @@ class Order:
 
     def __init__(self, scheduler: Scheduler, now: float) -> None:
         self._scheduler = scheduler
+        self._standings = scheduler.standings
         self._now = now
         total = scheduler.ledger.usage(EVERYONE, now)
         self._percent_per_usage = 100 / total if total > 0 else 0.0
 
     def priority(self, job: Job) -> Priority:
-        profile = self._scheduler.profile(self._scheduler.party_of(job))
+        profile = self._scheduler.profile(self._scheduler.ranked_party(job))
         growth = self._scheduler.weights.growth(job.request)
         service = (
             growth.at_first - growth.resources + growth.per_second * (self._now - job.eligible_at)
@@ -61,7 +62,8 @@ class Order:
         return (
             past_soft_limit,
             -priority,
-            self._scheduler.protected.get(party.queue) != key,
+            self._standings.protected.get(party.queue) != key,
+            self._standings.overtaken.get(party) != key,
             profile.user.slots + more_slots,
             profile.user.usage(now),
             turn,

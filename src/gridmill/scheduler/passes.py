@@ -5,46 +5,47 @@ to fit, and the nodes for it. A later job starts only if it will have ended by t
 leaves the promised job what it needs. This is EASY backfilling, once for each queue.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from heapq import heapify, heappop, heapreplace
 from math import inf
 from typing import NamedTuple, Self
 
-from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Line, Lines, Shape
-from gridmill.scheduler.forecast import earliest
 from gridmill.scheduler.order import Order
 from gridmill.scheduler.parties import Party
-from gridmill.scheduler.placement import may_fit_now, place
-from gridmill.scheduler.state import Breach, Scheduler
-from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
+from gridmill.scheduler.placement import place
+from gridmill.scheduler.promises import Promises
+from gridmill.scheduler.state import Scheduler
+from gridmill.scheduler.views import Allotment, Empty
 
 _WORK_PER_PASS = 30_000
 """About 8 ms, in units of looking at one node. A pass that has done this makes way for clients."""
-_WORK_OF_START, _WORK_OF_SHARE = 400, 200
+_WORK_OF_START, _WORK_OF_SHARE, _WORK_OF_CHECK = 400, 200, 100
+_PROMISE_ATTEMPTS = 8
+"""For how many of a queue's jobs a promise is sought, where others' promises are in the way."""
 
 Start = list[tuple[Job, Allotment]]
 
 
-class Promise(NamedTuple):
+class _Candidate(NamedTuple):
+    line: Line
     gang: list[Job]
-    time: float
-    spare: Spare
-    """What will be left of its nodes then, for jobs that start before and end after."""
+    allotments: list[Allotment] | None
+    """None if it cannot start, but may have something kept for it."""
 
 
 class Pass:
     def __init__(self, scheduler: Scheduler, now: float) -> None:
-        self.promises: dict[str, Promise] = {}
+        self.promises = Promises(scheduler, now)
         self.cut_short = False
         """Another pass should follow at once."""
         self._scheduler = scheduler
         self._pool = scheduler.pool
         self._now = now
-        self._present = Now(scheduler.pool)
-        self._promised: dict[JobKey, tuple[Party, int]] = {}
+        self._attempts: Counter[str] = Counter()
+        self._dealt_with: set[Line] = set()
         self._ruled_out: defaultdict[Hashable, set[Shape]] = defaultdict(set)
         self._exhausted: set[Hashable] = set()
         """The shapes that do not fit on each ground, and the grounds on which none does."""
@@ -69,31 +70,10 @@ class Pass:
         next(dry_run._walk(), None)
         return dry_run
 
-    def breach(self, gang: list[Job]) -> Breach | None:
-        """Promised jobs count as running, or others would use up the limits that they need."""
-        also = dict(self._promised)
-        for job in gang:
-            also.pop(job.key, None)
-        for job in gang:
-            party, slots = self._scheduler.party_of(job), job.request.slots
-            if found := self._scheduler.breach(party, slots, also.values()):
-                return found
-            also[job.key] = (party, slots)
-        return None
-
-    def promises_in_the_way(self, gang: list[Job]) -> list[Promise]:
-        """Return the promises to others that the gang would still be running at."""
-        end = self._now + max(job.request.walltime_seconds or inf for job in gang)
-        backfill = self._scheduler.site.settings.backfill
-        return [
-            promise
-            for promise in self.promises.values()
-            if (end > promise.time or not backfill) and promise.gang[0].key != gang[0].key
-        ]
-
     def _walk(self) -> Iterator[Start]:
         scheduler, standing = self._scheduler, Order(self._scheduler, self._now).standing
         scheduler.backlog.refresh(self._now)
+        self._note_overtaken()
         queues = {
             name
             for name, queue in scheduler.site.queues.items()
@@ -109,7 +89,7 @@ class Pass:
             if len(self._exhausted) == len(queues) and not scheduler.site.reservations:
                 return
             party = heap[0][1]
-            found = self._best_line(party)
+            found = self._candidate(party)
             if found is None:
                 heappop(heap)
                 continue
@@ -119,34 +99,50 @@ class Pass:
                 if heap[0][1] is not party:
                     continue
             if allotments:
-                self._use_spare(gang, allotments)
+                self.promises.admit(gang, allotments)
                 yield list(zip(gang, allotments, strict=True))
             else:
-                self._promise(gang)
-                self._ruled_out[self._ground_of(gang[0])].add(line.shape)
+                self._dealt_with.add(line)
+                self._keep_room_for(gang)
 
-    def _best_line(self, party: Party) -> tuple[Line, list[Job], list[Allotment] | None] | None:
-        """Return the party's first line that can start, or that may be owed a promise."""
-        scheduler = self._scheduler
+    def _candidate(self, party: Party) -> _Candidate | None:
+        """Return the party's first job that can start, or that may have something kept for it."""
+        scheduler, promises = self._scheduler, self.promises
         lines: Lines | None = scheduler.backlog.parties.get(party)
         if lines is None:
             return None
         ground = self._ground_of(scheduler.jobs[lines.ordered[0].first[-1]])
-        if ground in self._exhausted or scheduler.breach(party, 1, self._promised.values()):
+        room = promises.room(party)
+        if ground in self._exhausted or not (room.slots or scheduler.standings.owed):
             return None
-        ruled_out, is_promised = self._ruled_out[ground], party.queue in self.promises
+        ruled_out, generation = self._ruled_out[ground], self._pool.generation
+        may_promise = (
+            party.queue not in promises.of_queue and self._attempts[party.queue] < _PROMISE_ATTEMPTS
+        )
         for line in lines.ordered:
-            if line.shape in ruled_out:
+            shape = line.shape
+            if shape in ruled_out or shape.hopeless_in == generation or line in self._dealt_with:
                 continue
-            job = scheduler.jobs[line.first[-1]]
-            if scheduler.is_throttled(job):
+            key = line.first[-1]
+            is_over_limit = shape.request.slots > room.slots
+            if (
+                is_over_limit
+                and shape.request.slots > room.keepable_slots
+                and not promises.owes(key)
+            ):
                 continue
+            job = scheduler.jobs[key]
             gang = scheduler.jobs.gang_of(job)
-            allotments = self._fit(gang)
-            if not allotments and is_promised:
-                ruled_out.add(line.shape)
-            elif not self.breach(gang):
-                return line, gang, allotments
+            if scheduler.is_throttled(job) or (gang[1:] and not scheduler.are_started(gang)):
+                continue
+            allotments = None if is_over_limit else promises.fit(gang)
+            if allotments:
+                if not promises.breach(gang):
+                    return _Candidate(line, gang, allotments)
+            elif not (may_promise or is_over_limit):
+                ruled_out.add(shape)
+            elif not self._is_hopeless(shape, gang):
+                return _Candidate(line, gang, None)
             if self._must_make_way():
                 return None
         shapes = scheduler.backlog.shapes[party.queue]
@@ -154,46 +150,56 @@ class Pass:
             self._exhausted.add(ground)
         return None
 
-    def _fit(self, gang: list[Job]) -> list[Allotment] | None:
-        if not may_fit_now(self._pool, gang[0].request):
-            return None
-        demands = [self._scheduler.claim(job).starting_at(self._now) for job in gang]
-        allotments = place(self._pool, self._present, demands)
-        if not allotments or not self.promises:
-            return allotments
-        in_the_way = self.promises_in_the_way(gang)
-        view: View = self._present
-        for promise in in_the_way:
-            view = Within(view, promise.spare)
-        if in_the_way and not (allotments := place(self._pool, view, demands)):
-            for promise in in_the_way:
-                self._scheduler.protected[promise.gang[0].spec.queue] = promise.gang[0].key
-        return allotments
+    def _keep_room_for(self, gang: list[Job]) -> None:
+        queue = gang[0].spec.queue
+        breach = self.promises.breach(gang)
+        if breach and not self.promises.owes(gang[0].key):
+            self.promises.keep_limit(gang[0], breach)
+        elif queue not in self.promises.of_queue:
+            self._attempts[queue] += 1
+            self.promises.make(gang)
 
-    def _promise(self, gang: list[Job]) -> None:
-        """Promise nodes that no better job has been promised, if there are such."""
-        unpromised = ~sum(promise.spare.mask for promise in self.promises.values())
-        claims = [self._scheduler.claim(job, unpromised) for job in gang]
-        if forecast := earliest(self._pool, claims, self._now):
-            spare, then = Spare(), Later(self._pool, forecast.time)
-            for job, allotment in zip(gang, forecast.allotments, strict=True):
-                spare.set_aside(then, allotment, job.request.countables)
-                self._promised[job.key] = (self._scheduler.party_of(job), job.request.slots)
-            self.promises[gang[0].spec.queue] = Promise(gang, forecast.time, spare)
+    def _is_hopeless(self, shape: Shape, gang: list[Job]) -> bool:
+        """Tell whether it would not fit the nodes in service even if they were empty."""
+        if shape.hopeful_in != self._pool.generation or gang[1:]:
+            demands = [
+                self._scheduler.claim(job)._replace(closures=()).starting_at(0) for job in gang
+            ]
+            if place(self._pool, Empty(self._pool), demands) is None:
+                if not gang[1:]:  # A gang's members can be altered without its shape changing.
+                    self._pool.work += _WORK_OF_CHECK
+                    shape.hopeless_in = self._pool.generation
+                return True
+            shape.hopeful_in = self._pool.generation
+        return False
 
-    def _use_spare(self, gang: list[Job], allotments: list[Allotment]) -> None:
-        for promise in self.promises_in_the_way(gang) if self.promises else ():
-            for job, allotment in zip(gang, allotments, strict=True):
-                promise.spare.use(allotment, job.request.countables)
+    def _note_overtaken(self) -> None:
+        """Find wide jobs that narrow ones keep getting ahead of, each taking the slot just freed.
+
+        A party is looked at once the others have started as many slots as there are. Its first
+        job then moves up among its equals if it does not fit, and its user has no more than an
+        even share.
+        """
+        scheduler, standings = self._scheduler, self._scheduler.standings
+        parties, total_slots = scheduler.backlog.parties, self._pool.total_slots
+        if standings.slots_started - standings.reviewed_at < total_slots:
+            return
+        standings.reviewed_at = standings.slots_started
+        even_share = total_slots / len({party.user for party in parties} or [""])
+        standings.overtaken = {}
+        for party, lines in parties.items():
+            key = lines.ordered[0].first[-1]
+            has_waited, lines.first_at_review = lines.first_at_review == key, key
+            if has_waited and scheduler.profile(party).user.slots <= even_share:
+                gang = scheduler.jobs.gang_of(scheduler.jobs[key])
+                if not self.promises.fit(gang):
+                    standings.overtaken[party] = key
 
     def _ground_of(self, job: Job) -> Hashable:
         """Jobs on the same ground may use the same nodes: by their queue and by reservations."""
         closures = self._scheduler.locks.closed_to(job)
-        return (
-            (job.spec.queue, *(each.reservation.name for each in closures))
-            if closures
-            else job.spec.queue
-        )
+        names = tuple(each.reservation.name for each in closures)
+        return (job.spec.queue, names) if names else job.spec.queue
 
     def _must_make_way(self) -> bool:
         self.cut_short = self._pool.work > self._work_limit

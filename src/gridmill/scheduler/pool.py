@@ -43,6 +43,9 @@ class Pool:
         self.in_use: Counter[str] = Counter()
         self.holders: defaultdict[str, dict[JobKey, tuple[float, int]]] = defaultdict(dict)
         """Of each countable resource: how many exist and are in use, and who has them."""
+        self.total_slots = 0
+        self.generation = 0
+        """Goes up whenever which nodes a job could have at all may have changed."""
         self.work = 0
         """A measure of the work done, by which a long pass knows to make way."""
         self._log: list[NodeLoad] = []
@@ -69,10 +72,12 @@ class Pool:
                 self.loads[name].describe(node)
                 self._note(self.loads[name])
         self._labels, self._capacities = {}, {}
+        self.total_slots = sum(node.slots for node in nodes.values())
 
     def set_condition(self, name: str, *, connected: bool, trouble: str = "") -> None:
         load = self.loads[name]
         load.connected, load.trouble = connected, trouble
+        self.generation += 1
         self._note(load)
 
     def take(

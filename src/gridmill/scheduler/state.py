@@ -1,6 +1,7 @@
 """Everything that the scheduler knows, kept in step with the jobs and the site."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from gridmill.model.ids import JobKey
@@ -29,6 +30,26 @@ class Jobs(Protocol):
 class Breach(NamedTuple):
     limit: Limit
     in_use: int
+    kept_for: Job | None = None
+    """The job that goes first, if there would be room but for that."""
+
+
+@dataclass
+class Standings:
+    """What passes remember of who is owed a turn. A restart loses it, which only costs time."""
+
+    protected: dict[str, JobKey] = field(default_factory=dict)
+    """For each queue, the job for whose sake others have been kept waiting. It wins ties."""
+    overtaken: dict[Party, JobKey] = field(default_factory=dict)
+    """Wide jobs that narrow ones keep getting ahead of. They win ties next."""
+    owed: dict[JobKey, float] = field(default_factory=dict)
+    """Promised jobs, and until when jobs that were let pass them may fill their limits."""
+    slots_started: int = 0
+    reviewed_at: int = 0
+    """What `slots_started` was when `overtaken` was last worked out."""
+
+    def protect(self, job: Job) -> None:
+        self.protected[job.spec.queue] = job.key
 
 
 class Scheduler:
@@ -36,8 +57,7 @@ class Scheduler:
         self.jobs = jobs
         self.pool = Pool(site.name)
         self.ledger = Ledger(site.settings)
-        self.protected: dict[str, JobKey] = {}
-        """For each queue, the job for whose sake others have been kept waiting. It wins ties."""
+        self.standings = Standings()
         self._order_settings: object = None
         self.site = site
         self.pool.configure(site.nodes)
@@ -50,6 +70,7 @@ class Scheduler:
             self.ledger.configure(site.settings)
         self.site = site
         self.pool.totals = countables(site.settings)
+        self.pool.generation += 1
         self.locks = Locks(site, self.pool)
         self._profiles: dict[Party, Profile] = {}
         accounts = site.settings.accounts
@@ -64,7 +85,7 @@ class Scheduler:
             self._order_settings = (site.settings.priority_weight, named)
             self._named_accounts = named
             self.weights = Weights(site.settings.priority_weight)
-            self.backlog = Backlog(self.weights, self.party_of)
+            self.backlog = Backlog(self.weights, self.ranked_party)
             for job in filter(is_candidate, self.jobs):
                 self.backlog.add(job)
 
@@ -81,7 +102,7 @@ class Scheduler:
         elif new.state is State.RUNNING:
             self._count_run(new, 1)
 
-    def party_of(self, job: Job) -> Party:
+    def ranked_party(self, job: Job) -> Party:
         """An account that the site has no terms for makes no difference, and so no party."""
         account, named = job.spec.account, self._named_accounts
         account = account if account in named or "DEFAULT" in named else ""
@@ -102,18 +123,33 @@ class Scheduler:
             allowed &= self.pool.labelled(request.labels)
         return Claim(request, allowed, self.locks.closed_to(job))
 
-    def breach(
-        self, party: Party, slots: int, also: Collection[tuple[Party, int]] = ()
-    ) -> Breach | None:
-        """Return a limit that one more job would break, counting `also` (parties and slots)."""
+    def breach(self, party: Party, slots: int, also: Sequence[Job] = ()) -> Breach | None:
+        """Return a limit that one more job would break, if the jobs `also` were running too."""
         for limit, tally in self.profile(party).limits:
             in_use, more = (tally.slots, slots) if limit.of_slots else (tally.jobs, 1)
-            for other, other_slots in also:
-                if limit.scope in scopes_of(other):
-                    in_use += other_slots if limit.of_slots else 1
             if in_use + more > limit.hard:
                 return Breach(limit, in_use)
+            for job in also:
+                if limit.scope in scopes_of(party_of(job)):
+                    more += job.request.slots if limit.of_slots else 1
+                    if in_use + more > limit.hard:
+                        return Breach(limit, in_use, job)
         return None
+
+    def are_started(self, gang: list[Job]) -> bool:
+        return all(self.site.queues[job.spec.queue].started for job in gang)
+
+    def note_start(self, job: Job) -> None:
+        """A job, or an array's next task, is about to start: it is owed nothing more."""
+        standings, party = self.standings, self.ranked_party(job)
+        standings.slots_started += job.request.slots
+        standings.owed.pop(job.key, None)
+        if standings.protected.get(party.queue) == job.key:
+            del standings.protected[party.queue]
+        if standings.overtaken.get(party) == job.key:
+            del standings.overtaken[party]
+        if (lines := self.backlog.parties.get(party)) and lines.first_at_review == job.key:
+            lines.first_at_review = None
 
     def is_throttled(self, job: Job) -> bool:
         """Tell whether it belongs to an array that runs as many tasks as it may."""

@@ -9,6 +9,7 @@ import grp
 import os
 import pwd
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gridmill.model.errors import Fault, RefusedError
@@ -68,6 +69,18 @@ def look_up(uid: int) -> Account | None:
         name, gid, gids = entry.pw_name, entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid)
     owner = Owner(uid, printable(name), gid, _group_name(gid))
     return Account(owner, {_group_name(member): member for member in gids})
+
+
+def unknown_names(users: Iterable[str], groups: Iterable[str]) -> list[str]:
+    """Return "user NAME" or "group NAME" for each that this host does not know."""
+    unknown = []
+    for kind, names, find in (("user", users, pwd.getpwnam), ("group", groups, grp.getgrnam)):
+        for name in names:
+            try:
+                find(name)
+            except KeyError:
+                unknown.append(f"{kind} {name}")
+    return unknown
 
 
 def _group_name(gid: int) -> str:

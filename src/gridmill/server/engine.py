@@ -58,6 +58,7 @@ class Engine:
         """Why the store cannot be written. While it is set, nothing changes."""
         self.details = lru_cache(maxsize=1024)(self._details)
         self._loop = asyncio.get_running_loop()
+        self._advance_after = 0.0
         self._attachments = Attachments()
         self._commit: asyncio.Future[str] | None = None
         """Is given the trouble, or nothing, when what has changed so far has been committed."""
@@ -106,7 +107,7 @@ class Engine:
         if self._commit is None:
             return
         try:
-            unfinished = dispatch.advance(self.cluster)
+            unfinished = self._advance()
             changes, site = self.cluster.take_changes(), self.cluster.site
             lines = self._recorder.before_commit(changes.records, site)
             self._attachments.accounting = lines
@@ -151,6 +152,15 @@ class Engine:
                 waiters.discard(news)
                 if not waiters:
                     self._waiters.pop(key.number, None)
+
+    def _advance(self) -> bool:
+        """Should scheduling ever raise, it pauses, so that the job at fault can be deleted."""
+        if time.monotonic() < self._advance_after:
+            return False
+        self._advance_after = time.monotonic() + _LONGEST_SLEEP_SECONDS
+        unfinished = dispatch.advance(self.cluster)
+        self._advance_after = 0.0
+        return unfinished
 
     def _details(self, digest: bytes) -> Details:
         return msgpack.decode(self.blob(digest), type=Details)

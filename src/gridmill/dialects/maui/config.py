@@ -117,8 +117,12 @@ def _translate(key: str, index: str, value: str) -> Iterator[Statement | str]:
         yield _set(f"priority_weight.{_WEIGHTS[key]}", value)
     elif key in _SETTINGS:
         yield _set(_SETTINGS[key], value)
+    elif key in _ROLES and "ALL" in value.split():
+        yield f"{key} ALL has no effect; to give everyone that role, set {_ROLES[key]} = * yourself"
     elif key in _ROLES:
         yield _set(_ROLES[key], ",".join(value.split()), "+=")
+    elif key == "FSPOLICY" and value.upper().strip("[]") == "NONE":
+        yield _set("priority_weight.fs", "0")
     elif key == "FSPOLICY":
         yield _set("fairshare_relative", str(value.endswith("%")))
         if value.upper().removesuffix("%") not in ("DEDICATEDPS", "PSDEDICATED"):
@@ -130,6 +134,7 @@ def _translate(key: str, index: str, value: str) -> Iterator[Statement | str]:
         yield _set("backfill", "false")
     elif key == "NODEACCESSPOLICY" and value.upper() == "SINGLEJOB":
         yield _set("resources_default.naccesspolicy", "singlejob")
+        yield f"{key} becomes a default, which a job can override with naccesspolicy=shared"
     elif key in _AS_IT_IS:
         if value.upper() != _AS_IT_IS[key][0]:
             yield f"{key} {quoted(value)} has no effect: {_AS_IT_IS[key][1]}"

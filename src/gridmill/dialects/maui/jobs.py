@@ -36,7 +36,7 @@ def _is_idle(scheduler: Scheduler, job: Job) -> bool:
         and queue is not None
         and queue.started
         and not queue.routes
-        and not scheduler.breach(scheduler.party_of(job), job.request.slots)
+        and not scheduler.breach(scheduler.ranked_party(job), job.request.slots)
     )
 
 

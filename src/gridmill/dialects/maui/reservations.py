@@ -10,14 +10,17 @@ from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque.command import Command
 from gridmill.dialects.torque.config.fields import node_label
 from gridmill.model.errors import Fault, RefusedError, suggestion
+from gridmill.model.resources import LABEL
 from gridmill.model.site import Reservation, Site
 from gridmill.model.text import printable, quoted
 from gridmill.model.units import parse_duration
 from gridmill.scheduler.amounts import UNLIMITED_SECONDS
+from gridmill.server.accounts import unknown_names
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.wording import counted, some_of
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import site as operations
+from gridmill.server.threads import in_thread
 
 _ROW = "%-18s %6s %1s %11s %11s %11s %9s %s\n"
 
@@ -39,8 +42,10 @@ async def _setres(invocation: Invocation, arguments: Arguments) -> int:
 
     made, warning = await operations.configure(invocation.session, edit, tuple[str, str])
     invocation.write(f"reservation created\n\n{made}\n")
-    if warning:
-        invocation.warn(warning)
+    names = (_names(arguments.get("u")), _names(arguments.get("g")))
+    unknown = await in_thread(lambda: unknown_names(*names))
+    for text in filter(None, [warning, *(f"warning: there is no {each}" for each in unknown)]):
+        invocation.warn(text)
     return 0
 
 
@@ -61,7 +66,7 @@ def _reservation(invocation: Invocation, arguments: Arguments, cluster: Cluster)
     users, groups, accounts, queues = (_names(arguments.get(letter)) for letter in "ugaq")
     for queue in queues:
         site.queue(queue)
-    stem = next(iter(users + groups + accounts + queues), "SYSTEM")
+    stem = next(filter(LABEL.fullmatch, users + groups + accounts + queues), "SYSTEM")
     name = arguments.get("n") or next(
         f"{stem}.{n}" for n in count() if f"{stem}.{n}" not in site.reservations
     )
@@ -79,11 +84,15 @@ def _nodes(site: Site, pattern: str, properties: tuple[str, ...]) -> tuple[str, 
     """A pattern must match a whole name, or `n1` would take n10 to n19 out of service too."""
     if pattern == "ALL" and not properties:
         return ()
+    import re2  # Only a server that makes reservations needs it.
+
+    options = re2.Options()
+    options.case_sensitive, options.log_errors = False, False
     try:
-        matches = re.compile(".*" if pattern == "ALL" else pattern, re.IGNORECASE).fullmatch
-    except (re.error, RecursionError, OverflowError) as error:
+        matches = re2.compile(".*" if pattern == "ALL" else printable(pattern), options).fullmatch
+    except re2.error:
         raise RefusedError(
-            Fault.BAD_VALUE, f"{quoted(pattern)} is not a regular expression: {error}"
+            Fault.BAD_VALUE, f"{quoted(pattern)} is not a regular expression"
         ) from None
     nodes = tuple(
         name

@@ -6,7 +6,7 @@ from itertools import groupby
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import render
 from gridmill.dialects.torque.command import Command, exit_status
-from gridmill.model.errors import Fault, RefusedError, suggestion
+from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import format_id
 from gridmill.model.text import printable, quoted
 from gridmill.scheduler.masks import positions
@@ -111,13 +111,16 @@ def nodes_named(session: Session, names: list[str]) -> list[NodeLoad]:
     chosen = {} if names else dict(loads)
     for name in names:
         label = name.removeprefix(":")
+        if label == name:
+            node = session.site.node(session.server_name if name == "localhost" else name)
+            chosen[node.name] = loads[node.name]
+            continue
         having = pool.labelled([label])
         found = {
             load.node.name: load for load in map(pool.by_position.__getitem__, positions(having))
         }
         if not found:
-            hint = suggestion(label, loads)
-            raise RefusedError(Fault.UNKNOWN_NODE, f"no node is or has {quoted(label)}{hint}")
+            raise RefusedError(Fault.UNKNOWN_NODE, f"no node has the property {quoted(label)}")
         chosen |= found
     return list(chosen.values())
 

@@ -85,7 +85,7 @@ def _end_fields(job: Job, run: Run) -> str:
 
 
 def mail(record: Record, site: Site) -> Mail | None:
-    """An array sends mail as one job: when its first task starts, and when its last ends."""
+    """An array sends none for its tasks, and one when its last has ended."""
     news = _news(record)
     job, settings = record.job, site.settings
     if not news or settings.mail_from == "never" or settings.mail_domain == "never":

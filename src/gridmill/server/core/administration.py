@@ -42,13 +42,11 @@ def move(cluster: Cluster, job: Job, queue_name: str, by: str) -> None:
     queue = cluster.site.queue(queue_name)
     if queue.name == job.spec.queue:
         return
-    entry = policy.admit(cluster, job, queue, routed=False)
-    for task in lifecycle.waiting_family(cluster, job)[1:]:
-        policy.admit(cluster, task, queue, routed=False)
+    policy.admit_family(cluster, job, queue, routed=False)
     policy.check_room(cluster, job, queue, policy.Arrivals(), is_new=False)
     if queue.routes:
         routing.destination(cluster, job, queue, now=False)
-    routing.move(cluster, job, entry, f"moved from {job.spec.queue} to {queue.name} by {by}")
+    routing.move(cluster, job, queue, f"moved from {job.spec.queue} to {queue.name} by {by}")
 
 
 def swap(cluster: Cluster, one: Job, other: Job, by: str) -> None:

@@ -123,9 +123,10 @@ class Cluster:
         elif job.state is not State.RUNNING:
             if job.state is State.DEFERRED:
                 heappush(self.start_times, (job.spec.start_after, job.key))
-            if not job.is_task and self.site.queues[job.spec.queue].routes:
-                self.unrouted.setdefault(_route_likeness(job), OrderedDict())[job.key] = None
+            if self.site.queues[job.spec.queue].routes:
                 self.routing_due = self.now
+                if not job.is_task:
+                    self.unrouted.setdefault(_route_likeness(job), OrderedDict())[job.key] = None
 
 
 def run_id(job: Job) -> RunId:

@@ -38,8 +38,7 @@ def next_timer(cluster: Cluster) -> float | None:
 
 def start(cluster: Cluster, gang: Start) -> None:
     for job, allotment in gang:
-        if cluster.scheduler.protected.get(job.spec.queue) == job.key:
-            del cluster.scheduler.protected[job.spec.queue]
+        cluster.scheduler.note_start(job)
         lifecycle.start(cluster, job, tuple(load.offer(need) for load, need in allotment.items()))
 
 

@@ -5,20 +5,23 @@ A queued job is put to the same checks as in a pass, so the reason given is the 
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from itertools import islice
+
+from msgspec.structs import replace
 
 from gridmill.link.api import Explanation
 from gridmill.model.errors import RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import NO_DEPENDS, WAITING, Event, Job, State
 from gridmill.model.outcome import Cause, Outcome
-from gridmill.model.units import format_duration, format_time
+from gridmill.model.resources import merged
+from gridmill.model.units import LARGEST_COUNT, format_duration, format_time
 from gridmill.scheduler.amounts import FORESEEABLE
 from gridmill.scheduler.estimate import LOOK_AHEAD_JOBS, estimate
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.masks import positions
-from gridmill.scheduler.passes import Pass, Promise
+from gridmill.scheduler.passes import Pass
 from gridmill.scheduler.placement import place
+from gridmill.scheduler.promises import Promise, Promises
 from gridmill.scheduler.state import Breach
 from gridmill.scheduler.views import Empty, Now, View
 from gridmill.server.core import dependencies, policy, routing, wording
@@ -204,8 +207,10 @@ class Explainer:
         if scheduler.is_throttled(job):
             remedy = f"raise the limit with: qalter -t %N {self._name(JobKey(job.key.number))}"
             return Explanation("its array runs as many tasks as it may at once", [], remedy)
-        if breach := self._pass.breach(gang):
-            return _of_breach(breach, job)
+        if not scheduler.are_started(gang):
+            return Explanation("a job that starts with it is in a stopped queue")
+        if breach := self._promises.breach(gang):
+            return self._of_breach(breach, job)
         summary, remedy = self._cause(job, gang, claims)
         if brief:
             return Explanation(summary)
@@ -227,10 +232,8 @@ class Explainer:
         if not self._fits(unreserved, Empty(pool)):
             return "nodes that it needs are down or offline", "an operator must bring them back"
         if self._fits(claims, Now(pool)):
-            promises = self._pass.promises_in_the_way(gang)
-            if promises:
-                return self._of_promise(min(promises, key=lambda promise: promise.time), job)
-            return "it is about to start", ""
+            promise = self._promises.in_the_way(gang)
+            return self._of_promise(promise, job) if promise else ("it is about to start", "")
         closures = [each for each in claims[0].closures if each.overlaps(now, claims[0].seconds)]
         closures = [each for each in closures if each.mask & claims[0].allowed]
         if closures and (self._fits(unreserved, Now(pool)) or not self._fits(claims, Empty(pool))):
@@ -239,7 +242,7 @@ class Explainer:
                 summary = (
                     f"it would run into the reservation {first.name}, at {format_time(first.start)}"
                 )
-                return summary, _shorter(self._name(job.key), first.start - now)
+                return summary, self._shorter(job, first.start)
             until = (
                 f"until {format_time(first.end)}" if first.end else "until an operator releases it"
             )
@@ -247,20 +250,40 @@ class Explainer:
         if any(count > Now(pool).countable(name) for name, count in job.request.countables):
             names = ", ".join(name for name, _ in job.request.countables)
             return f"other jobs hold what it needs of {names}", "it starts when they end"
-        return "the nodes that could run it are busy", "a smaller request would fit sooner"
+        is_least = job.request.slots == 1 and not (
+            job.request.memory_bytes or job.request.exclusive
+        )
+        remedy = (
+            "it starts when its turn comes" if is_least else "a smaller request would fit sooner"
+        )
+        return "the nodes that could run it are busy", remedy
 
     def _of_promise(self, promise: Promise, job: Job) -> tuple[str, str]:
         summary = f"it would delay {self._name(promise.gang[0].key, 'job ')}, which goes first"
-        seconds = promise.time - self._cluster.now
-        if not self._cluster.site.settings.backfill or seconds < 1:
-            return summary, ""
-        if promise.time >= FORESEEABLE:
-            return (
-                summary,
-                "with any walltime it could fill the gap: qalter -l walltime=TIME "
-                f"{self._name(job.key)}",
-            )
-        return f"{summary}, at {format_time(promise.time)}", _shorter(self._name(job.key), seconds)
+        if promise.time < FORESEEABLE:
+            summary += f", at {format_time(promise.time)}"
+        return summary, self._shorter(job, promise.time)
+
+    def _of_breach(self, breach: Breach, job: Job) -> Explanation:
+        limit, unit = breach.limit, "slot" if breach.limit.of_slots else "job"
+        summary = f"it is at the limit {limit.attribute} = {limit.hard}"
+        whose = " ".join(limit.scope) or "the server"
+        details = [f"running for {whose}: {counted(breach.in_use, unit)}"]
+        if limit.of_slots and job.request.slots > limit.hard:
+            return Explanation(summary, details, "ask for fewer slots: it can never run like this")
+        if breach.kept_for:
+            details.append(f"the rest is kept for {self._name(breach.kept_for.key, 'job ')}")
+        return Explanation(summary, details, "it starts when those end, or if the limit is raised")
+
+    def _shorter(self, job: Job, deadline: float) -> str:
+        """Suggest a walltime that ends by `deadline`, if the job really would start with that."""
+        seconds = int(min(deadline - self._cluster.now, LARGEST_COUNT))
+        walltime = (("walltime", format_duration(max(seconds, 1))),)
+        gang = [replace(job, resources=merged(job.resources, walltime))]
+        if seconds < 1 or not self._promises.fit(gang) or self._promises.breach(gang):
+            return ""
+        which = "any walltime" if deadline >= FORESEEABLE else f"a walltime under {walltime[0][1]}"
+        return f"with {which} it would start now: qalter -l walltime=TIME {self._name(job.key)}"
 
     def _holders(self, job: Job, claim: Claim) -> list[str]:
         """Name the running jobs in its way that must end first."""
@@ -268,7 +291,7 @@ class Explainer:
         loads = (
             pool.by_position[position] for position in positions(claim.allowed & pool.occupied)
         )
-        keys = {key: None for load in islice(loads, _CONDITIONS_SHOWN) for key in load.shares}
+        keys = {key: None for load in loads for key in load.shares}
         if short := [
             name for name, count in job.request.countables if count > Now(pool).countable(name)
         ]:
@@ -280,8 +303,8 @@ class Explainer:
         return place(self._scheduler.pool, view, demands) is not None
 
     @cached_property
-    def _pass(self) -> Pass:
-        return Pass.with_promises(self._scheduler, self._cluster.now)
+    def _promises(self) -> Promises:
+        return Pass.with_promises(self._scheduler, self._cluster.now).promises
 
     def _name(self, key: JobKey, prefix: str = "") -> str:
         job = self._cluster.jobs.find(key)
@@ -294,24 +317,3 @@ class Explainer:
 
 def _how_much(tasks: int | None) -> str:
     return "job" if tasks is None else f"{tasks or 'all'} tasks of"
-
-
-def _shorter(name: str, seconds: float) -> str:
-    return (
-        f"with a walltime under {format_duration(seconds)} it would start now: qalter -l "
-        f"walltime=TIME {name}"
-    )
-
-
-def _of_breach(breach: Breach, job: Job) -> Explanation:
-    limit, unit = breach.limit, "slot" if breach.limit.of_slots else "job"
-    summary = f"it is at the limit {limit.attribute} = {limit.hard}"
-    whose = " ".join(limit.scope) or "the server"
-    details = [f"running, or next to run, for {whose}: {counted(breach.in_use, unit)}"]
-    if limit.of_slots and job.request.slots > limit.hard:
-        return Explanation(
-            summary, details, "it can never run under that limit: ask for fewer slots"
-        )
-    return Explanation(
-        summary, details, "it starts when one of those ends, or if a manager raises the limit"
-    )

@@ -1,7 +1,7 @@
 """What a queue admits. Submission, routing, `qmove` and `qalter` all ask here."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.resources import (
     DERIVED,
-    Request,
     Resources,
     is_built_in,
     magnitude,
@@ -21,7 +20,7 @@ from gridmill.model.site import Queue, Site
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.views import Empty
-from gridmill.server.core import wording
+from gridmill.server.core import lifecycle, wording
 from gridmill.server.core.cluster import Cluster
 
 _GEOMETRIES = ("nodes", "procs", "ncpus")
@@ -44,11 +43,18 @@ def admit(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> Entry:
     _check_access(site, queue, job)
     _check_type(queue, job)
     resources = resources_in(site, queue.name, job.spec.resources)
-    _check_bounds(site, queue, job.spec.resources, resources)
+    _check_bounds(site, queue, resources)
     entry = Entry(queue.name, resources)
     if not queue.routes:
         check_feasible(cluster, [entry])
     return entry
+
+
+def admit_family(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> None:
+    """An array's tasks may have been altered one by one, and each must be admitted."""
+    family = lifecycle.waiting_family(cluster, job)
+    for member in {(each.spec.resources, each.spec.rerunnable): each for each in family}.values():
+        admit(cluster, member, queue, routed=routed)
 
 
 def check_room(
@@ -104,11 +110,15 @@ def check_feasible(cluster: Cluster, gang: Sequence[Entry]) -> None:
         raise RefusedError(Fault.UNSATISFIABLE, f"cannot locate feasible nodes ({reason})")
 
 
+def admits_own_host(site: Site, queue: Queue) -> bool:
+    """Every job is submitted on the server's own host, which an empty list admits."""
+    hosts = queue.acl_hosts if queue.acl_host_enable else ()
+    return not hosts or acl.allows(hosts, lambda pattern: acl.is_local(pattern, site.name))
+
+
 def _check_access(site: Site, queue: Queue, job: Job) -> None:
     owner, settings = job.owner, site.settings
-    # Every job is submitted on the server's own host, which an empty list admits.
-    hosts = queue.acl_hosts if queue.acl_host_enable else ()
-    if hosts and not acl.allows(hosts, lambda pattern: acl.is_local(pattern, site.name)):
+    if not admits_own_host(site, queue):
         raise RefusedError(Fault.BAD_HOST, f"queue {queue.name} takes no jobs from {site.name}")
     sloppy = queue.acl_group_sloppy or settings.acl_group_sloppy
     groups = (owner.group, *(owner.other_groups if sloppy else ()))
@@ -138,15 +148,17 @@ def resources_in(site: Site, queue_name: str, asked: Resources) -> Resources:
     queue = site.queues[queue_name]
     if queue.routes:
         return asked
-    longest = (site.settings.resources_max | queue.resources_max).get("walltime")
-    layers = [
-        (("walltime", longest),) if longest else (),
-        *(
-            tuple(item for item in defaults.items() if _can_be_default(site, item[0]))
-            for defaults in (site.settings.resources_default, queue.resources_default)
-        ),
-    ]
+    maxima = site.settings.resources_max | queue.resources_max
+    layers: list[Resources] = [(("walltime", maxima["walltime"]),)] if "walltime" in maxima else []
+    for defaults in (site.settings.resources_default, queue.resources_default):
+        usable = (item for item in defaults.items() if _can_be_default(site, item[0]))
+        layers.append(tuple((name, _at_most(name, value, maxima)) for name, value in usable))
     return _filled_in(asked, *layers) if any(layers) else asked
+
+
+def _at_most(name: str, value: str, maxima: Mapping[str, str]) -> str:
+    most = maxima.get(name, value)
+    return most if (magnitude(name, value) or 0) > (magnitude(name, most) or 0) else value
 
 
 @lru_cache(maxsize=4096)
@@ -171,42 +183,57 @@ def _can_be_default(site: Site, name: str) -> bool:
     return is_built_in(name) or name in site.settings.resources_available
 
 
-def _check_bounds(site: Site, queue: Queue, asked: Resources, effective: Resources) -> None:
-    """A maximum binds what the job asks for. A minimum is met by a default too."""
-    maxima = site.settings.resources_max | queue.resources_max
-    for bound, limits, resources in (
-        ("max", maxima, asked),
-        ("min", queue.resources_min, effective),
-    ):
-        for name, limit, amount in _compared(limits, resources):
-            if amount > limit if bound == "max" else amount < limit:
-                raise RefusedError(
-                    Fault.UNSATISFIABLE,
-                    f"cannot satisfy queue {bound} {name} requirement "
-                    f"(resources_{bound}.{name} is {limits[name]} for {queue.name})",
-                )
+def _check_bounds(site: Site, queue: Queue, resources: Resources) -> None:
+    for name, text in (site.settings.resources_max | queue.resources_max).items():
+        limit, amount = _bound(name, text), _amount(resources, name, highest=False)
+        if limit is None or amount is None or amount <= limit:
+            continue
+        # Where the queue's own defaults exceed its maximum, a job is not to blame.
+        if amount > (_amount(resources_in(site, queue.name, ()), name, highest=False) or 0):
+            raise _out_of_bounds(queue, "max", name, text)
+    for name, text in queue.resources_min.items():
+        limit, amount = _bound(name, text), _amount(resources, name, highest=True)
+        if limit is not None and amount is not None and amount < limit:
+            raise _out_of_bounds(queue, "min", name, text)
 
 
-def _compared(limits: Mapping[str, str], resources: Resources) -> Iterator[tuple[str, int, int]]:
-    """Yield each limit with the job's amount, however the job has spelt that."""
+def _out_of_bounds(queue: Queue, bound: str, name: str, text: str) -> RefusedError:
+    return RefusedError(
+        Fault.UNSATISFIABLE,
+        f"cannot satisfy queue {bound} {name} requirement "
+        f"(resources_{bound}.{name} is {text} for {queue.name})",
+    )
+
+
+def _bound(name: str, text: str) -> int | None:
+    if name != "nodes":
+        return magnitude(name, text)
+    return int(text) if text.isdecimal() else request_of((("nodes", text),)).nodes
+
+
+def _amount(resources: Resources, name: str, *, highest: bool) -> int | None:
+    """Return how much of something a job has, however it has spelt that, if it says at all.
+
+    Loose slots may end up on one node or on one each: `highest` says which to assume.
+    """
     request, given = request_of(resources), dict(resources)
-    for name, text in limits.items():
-        limit = request_of((("nodes", text),)).nodes if name == "nodes" else magnitude(name, text)
-        amount = _derived_amount(request, name)
-        if amount is None and name in given:
-            amount = magnitude(name, given[name])
-        if limit is not None and amount is not None:
-            yield name, limit, amount
 
+    def stated(resource: str) -> int:
+        return (magnitude(resource, given[resource]) or 0) if resource in given else 0
 
-def _derived_amount(request: Request, name: str) -> int | None:
     match name:
         case "nodes" | "nodect":
-            return request.nodes or None
+            return request.nodes + (request.loose_slots if highest else 0)
         case "procs" | "procct" | "ncpus":
             return request.slots
         case "gpus":
             return request.gpus
         case "mem":
             return request.memory_bytes or None
-    return None
+        case "pmem":
+            return request.memory_bytes // request.slots or None
+        case "vmem":
+            return (
+                max(stated("vmem"), stated("pvmem") * request.slots, request.memory_bytes) or None
+            )
+    return stated(name) if name in given else None

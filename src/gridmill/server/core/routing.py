@@ -8,49 +8,50 @@ from gridmill.model.record import Happening
 from gridmill.model.site import Queue
 from gridmill.server.core import lifecycle, policy
 from gridmill.server.core.cluster import Cluster
-from gridmill.server.core.policy import Arrivals, Entry
+from gridmill.server.core.policy import Arrivals
 
 RETRY_SECONDS = 1.0
-_MOVES_PER_TURN = 500
+_MOVES_PER_TURN = 100
 
 
-def destination(cluster: Cluster, job: Job, queue: Queue, *, now: bool) -> Entry:
-    """Return where a job goes next: `now`, or once the destinations have room and are enabled."""
+def destination(cluster: Cluster, job: Job, queue: Queue, *, now: bool) -> Queue:
+    """Return the execution queue for a job: `now`, or once the way is open and there is room.
+
+    A job goes all the way at once or stays where it is, so it cannot go round in circles.
+    """
     return _destination(cluster, job, queue, now, {queue.name})
 
 
-def _destination(cluster: Cluster, job: Job, queue: Queue, now: bool, tried: set[str]) -> Entry:
+def _destination(cluster: Cluster, job: Job, queue: Queue, now: bool, tried: set[str]) -> Queue:
     refusals = []
     for name in queue.route_destinations:
-        target = cluster.site.queues.get(name.partition("@")[0])
+        target = cluster.site.local_queue(name)
         if target is None:
-            refusals.append(f"there is no queue {name}")
+            refusals.append(f"there is no queue {name} here")
         elif target.name not in tried:
             tried.add(target.name)
             try:
-                entry = policy.admit(cluster, job, target, routed=True)
-                _check_size(job, target)
-                if now:
-                    policy.check_room(cluster, job, target, Arrivals(), is_new=False)
-                if target.routes:
-                    _destination(cluster, job, target, False, tried)
+                _check(cluster, job, target, now=now)
+                return _destination(cluster, job, target, now, tried) if target.routes else target
             except RefusedError as error:
                 refusals.append(error.detail)
-            else:
-                return entry
-    reasons = "; ".join(refusals) or f"queue {queue.name} leads nowhere"
-    raise RefusedError(Fault.NO_ROUTE, reasons)
+    raise RefusedError(Fault.NO_ROUTE, "; ".join(refusals) or f"queue {queue.name} leads nowhere")
 
 
-def _check_size(job: Job, queue: Queue) -> None:
+def _check(cluster: Cluster, job: Job, queue: Queue, *, now: bool) -> None:
+    policy.admit_family(cluster, job, queue, routed=True)
     for most in (queue.max_queuable, queue.max_user_queuable):
         if most is not None and policy.size_of(job) > most:
             raise RefusedError(
                 Fault.QUEUE_FULL, f"queue {queue.name} never has room for over {most} jobs"
             )
+    if now:
+        policy.check_room(cluster, job, queue, Arrivals(), is_new=False)
+        if queue.routes and not queue.started:
+            raise RefusedError(Fault.QUEUE_DISABLED, f"queue {queue.name} is stopped")
 
 
-def may_leave(queue: Queue, job: Job) -> bool:
+def _may_leave(queue: Queue, job: Job) -> bool:
     if job.depends.gang_leader:
         return True  # It is held until it starts.
     if job.state is State.HELD:
@@ -68,25 +69,24 @@ def route(cluster: Cluster) -> None:
         while group:
             job = cluster.jobs[next(iter(group))]
             queue = cluster.site.queues[job.spec.queue]
-            if not (queue.started and may_leave(queue, job)):
+            family = lifecycle.waiting_family(cluster, job)
+            if not (queue.started and any(_may_leave(queue, member) for member in family)):
                 break
-            if (moves := moves + 1) > _MOVES_PER_TURN:
+            try:
+                target = destination(cluster, job, queue, now=True)
+            except RefusedError:
+                cluster.routing_due = cluster.now + RETRY_SECONDS
+                break
+            move(cluster, job, target, f"routed from {queue.name} to {target.name}")
+            if (moves := moves + 1) == _MOVES_PER_TURN:
                 cluster.routing_due = cluster.now
                 return
-            try:
-                entry = destination(cluster, job, queue, now=True)
-            except RefusedError:
-                cluster.routing_due = cluster.routing_due or cluster.now + RETRY_SECONDS
-                break
-            move(cluster, job, entry, f"routed from {queue.name} to {entry.queue}")
 
 
-def move(cluster: Cluster, job: Job, entry: Entry, note: str) -> None:
-    """Put a waiting job in another queue: an array, with those of its tasks that wait."""
+def move(cluster: Cluster, job: Job, queue: Queue, note: str) -> None:
+    """Put a waiting job in a queue that has admitted it: an array, with its waiting tasks."""
     for member in lifecycle.waiting_family(cluster, job):
-        moved = replace(member, spec=replace(member.spec, queue=entry.queue))
-        resources = entry.resources
-        if member.spec.resources != job.spec.resources:
-            resources = policy.resources_in(cluster.site, entry.queue, member.spec.resources)
-        lifecycle.wait(cluster, lifecycle.noted(cluster, replace(moved, resources=resources), note))
+        resources = policy.resources_in(cluster.site, queue.name, member.spec.resources)
+        moved = replace(member, spec=replace(member.spec, queue=queue.name), resources=resources)
+        lifecycle.wait(cluster, lifecycle.noted(cluster, moved, note))
     cluster.record(Happening.QUEUED, cluster.jobs[job.key])

@@ -40,7 +40,8 @@ async def configure(
             administration.configure(cluster, site)
         return result
 
-    session.require(Verb.OPERATE)
+    if not session.may(Verb.OPERATE):
+        raise RefusedError(Fault.UNAUTHORIZED, "only managers and operators may change the site")
     return await session.once(act, result_type)
 
 

@@ -3,10 +3,20 @@
 from collections.abc import Iterator
 from itertools import compress
 
+from gridmill.model import acl
 from gridmill.model.resources import is_built_in
 from gridmill.model.site import Queue, Rules, Site
 from gridmill.scheduler.locks import lock_of
+from gridmill.server.core.policy import admits_own_host
 from gridmill.server.core.wording import some_of
+
+_FOR_RUNNING_JOBS = (
+    "resources_default",
+    "max_running",
+    "max_user_run",
+    "max_group_run",
+    "max_slots",
+)
 
 
 def new_warnings(before: Site, after: Site) -> list[str]:
@@ -16,15 +26,35 @@ def new_warnings(before: Site, after: Site) -> list[str]:
 
 def warnings(site: Site) -> Iterator[str]:
     yield from _of_locks(site)
-    default = site.settings.default_queue
-    if default and default not in site.queues:
-        yield f"the default queue, {default}, does not exist yet"
-    yield from _of_resources(site, "the server", site.settings)
+    yield from of_rules(site)
+
+
+def of_rules(site: Site) -> Iterator[str]:
+    """Yield the warnings that do not depend on the nodes."""
+    settings = site.settings
+    if settings.default_queue and settings.default_queue not in site.queues:
+        yield f"the default queue, {settings.default_queue}, does not exist yet"
+    yield from _of_resources(site, "the server", settings)
+    for attribute in ("managers", "operators", "acl_users"):
+        yield from _of_users(site, attribute, getattr(settings, attribute))
     for queue in site.queues.values():
-        yield from _of_resources(site, f"queue {queue.name}", queue)
+        subject = f"queue {queue.name}"
+        yield from _of_resources(site, subject, queue)
+        yield from _of_users(site, f"{subject}'s acl_users", queue.acl_users)
+        if not admits_own_host(site, queue):
+            yield f"{subject} takes no jobs: its acl_hosts is enabled, and lacks {site.name}"
         for destination in queue.route_destinations:
-            if destination.partition("@")[0] not in site.queues:
-                yield f"queue {queue.name} routes to {destination}, which does not exist yet"
+            if site.local_queue(destination) is None:
+                yield f"{subject} routes to {destination}, which is not a queue of this server"
+        for attribute in _FOR_RUNNING_JOBS if queue.routes else ():
+            if getattr(queue, attribute):
+                yield f"{attribute} has no effect on {subject}, which only routes"
+
+
+def _of_users(site: Site, subject: str, entries: tuple[str, ...]) -> Iterator[str]:
+    for entry in entries:
+        if "@" in entry and not acl.is_local(entry.partition("@")[2], site.name):
+            yield f"{entry} in {subject} has no effect: this server is {site.name}"
 
 
 def _of_locks(site: Site) -> Iterator[str]:

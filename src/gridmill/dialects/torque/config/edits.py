@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gridmill.dialects.torque.config.fields import FIELDS, INERT, REPORTED, Field, Form
 from gridmill.dialects.torque.config.statements import Assignment
 from gridmill.model.errors import Fault, RefusedError, suggestion
-from gridmill.model.resources import STORED_ONLY, is_built_in, magnitude
+from gridmill.model.resources import DERIVED, STORED_ONLY, is_built_in, magnitude
 from gridmill.model.site import Node, Queue, Settings
 from gridmill.model.text import quoted
 from gridmill.server.operations.site import checked_note
@@ -56,7 +56,7 @@ def assigned(target: Target, assignment: Assignment, notices: list[str]) -> Targ
     except RefusedError as error:
         fault = Fault.BAD_ATTRIBUTE if error.fault is Fault.BAD_VALUE else error.fault
         raise RefusedError(fault, f"{attribute}: {error}") from None
-    if _lacks_effect(name, member.lower()):
+    if _lacks_effect(name, member.lower(), text):
         notices.append(f"{attribute} is kept, but has no effect")
     explicit = (
         target.explicit | {name} if field.form is Form.ONE and name != "state" else target.explicit
@@ -180,7 +180,9 @@ def _with_member(mapping: Mapping[str, Any], member: str, value: object) -> dict
     return {key: each for key, each in {**mapping, member: value}.items() if each}
 
 
-def _lacks_effect(name: str, member: str) -> bool:
+def _lacks_effect(name: str, member: str, text: str) -> bool:
+    if name == "resources_default" and member in DERIVED:
+        return text != "1"
     if name == "resources_available":
         return is_built_in(member)
     return name == "resources_default" and member in STORED_ONLY and member != "neednodes"

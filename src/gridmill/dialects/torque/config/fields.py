@@ -116,7 +116,7 @@ def _map(parse_member: Callable[[str, str], tuple[str, str]], *path: str) -> Fie
 
 
 def _by_name(parse: Callable[[str], str], *path: str) -> Field:
-    return _map(lambda name, text: (name, parse(text)), *path)
+    return _map(lambda name, text: (_member_name(name), parse(text)), *path)
 
 
 def _published(pattern: str, what: str) -> Callable[[str], str]:
@@ -149,6 +149,7 @@ queue_name = _matching(
     "[A-Za-z][A-Za-z0-9_.-]{0,14}", "a queue's name: a letter, and up to 14 more characters"
 )
 node_label = _matching(LABEL.pattern, "a name of letters, digits, '.', '_' and '-'")
+_member_name = _matching(r"[\w.@$-]*[\w$]", "a name that qmgr can write: no blanks or quotes")
 _number = _matching(rf"[+-]?{_DECIMAL}", "a number")
 _target = _matching(rf"{_DECIMAL}[+-]?", "a percentage such as 20, 20+ (a floor) or 20- (a cap)")
 _soft_and_hard = _matching(
@@ -393,6 +394,7 @@ INERT = {
 REPORTED = frozenset(
     [
         "gpu_status",
+        "mic_status",
         "jobs",
         "mtime",
         "net_counter",

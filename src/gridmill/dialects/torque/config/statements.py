@@ -12,6 +12,8 @@ VERBS = ("create", "delete", "set", "unset", "list", "print", "active", "help", 
 OBJECTS = ("server", "queue", "node")
 
 _STATEMENT = re.compile(r"""((?>[^;#"']++|"[^"]*+"|'[^']*+'|["'].*+)*+)(?:;|#.*+|\Z)""")
+_STATUS = re.compile(r"\s*set node \S+ (?:gpu_|mic_)?status \+?= ")
+"""Torque prints these with bare semicolons and quotes in their values."""
 _NAME = r"[A-Za-z_][\w.@$-]{0,300}?"
 _ASSIGNMENT = re.compile(rf"[\s,]*+({_NAME})\s*+([+-]?=)\s*+")
 _VALUE_PIECE = re.compile(r""""(?P<double>[^"]*+)"|'(?P<single>[^']*+)'|[^\s,"']++|[\s,]++""")
@@ -42,13 +44,17 @@ def split(text: str) -> Iterator[tuple[int, str]]:
         if line.rstrip().endswith("\\") and not line.lstrip().startswith("#"):
             pending.append(line.rstrip()[:-1])
             continue
-        for found in _STATEMENT.finditer("".join([*pending, line])):
-            if found[1].strip():
-                yield number - len(pending), found[1].strip()
+        whole = "".join([*pending, line])
+        parts = (
+            [whole] if _STATUS.match(whole) else (each[1] for each in _STATEMENT.finditer(whole))
+        )
+        yield from ((number - len(pending), part.strip()) for part in parts if part.strip())
         pending = []
 
 
 def parse(text: str) -> Statement:
+    if found := _STATUS.match(text):
+        text = found[0] + "-"
     verb, kind, rest = [*text.split(maxsplit=2), "", ""][:3]
     verb = _expand(verb, VERBS)
     if verb in ("help", "quit", "exit"):

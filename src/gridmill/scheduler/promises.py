@@ -1,0 +1,151 @@
+"""What one pass keeps back for jobs that cannot start yet: nodes, licences and room in limits."""
+
+from math import inf
+from typing import NamedTuple
+
+from gridmill.model.ids import JobKey
+from gridmill.model.job import Job
+from gridmill.scheduler.forecast import earliest
+from gridmill.scheduler.parties import Limit, Party
+from gridmill.scheduler.placement import Demand, may_fit_now, place
+from gridmill.scheduler.state import Breach, Scheduler
+from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
+
+
+class Promise(NamedTuple):
+    gang: list[Job]
+    time: float
+    spare: Spare
+    """What will be left of its nodes then, for jobs that start before and end after."""
+
+
+class Room(NamedTuple):
+    """How wide a job a party's limits leave room for."""
+
+    slots: float
+    keepable_slots: float
+    """A wider job up to this size may have the room that comes free kept for it."""
+
+
+class Promises:
+    def __init__(self, scheduler: Scheduler, now: float) -> None:
+        self.of_queue: dict[str, Promise] = {}
+        self._kept: dict[Limit, Job] = {}
+        """Limits on slots whose room is being gathered for a wide job."""
+        self._scheduler = scheduler
+        self._pool = scheduler.pool
+        self._standings = scheduler.standings
+        self._now = now
+        self._present = Now(scheduler.pool)
+        if owed := self._standings.owed:
+            self._standings.owed = {key: until for key, until in owed.items() if until >= now}
+
+    def make(self, gang: list[Job]) -> None:
+        """Promise nodes that no better job has been promised, if there are such."""
+        unpromised = ~sum(promise.spare.mask for promise in self.of_queue.values())
+        claims = [self._scheduler.claim(job, unpromised) for job in gang]
+        if forecast := earliest(self._pool, claims, self._now):
+            spare, then = Spare(), Later(self._pool, forecast.time)
+            for job, allotment in zip(gang, forecast.allotments, strict=True):
+                spare.set_aside(then, allotment, job.request.countables)
+            self.of_queue[gang[0].spec.queue] = Promise(gang, forecast.time, spare)
+
+    def keep_limit(self, job: Job, breach: Breach) -> None:
+        if breach.limit.of_slots and job.request.slots <= breach.limit.hard:
+            self._kept.setdefault(breach.limit, job)
+
+    def owes(self, key: JobKey) -> bool:
+        """Tell whether a job keeps its promise although it is at a limit, for a backfilled job."""
+        return key in self._standings.owed
+
+    def room(self, party: Party) -> Room:
+        slots, keepable = inf, inf
+        for limit, tally in self._scheduler.profile(party).limits:
+            if limit in self._kept:
+                return Room(0, 0)
+            if limit.of_slots:
+                slots, keepable = min(slots, limit.hard - tally.slots), min(keepable, limit.hard)
+            elif tally.jobs >= limit.hard:
+                return Room(0, 0)
+        return Room(max(slots, 0), keepable)
+
+    def fit(self, gang: list[Job]) -> list[Allotment] | None:
+        """Return where a gang can start now without breaking a promise."""
+        if not may_fit_now(self._pool, gang[0].request):
+            return None
+        demands = self._demands(gang)
+        allotments = place(self._pool, self._present, demands)
+        in_the_way = self._outlasted_by(gang) if allotments else []
+        if not in_the_way:
+            return allotments
+        view: View = self._present
+        for promise in in_the_way:
+            view = Within(view, promise.spare)
+        allotments = place(self._pool, view, demands) or self._fit_own_reservation(gang, demands)
+        for promise in () if allotments else in_the_way:
+            self._standings.protect(promise.gang[0])
+        return allotments
+
+    def breach(self, gang: list[Job]) -> Breach | None:
+        """A promised job counts as running for any job that would still run when it is due."""
+        scheduler = self._scheduler
+        also = [job for promise in self._outlasted_by(gang) for job in promise.gang]
+        for job in gang:
+            party = scheduler.ranked_party(job)
+            for limit, tally in scheduler.profile(party).limits:
+                if (first := self._kept.get(limit)) and first.key != job.key:
+                    return Breach(limit, tally.slots, first)
+            if found := scheduler.breach(party, job.request.slots, also):
+                return found
+            also.append(job)
+        return None
+
+    def admit(self, gang: list[Job], allotments: list[Allotment]) -> None:
+        """Take account of a gang that is about to start."""
+        outlasted = self._outlasted_by(gang)
+        for promise in self.of_queue.values():
+            first = promise.gang[0]
+            if promise in outlasted:
+                for job, allotment in zip(gang, allotments, strict=True):
+                    promise.spare.use(allotment, job.request.countables)
+            elif self._scheduler.profile(self._scheduler.ranked_party(first)).limits:
+                owed = self._standings.owed
+                owed[first.key] = max(owed.get(first.key, 0), self._end_of(gang))
+
+    def in_the_way(self, gang: list[Job]) -> Promise | None:
+        """Return the earliest promise that keeps a gang from starting on nodes that are free."""
+        view: View = self._present
+        for promise in sorted(self._outlasted_by(gang), key=lambda each: each.time, reverse=True):
+            view = Within(view, promise.spare)
+            if place(self._pool, view, self._demands(gang)) is None:
+                return promise
+        return None
+
+    def _fit_own_reservation(
+        self, gang: list[Job], demands: list[Demand]
+    ) -> list[Allotment] | None:
+        """Nodes that are reserved for a job are its to use, whoever waits for them afterwards."""
+        masks = [self._scheduler.locks.reserved_for(job, self._now) for job in gang]
+        if not all(masks):
+            return None
+        own = [
+            each._replace(allowed=each.allowed & mask)
+            for each, mask in zip(demands, masks, strict=True)
+        ]
+        return place(self._pool, self._present, own)
+
+    def _outlasted_by(self, gang: list[Job]) -> list[Promise]:
+        if not self.of_queue:
+            return []
+        end = self._end_of(gang) if self._scheduler.site.settings.backfill else inf
+        return [
+            promise
+            for promise in self.of_queue.values()
+            if end > promise.time and promise.gang[0].key != gang[0].key
+        ]
+
+    def _demands(self, gang: list[Job]) -> list[Demand]:
+        return [self._scheduler.claim(job).starting_at(self._now) for job in gang]
+
+    def _end_of(self, gang: list[Job]) -> float:
+        return self._now + max(job.request.walltime_seconds or inf for job in gang)
