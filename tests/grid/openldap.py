@@ -1,10 +1,11 @@
 """OpenLDAP and a BDII of a test's own, on loopback."""
 
+import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
-from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,6 +19,7 @@ SCHEMAS = [
     for name in ("core", "Glue-CORE", "Glue-MDS", "Glue-CE", "GLUE20")
 ]
 UPDATER = Path("/usr/sbin/bdii-update")
+LDAP_TOOL = Path(__file__).parents[2] / "examples/grid/ldap-tool"
 BDII_FILES = Path("/usr/share/bdii")
 
 
@@ -64,40 +66,38 @@ def slapd(config):
             server.kill()
 
 
-class Bdii:
-    """The package's own configuration, moved into a folder, with one provider.
-
-    Debian 12's `bdii-update` cannot write to its server: it gives `ldapadd` the options -h and -p,
-    which OpenLDAP 2.5 lacks. So it runs once for each update, and `update` loads what it prints.
-    """
-
-    def __init__(self, folder, provider):
-        require("bdii", UPDATER, BDII_FILES)
-        for name in ("db/grid", "db/glue", "db/stats", "ldif", "provider", "plugin"):
-            (folder / name).mkdir(parents=True)
-        shutil.copy(BDII_FILES / "default.ldif", folder / "ldif")
-        (folder / "provider" / provider.name).symlink_to(provider)
-        template = (BDII_FILES / "bdii-slapd.conf").read_text()
-        self.slapd_config = folder / "slapd.conf"
-        self.slapd_config.write_text(re.sub("/(var/lib|run)/bdii", str(folder), template))
+@contextmanager
+def bdii(folder, provider, environment):
+    """Yield the URL of Debian's BDII, daemon and server, set up in a folder as the manual says."""
+    require("bdii", UPDATER, BDII_FILES)
+    for name in ("db/grid", "db/glue", "db/stats", "ldif", "provider", "plugin", "archive", "bin"):
+        (folder / name).mkdir(parents=True)
+    shutil.copy(BDII_FILES / "default.ldif", folder / "ldif")
+    (folder / "provider" / provider.name).symlink_to(provider)
+    for name in ("ldapadd", "ldapmodify", "ldapdelete", "ldapsearch"):
+        (folder / "bin" / name).symlink_to(LDAP_TOOL)
+    template = (BDII_FILES / "bdii-slapd.conf").read_text()
+    (folder / "slapd.conf").write_text(re.sub("/(var/lib|run)/bdii", str(folder), template))
+    with slapd(folder / "slapd.conf") as url:
         settings = {
             **{f"{name.upper()}_DIR": folder / name for name in ("ldif", "provider", "plugin")},
+            "VAR_DIR": folder,
+            "RUN_DIR": folder,
             "LOG_FILE": folder / "update.log",
+            "HOSTNAME": "127.0.0.1",
+            "PORT": url.rpartition(":")[2],
             "LOG_LEVEL": "ERROR",
             "READ_TIMEOUT": 60,
+            "BREATHE_TIME": 0.5,
+            "ARCHIVE_SIZE": 0,
+            "DELETE_DELAY": 0,
         }
-        self._config = folder / "bdii.conf"
-        self._config.write_text("".join(f"BDII_{key}={each}\n" for key, each in settings.items()))
-
-    def update(self, url, environment):
-        merged = subprocess.check_output([UPDATER, "-c", self._config], env=environment, text=True)
-        by_suffix = defaultdict(list)
-        for entry in re.split("(?m)^(?=dn: )", merged)[1:]:
-            dn = entry.partition("\n")[0]
-            by_suffix[dn[dn.rindex("o=") :]].append((dn.count(","), entry))
-        for suffix in ("o=grid", "o=glue"):
-            access = ["-x", "-H", url, "-D", suffix, "-w", "secret"]
-            if ldapsearch(url, suffix):
-                subprocess.run(["ldapdelete", *access, "-r", suffix], check=True)
-            ldif = "\n".join(entry for _, entry in sorted(by_suffix[suffix]))
-            subprocess.run(["ldapadd", *access], input=ldif, text=True, check=True)
+        config, pid_file = folder / "bdii.conf", folder / "bdii-update.pid"
+        config.write_text("".join(f"BDII_{key}={each}\n" for key, each in settings.items()))
+        own = {"PATH": f"{folder}/bin:/usr/bin:/bin", "SLAPD_CONF": folder / "slapd.conf"}
+        subprocess.run([UPDATER, "-d", "-c", config], env=environment | own, check=True)
+        pid = int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
+        try:
+            yield url
+        finally:
+            os.killpg(os.getpgid(pid), signal.SIGKILL)  # The daemon made that group for itself.

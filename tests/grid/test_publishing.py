@@ -10,6 +10,7 @@ from grid import openldap
 from grid.support import QUEUE, ads, memory_job, snapshot
 from gridmill.dialects.glite.ldif import organization, written
 from harness.cluster import Cluster
+from harness.waiting import eventually
 
 MEMORY_QUEUES = """\
 set server ce_prefix = ce.example.org:2119/jobmanager-lcgpbs-
@@ -160,19 +161,24 @@ def test_with_no_server_nothing_is_published(new_cluster):
 def test_a_bdii_follows_qmgr_and_matches_as_the_site_does(cluster, tmp_path):
     pytest.importorskip("ldap3", reason="ldap3 (the extra 'ldap') is not installed")
     cluster.ok("qmgr", stdin=MEMORY_QUEUES + EVERYTHING)
-    bdii = openldap.Bdii(tmp_path, cluster.commands / "gridmill-bdii-provider")
-    with openldap.slapd(bdii.slapd_config) as url:
+    provider = cluster.commands / "gridmill-bdii-provider"
+    with openldap.bdii(tmp_path, provider, {"GRIDMILL_HOME": cluster.home.path}) as url:
 
-        def served():
-            bdii.update(url, {"GRIDMILL_HOME": cluster.home.path})
-            return "".join(openldap.ldapsearch(url, base) for base in SUFFIXES.values())
+        def serves(megabytes):
+            ldif = "".join(openldap.ldapsearch(url, base) for base in SUFFIXES.values())
+            names = ("GlueHostMainMemoryRAMSize", "GLUE2ExecutionEnvironmentMainMemorySize")
+            return [f"{name}: {megabytes}\n" in ldif for name in names]
 
-        before = served()
+        def updates():
+            return openldap.ldapsearch(
+                url, "o=infosys", "(objectClass=UpdateStats)", "modifyTimestamp"
+            )
+
+        eventually(lambda: serves(1000) == [True, True], seconds=60)
         cluster.qmgr("set queue grid1000 resources_default.mem = 1500mb")
-        after = served()
-        for size in ("GlueHostMainMemoryRAMSize", "GLUE2ExecutionEnvironmentMainMemorySize"):
-            assert (f"{size}: 1000\n" in before, f"{size}: 1000\n" in after) == (True, False)
-            assert f"{size}: 1500\n" in after
+        eventually(lambda: serves(1500) + serves(1000) == [True, True, False, False], seconds=60)
+        during = updates()
+        eventually(lambda: updates() != during)  # That update may not have been over.
         for vo in ("demo", "ops"):
             expected = matched(cluster, memory_job(1500), "--vo", vo)
             assert f"{QUEUE}1000" in expected
