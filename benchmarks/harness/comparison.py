@@ -108,6 +108,7 @@ ROWS = (
         "start_ms",
         variant=Variant.LOGIN_SHELL,
     ),
+    Row("The same for a bare Python that runs the script itself, ms", "latency", "floor_ms"),
     Row("Submit command, gridmill by pip, ms", "commands", "submit_ms", _COMMAND),
     Row("Submit command, gridmill by uv, ms", "commands", "submit_ms", _COMMAND, Variant.UV),
     Row("Status command, gridmill by pip, ms", "commands", "status_ms", _COMMAND),

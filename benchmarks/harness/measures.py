@@ -49,10 +49,14 @@ def separate(system: System, jobs: int) -> Figures:
 
 
 def latency(system: System, samples: int) -> Figures:
-    """Time from just before the submit command is spawned until the job reads the clock."""
+    """Time from just before the submit command is spawned until the job reads the clock.
+
+    Beside it goes the least that any command written in Python could take, with no batch system.
+    """
     _write_script("date +%s%N")
     command = system.submit_command(SCRIPT)
-    delays_ms = []
+    become_script = f"import posix; posix.execv('/bin/sh', ['sh', '{SCRIPT}'])"
+    delays_ms, floors_ms = [], []
     for sample in range(samples):
         # A fixed pause would hit a periodic scheduler at the same phase every time.
         time.sleep(SETTLE_S + SCHEDULING_CYCLE_S * sample / samples)
@@ -60,7 +64,11 @@ def latency(system: System, samples: int) -> Figures:
         log = _log(_job_number(output(command)))
         _wait_until_done(system, [log])
         delays_ms.append((int(_last_line(log)) - submitted_ns) / 1e6)
-    return {"start_ms": median(delays_ms)}
+        time.sleep(SETTLE_S)
+        spawned_ns = time.time_ns()
+        ran_ns = int(output([system.python(), "-IS", "-c", become_script]))
+        floors_ms.append((ran_ns - spawned_ns) / 1e6)
+    return {"start_ms": median(delays_ms), "floor_ms": median(floors_ms)}
 
 
 def commands(system: System, samples: int) -> Figures:
