@@ -20,6 +20,7 @@ from gridmill.model.site import Reservation
 from gridmill.scheduler.passes import Pass
 from gridmill.server.core import administration, control
 from gridmill.server.core.admission import Submission
+from gridmill.server.core.explain import Explainer
 from harness.simulation import GB, ModelNode, Simulation
 
 SITE = """
@@ -181,6 +182,43 @@ def test_backfill_never_delays_the_first_waiting_job(seed):
     for record in world.records:
         if record.happening is Happening.STARTED and record.job.key in deadlines:
             assert record.at <= deadlines[record.job.key]
+
+
+SETTINGS = [
+    "set queue open max_slots = 8",
+    "set server user_max_slots.DEFAULT = 6,8",
+    "set server group_max_jobs.DEFAULT = 5",
+    "set server max_user_run = 1",
+    "set server priority_weight.queuetime = 1, priority_weight.xfactor = 5",
+    "set server priority_weight.fsuser = 9, user_fairshare_target.DEFAULT = 30",
+    "set queue lab Priority = 5",
+    "set server backfill = false",
+    "set node n1 state = offline",
+]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_every_wait_has_a_reason_and_an_end(seed):
+    chance, world = random.Random(seed), new_world()
+    for step in range(120):
+        if step % 20 == 0:
+            world.qmgr(chance.choice(SETTINGS))
+        if step == 30:
+            course = Reservation("course", world.now + 100, world.now + 700, ("n0", "n3"), ("cyd",))
+            world.event(
+                administration.configure, replace(world.core.site, reservations={"course": course})
+            )
+        submit_some(world, chance) if chance.random() < 0.6 else let_a_job_end(world, chance)
+        world.pass_time(0)
+        explainer = Explainer(world.core, lambda _: True)
+        for job in chance.sample(jobs := list(world.core.jobs), min(len(jobs), 6)):
+            assert "about to" not in explainer.explain(job).summary, job
+    world.qmgr("set node n1 state = free")
+    world.pass_time(1000)
+    while world.running():
+        let_a_job_end(world, chance)
+    for job in world.core.jobs:
+        assert job.outcome or job.holds or "can never run" in world.why(job.key).remedy, job
 
 
 def start_if_nothing_else_starts(world, job):
