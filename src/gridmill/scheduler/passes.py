@@ -112,8 +112,8 @@ class Pass:
         if lines is None:
             return None
         ground = self._ground_of(scheduler.jobs[lines.ordered[0].first[-1]])
-        room = promises.room(party)
-        if ground in self._exhausted or not (room.slots or scheduler.standings.owed):
+        room, owed = promises.room(party), promises.owed_to(party)
+        if ground in self._exhausted or not (room.slots or owed):
             return None
         ruled_out, generation = self._ruled_out[ground], self._pool.generation
         may_promise = (
@@ -125,21 +125,17 @@ class Pass:
                 continue
             key = line.first[-1]
             is_over_limit = shape.request.slots > room.slots
-            if (
-                is_over_limit
-                and shape.request.slots > room.keepable_slots
-                and not promises.owes(key)
-            ):
+            if is_over_limit and shape.request.slots > room.keepable_slots and key != owed:
                 continue
             job = scheduler.jobs[key]
             gang = scheduler.jobs.gang_of(job)
             if scheduler.is_throttled(job) or (gang[1:] and not scheduler.are_started(gang)):
                 continue
-            allotments = None if is_over_limit else promises.fit(gang)
-            if allotments:
+            allotments = promises.fit(gang)
+            if allotments and not is_over_limit:
                 if not promises.breach(gang):
                     return _Candidate(line, gang, allotments)
-            elif not (may_promise or is_over_limit):
+            elif not (allotments or may_promise):
                 ruled_out.add(shape)
             elif not self._is_hopeless(shape, gang):
                 return _Candidate(line, gang, None)
@@ -153,7 +149,7 @@ class Pass:
     def _keep_room_for(self, gang: list[Job]) -> None:
         queue = gang[0].spec.queue
         breach = self.promises.breach(gang)
-        if breach and not self.promises.owes(gang[0].key):
+        if breach and gang[0].key != self.promises.owed_to(self._scheduler.ranked_party(gang[0])):
             self.promises.keep_limit(gang[0], breach)
         elif queue not in self.promises.of_queue:
             self._attempts[queue] += 1

@@ -8,7 +8,7 @@ from gridmill.model.job import Job
 from gridmill.scheduler.forecast import earliest
 from gridmill.scheduler.parties import Limit, Party
 from gridmill.scheduler.placement import Demand, may_fit_now, place
-from gridmill.scheduler.state import Breach, Scheduler
+from gridmill.scheduler.state import Breach, Owed, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
 
 
@@ -38,7 +38,9 @@ class Promises:
         self._now = now
         self._present = Now(scheduler.pool)
         if owed := self._standings.owed:
-            self._standings.owed = {key: until for key, until in owed.items() if until >= now}
+            self._standings.owed = {
+                party: each for party, each in owed.items() if each.until >= now
+            }
 
     def make(self, gang: list[Job]) -> None:
         """Promise nodes that no better job has been promised, if there are such."""
@@ -54,9 +56,10 @@ class Promises:
         if breach.limit.of_slots and job.request.slots <= breach.limit.hard:
             self._kept.setdefault(breach.limit, job)
 
-    def owes(self, key: JobKey) -> bool:
-        """Tell whether a job keeps its promise although it is at a limit, for a backfilled job."""
-        return key in self._standings.owed
+    def owed_to(self, party: Party) -> JobKey | None:
+        """Return the party's job that keeps its promise even if backfilled jobs fill its limits."""
+        owed = self._standings.owed.get(party)
+        return owed and owed.job
 
     def room(self, party: Party) -> Room:
         slots, keepable = inf, inf
@@ -73,17 +76,16 @@ class Promises:
         """Return where a gang can start now without breaking a promise."""
         if not may_fit_now(self._pool, gang[0].request):
             return None
-        demands = self._demands(gang)
-        allotments = place(self._pool, self._present, demands)
-        in_the_way = self._outlasted_by(gang) if allotments else []
-        if not in_the_way:
-            return allotments
+        demands, outlasted = self._demands(gang), self._outlasted_by(gang)
         view: View = self._present
-        for promise in in_the_way:
+        for promise in outlasted:
             view = Within(view, promise.spare)
-        allotments = place(self._pool, view, demands) or self._fit_own_reservation(gang, demands)
-        for promise in () if allotments else in_the_way:
-            self._standings.protect(promise.gang[0])
+        allotments = place(self._pool, view, demands)
+        if allotments or not outlasted:
+            return allotments
+        allotments = self._fit_own_reservation(gang, demands)
+        if not allotments:
+            self._protect(outlasted, demands)
         return allotments
 
     def breach(self, gang: list[Job]) -> Breach | None:
@@ -108,9 +110,10 @@ class Promises:
             if promise in outlasted:
                 for job, allotment in zip(gang, allotments, strict=True):
                     promise.spare.use(allotment, job.request.countables)
-            elif self._scheduler.profile(self._scheduler.ranked_party(first)).limits:
-                owed = self._standings.owed
-                owed[first.key] = max(owed.get(first.key, 0), self._end_of(gang))
+            elif self._scheduler.profile(party := self._scheduler.ranked_party(first)).limits:
+                before = self._standings.owed.get(party)
+                until = max(before.until if before else 0, self._end_of(gang))
+                self._standings.owed[party] = Owed(first.key, until)
 
     def in_the_way(self, gang: list[Job]) -> Promise | None:
         """Return the earliest promise that keeps a gang from starting on nodes that are free."""
@@ -120,6 +123,14 @@ class Promises:
             if place(self._pool, view, self._demands(gang)) is None:
                 return promise
         return None
+
+    def _protect(self, promises: list[Promise], demands: list[Demand]) -> None:
+        """If only promises keep these demands waiting, their jobs win ties from now on."""
+        protected = self._standings.protected
+        firsts = {promise.gang[0].spec.queue: promise.gang[0].key for promise in promises}
+        is_news = not firsts.items() <= protected.items()
+        if is_news and place(self._pool, self._present, demands):
+            protected |= firsts
 
     def _fit_own_reservation(
         self, gang: list[Job], demands: list[Demand]

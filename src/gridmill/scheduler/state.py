@@ -34,6 +34,11 @@ class Breach(NamedTuple):
     """The job that goes first, if there would be room but for that."""
 
 
+class Owed(NamedTuple):
+    job: JobKey
+    until: float
+
+
 @dataclass
 class Standings:
     """What passes remember of who is owed a turn. A restart loses it, which only costs time."""
@@ -42,14 +47,11 @@ class Standings:
     """For each queue, the job for whose sake others have been kept waiting. It wins ties."""
     overtaken: dict[Party, JobKey] = field(default_factory=dict)
     """Wide jobs that narrow ones keep getting ahead of. They win ties next."""
-    owed: dict[JobKey, float] = field(default_factory=dict)
+    owed: dict[Party, Owed] = field(default_factory=dict)
     """Promised jobs, and until when jobs that were let pass them may fill their limits."""
     slots_started: int = 0
     reviewed_at: int = 0
     """What `slots_started` was when `overtaken` was last worked out."""
-
-    def protect(self, job: Job) -> None:
-        self.protected[job.spec.queue] = job.key
 
 
 class Scheduler:
@@ -143,7 +145,8 @@ class Scheduler:
         """A job, or an array's next task, is about to start: it is owed nothing more."""
         standings, party = self.standings, self.ranked_party(job)
         standings.slots_started += job.request.slots
-        standings.owed.pop(job.key, None)
+        if (owed := standings.owed.get(party)) and owed.job == job.key:
+            del standings.owed[party]
         if standings.protected.get(party.queue) == job.key:
             del standings.protected[party.queue]
         if standings.overtaken.get(party) == job.key:
