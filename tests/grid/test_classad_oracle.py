@@ -8,7 +8,7 @@ import pytest
 from grid.expressions import JOB, Generator
 from grid.support import exactly, scope
 from gridmill.grid.classad import lists, operators, patterns, strings
-from gridmill.grid.classad.evaluator import RowEvaluator
+from gridmill.grid.classad.evaluator import Budget, RowEvaluator
 from gridmill.grid.classad.operators import BINARY, UNARY
 from gridmill.grid.classad.parser import parse_expression
 from gridmill.grid.classad.values import ERROR, UNDEFINED, Record, literal
@@ -66,7 +66,7 @@ class WatchfulEvaluator(RowEvaluator):
 
 
 def ours(text, ad):
-    return WatchfulEvaluator(Record(ad)).evaluate(parse_expression(text), scope(JOB))
+    return WatchfulEvaluator(Record(ad), Budget()).evaluate(parse_expression(text), scope(JOB))
 
 
 def theirs(text, ad):

@@ -315,3 +315,26 @@ def test_every_name_and_type_is_that_of_the_official_schema():
 
     ours = {each.name: (each.is_integer, each.is_list) for each in ATTRIBUTES.values()}
     assert ours == {name: official.get(name) for name in ours}
+
+
+def test_what_is_under_a_repeated_entry_goes_with_it():
+    def site(name, vo):
+        group = f"GlueCESEBindGroupCEUniqueID=a,{BASE}"
+        entries = (
+            ce("a"),
+            view(vo, "a", **{RULES: f"VO:{vo}"}),
+            entry(group, GlueCESEBindGroupSEUniqueID="se"),
+            entry(f"GlueCESEBindSEUniqueID=se,{group}", GlueCESEBindCEAccesspoint=f"/{vo}"),
+            entry(f"GlueSEUniqueID=se,{BASE}", GlueSEName="se"),
+            entry(f"GlueSALocalID={vo},GlueSEUniqueID=se,{BASE}", GlueSAPath=f"/{vo}"),
+        )
+        return "".join(entries).replace("=resource", f"={name}")
+
+    grid = snapshot(site("first", "demo"), site("second", "ops"))
+    assert [matching(grid, vo=vo) for vo in ("demo", "ops")] == [["a"], []]
+    assert matching(grid, "size(other.CloseStorageElements) + size(other.storage.CloseSEs) == 2")
+
+
+def test_a_ce_with_an_empty_id_is_dropped_and_reported():
+    grid = snapshot(ce("", GlueForeignKey="GlueClusterUniqueID=a"), ce("a"))
+    assert (grid.ces, [each.reason for each in grid.dropped]) == (("a",), ["its id is empty"])

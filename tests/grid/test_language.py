@@ -52,6 +52,8 @@ def test_the_usual_ways_of_typing_a_jdl_mean_the_same(text):
         ("VirtualOrganisation = demo", (1, 23), "a string in double quotes"),
         ('FuzzyRank = "yes"', (1, 13), "true or false"),
         ('Type = "DAG"', (1, 8), "match each node"),
+        ('JobType = "Checkpointable"', (1, 11), 'must be "normal"'),
+        ('JobType = {"mpich", "partitionable"}', (1, 11), 'must be "normal"'),
         ("SMPGranularity = 2; HostNumber = 2", (1, 34), "unless WholeNodes"),
     ],
     ids=lambda each: ascii(each)[:30],
@@ -76,6 +78,34 @@ def test_attributes_that_multiply_or_deepen_an_expression_are_refused(step):
     job = ";".join(step.format(n, n + 1) for n in range(60))
     with pytest.raises(JdlError, match="over the limit of"):
         value("a0", job)
+
+
+def test_a_list_that_multiplies_by_sharing_its_items_is_refused():
+    levels = "anyMatch({{target, target, target, target}}, " * 20
+    with pytest.raises(JdlError, match="over the limit of"):
+        value(f"anyMatch({{{{1}}}}, {levels}size(string(target)) > 0{')' * 21}")
+
+
+def test_a_list_that_deepens_at_each_use_does_not_exhaust_the_stack():
+    job = "".join(f"a{n} = anyMatch({'{' * 90}target{'}' * 90}, a{n + 1});" for n in range(25))
+    with pytest.raises(JdlError, match="over the limit of"):
+        value("a0", job + "a25 = string(target)")
+
+
+def test_a_list_too_long_to_be_a_string_is_an_error():
+    assert value("string({s, {s}})", f's = "{"x" * 600_000}"') is ERROR
+
+
+def test_a_long_string_cannot_be_used_without_end():
+    with pytest.raises(JdlError, match="over the limit of"):
+        value("{" + "s, " * 1000 + "s}", f's = "{"x" * 600_000}"')
+
+
+def test_a_job_that_uses_itself_whole_many_times_is_read_in_linear_time():
+    text = "".join(f"a{n} = 1;" for n in range(10_000)) + "Rank = size({" + "my," * 10_000 + "my})"
+    started = time.process_time()
+    assert len(Job(text).significant) == 10_001
+    assert time.process_time() - started < 2
 
 
 def test_eval_deep_inside_an_expression_does_not_exhaust_the_stack():
@@ -156,6 +186,8 @@ def test_a_pattern_that_would_backtrack_without_end_is_answered():
         ("Requirments = true", "did you mean Requirements?"),
         ("Rank = GlueCEStateFreeCPUs", "did you mean other.GlueCEStateFreeCPUs?"),
         ("Rank = other.GlueCEStateFreeCPU", "did you mean GlueCEStateFreeCPUs?"),
+        ("Rank = other.GLUE2.Computing.Share.MaxWalTime", "did you mean MaxWallTime?"),
+        ("Rank = other.GLUE2.Computing.Shaer.MaxWallTime", "did you mean Share?"),
         ("Memory = 1; Rank = Memroy", "did you mean Memory?"),
         ('Requirements = RegEx("a", "b")', "did you mean RegExp?"),
         ('Requirements = RegExp("a")', "RegExp takes 2 or 3 arguments"),

@@ -114,3 +114,9 @@ def test_bad_input_gets_a_message_and_a_failing_status(command, jdl, message):
 def test_the_other_commands_of_gridmill_do_not_load_numpy():
     code = "import sys, gridmill.cli.main; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_ce_that_is_left_out_for_want_of_a_rank_is_named(tmp_path):
+    (grid := tmp_path / "grid.ldif").write_text(ce("a", GlueCEStateFreeCPUs=1) + ce("b"))
+    done = run("gridmill match", "-", "--ldif", grid, jdl="Rank = other.GlueCEStateFreeCPUs")
+    assert done.stderr == "warning: b meets the requirements, but is left out: it has no rank\n"

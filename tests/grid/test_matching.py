@@ -39,6 +39,20 @@ RetryCount = 0; ShallowRetryCount = 10;
 MyProxyServer = "px.example.org"; AllowZippedISB = true; ZippedISB = { "ISBfiles_1.tar.gz" };
 SignificantAttributes = { "Requirements","Rank","FuzzyRank" }
 ]"""
+WAYS_TO_NEED = [
+    "Need",
+    "Wanted",
+    "self.Need",
+    "Box.inner",
+    'self[strcat("Ne", "ed")]',
+    'eval("Need")',
+    'Bare["NEED"]',
+    'Bare[strcat("Ne", "ed")]',
+    '[x = 1]["Need"]',
+    "{Bare}[0][Word]",
+    "(anyMatch({Bare}, target[Word] > 500) ? Bare[Word] : 500)",
+]
+DOUBLING = "a0 = 1;" + "".join(f"a{n + 1} = a{n} + a{n};" for n in range(15))
 
 
 @pytest.fixture
@@ -122,6 +136,7 @@ def test_an_identity_that_makes_no_sense_is_refused(site, identity):
 def test_a_ce_whose_rank_is_no_number_is_left_out_and_if_all_are_that_is_an_error():
     grid = snapshot(ce("a", **{FREE: 2}), ce("b"))
     assert grid.match(f"Rank = other.{FREE} / 4.0") == [Match("a", 0.5)]
+    assert grid.match(f"Rank = other.{FREE}").unranked == ("b",)
     with pytest.raises(RankError, match=r"is a number on none; on a it is true"):
         grid.match(f"Rank = other.{FREE} > 1")
 
@@ -183,16 +198,39 @@ def test_like_jobs_share_one_result(site):
 
 @pytest.mark.parametrize(
     "need",
-    ["Need", "Wanted", "self.Need", "Box.inner", 'self[strcat("Ne", "ed")]', 'eval("Need")'],
+    WAYS_TO_NEED,
 )
 def test_jobs_whose_requirements_read_alike_but_mean_otherwise_are_told_apart(site, need):
     def job(megabytes):
         return f"""Need = {megabytes}; Wanted = Need; Box = [inner = parent.Need];
+            Bare = [x = 1]; Word = "Need";
             Requirements = other.GlueHostMainMemoryRAMSize >= {need};
             SignificantAttributes = {{"Requirements"}}"""
 
     counts = [len(site.match(job(megabytes))) for megabytes in [500] * 20 + [1000, 2000]]
     assert counts == [3] * 20 + [2, 1]
+
+
+@given(
+    st.recursive(
+        st.sampled_from(["Bare", "self", "root", "Box", "[y = 2]"]),
+        lambda ads: st.builds(
+            str.format, st.sampled_from(["{{{}}}[0]", "[a = {}].a", "(x ?: {})"]), ads
+        ),
+        max_leaves=3,
+    ),
+    st.sampled_from([".Need", '["need"]', "[Word]", '[strcat("Wan", "ted")]', ".inner", '["x"]']),
+)
+def test_jobs_with_equal_keys_have_equal_ranks(ad, selector):
+    first, second = (
+        Job(
+            f"""Need = {need}; Wanted = Need; Word = "Need"; Bare = [x = 1];
+            Box = [inner = Need]; Rank = ({ad}){selector}"""
+        )
+        for need in (1, 2)
+    )
+    ranks = {evaluate(job.rank.expression, job.scope) for job in (first, second)}
+    assert first.key != second.key or len(ranks) == 1
 
 
 def test_a_job_that_draws_lots_is_matched_anew_each_time(site):
@@ -272,11 +310,19 @@ def test_a_refresh_that_fails_keeps_the_old_snapshot_and_one_that_works_frees_it
         ),
         ("other.GlueCEStateFreeCPUs > 0", "other.GlueCEStateFreeCPUs is not published"),
         ("other.GlueCEName > 1", "it is an error, as when a string is compared with a number"),
+        ("2001 <= Mem", f"the largest is 2000, on {QUEUE}2000"),
+        ("Free > 0", "other.GlueCEStateFreeCPUs is not published"),
+        ('RegExp("x", other.GlueCEName)', 'published instead: "grid1000", "grid2000", "grid500"'),
+        (
+            '!RegExp("*.org", other.CEid)',
+            "the pattern is not a regular expression: no argument for repetition operator: *",
+        ),
         ("other.GlueCEName", "it is not true or false"),
     ],
 )
 def test_a_clause_that_rules_out_every_ce_comes_with_what_would_match(site, requirements, hint):
-    [obstacle] = site.explain(f"Requirements = {requirements}")
+    names = f"Mem = other.GlueHostMainMemoryRAMSize; Free = other.{FREE}"
+    [obstacle] = site.explain(f"{names}; Requirements = {requirements}")
     assert (obstacle.ruled_out, str(obstacle)) == (3, f"{requirements}: {hint}")
 
 
@@ -293,3 +339,36 @@ def test_access_rules_and_default_clauses_are_explained_too():
         'other.GlueCEStateStatus == "Production" (by default): published instead: "Closed"',
         'access for /dmeo: the nearest is "VO:demo"',
     ]
+
+
+def test_no_value_is_suggested_where_changing_one_clause_would_not_help(site):
+    job = "M = other.GlueHostMainMemoryRAMSize; Requirements = M > 600 && M > 700 && M > 3000"
+    assert [each.hint for each in site.explain(job)][1:] == ["", ""]
+
+
+def test_requirements_that_are_given_a_name_are_explained_clause_by_clause(site):
+    job = 'S = other.GlueCEName == "x"; R = 1 > 2 && S && true; Requirements = R'
+    assert [each.clause for each in site.explain(job)] == ["1 > 2", 'other.GlueCEName == "x"']
+    assert [each.clause for each in site.explain("R = R; Requirements = R")] == ["R"]
+
+
+@pytest.mark.parametrize("ask", [Snapshot.match, Snapshot.explain])
+@pytest.mark.parametrize("clause", ["a13 > {}", "size(other) + a13 > {}"])
+def test_all_the_clauses_of_a_job_share_one_limit(site, ask, clause):
+    ask(site, f"{DOUBLING} Requirements = {clause.format(0)}")
+    with pytest.raises(JdlError, match="over the limit of"):
+        ask(site, f"{DOUBLING} Requirements = {clause.format(0)} && {clause.format(1)}")
+
+
+@pytest.mark.parametrize("form", ["M > 0 || a15 > 0", "!(M < 0 && a15 > 0)", "M > 0 ? true : a15"])
+def test_what_no_ce_comes_to_is_not_evaluated(site, form):
+    job = f"{DOUBLING} M = other.GlueHostMainMemoryRAMSize; Requirements = {form}"
+    assert len(site.match(job)) == 3
+
+
+@pytest.mark.parametrize("stated", ["", 'VirtualOrganisation = "other";'])
+@pytest.mark.parametrize("identity", [{"vo": "demo"}, {"fqan": "/demo/a"}])
+def test_expressions_see_the_vo_that_is_given(site, stated, identity):
+    job = f'{stated} Requirements = Member(strcat("VO:", VirtualOrganisation), other.{RULES})'
+    assert (len(site.match(job)), len(site.match(job, **identity))) == (0, 3)
+    assert site.explain(job, **identity) == []

@@ -19,6 +19,7 @@ from gridmill.model.errors import GridmillError
 from gridmill.model.text import printable
 
 _WARNINGS_SHOWN = 20
+_UNRANKED_SHOWN = 3
 
 
 def match(arguments: Namespace) -> int:
@@ -51,11 +52,12 @@ def _site(folder: str) -> LiveSite:
 def find_matches(arguments: Namespace, sources: list[grid.Source]) -> grid.Matches:
     name = "standard input" if arguments.jdl == "-" else printable(arguments.jdl)
     try:
-        job = grid.Job(_read(arguments.jdl))
+        job, _ = grid.Job(_read(arguments.jdl)).submitted_as(arguments.vo, arguments.fqan)
         snapshot = grid.Snapshot(sources, arguments.only_vo)
         _tell(_about_sources(snapshot, None if arguments.debug else _WARNINGS_SHOWN))
         _tell(f"warning: {name}: {each}" for each in grid.remarks(job, snapshot.table.columns))
         matches = snapshot.match(job, arguments.vo, arguments.fqan)
+        _tell(_about_unranked(matches.unranked))
         if not matches:
             _tell(_why_not(snapshot.explain(job, arguments.vo, arguments.fqan), len(snapshot.ces)))
     except grid.JdlError as error:
@@ -78,6 +80,13 @@ def _about_sources(snapshot: grid.Snapshot, most: int | None) -> Iterator[str]:
     if most is not None and (hidden := len(snapshot.warnings) - most) > 0:
         yield f"warning: and {hidden:,} more, which --debug shows"
     yield from (f"warning: {each}" for each in snapshot.dropped)
+
+
+def _about_unranked(ces: tuple[str, ...]) -> Iterator[str]:
+    for ce in ces[:_UNRANKED_SHOWN]:
+        yield f"warning: {printable(ce)} meets the requirements, but is left out: it has no rank"
+    if (hidden := len(ces) - _UNRANKED_SHOWN) > 0:
+        yield f"warning: and {hidden:,} more on which Rank is not a number"
 
 
 def _why_not(obstacles: list[grid.Obstacle], ces: int) -> Iterator[str]:

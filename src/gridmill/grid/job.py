@@ -3,28 +3,23 @@
 from functools import cache
 from typing import NamedTuple
 
+from gridmill.grid.access import Identity
 from gridmill.grid.classad.evaluator import Scope, evaluate
-from gridmill.grid.classad.functions import VOLATILE
 from gridmill.grid.classad.parser import parse_ad, parse_expression
-from gridmill.grid.classad.syntax import (
-    JOB_NAMES,
-    Call,
-    Name,
-    Node,
-    Select,
-    conjuncts,
-    walk,
-)
+from gridmill.grid.classad.syntax import Definition, Literal, Node, conjuncts
 from gridmill.grid.classad.values import UNDEFINED, Value, fold, literal
 from gridmill.grid.errors import JdlError, Position
+from gridmill.grid.reach import Reach
 from gridmill.model.text import quoted
 
+_VO_KEYS = ("virtualorganisation", "virtualorganization")
+_REFUSED_JOB_TYPES = ("checkpointable", "partitionable")
 _SETTINGS = (
     "requirements",
     "rank",
     "type",
-    "virtualorganisation",
-    "virtualorganization",
+    "jobtype",
+    *_VO_KEYS,
     "fuzzyrank",
     "fuzzy_factor",
     "shortdeadlinejob",
@@ -60,22 +55,28 @@ DEFAULT_RANK = _clause("-other.GlueCEStateEstimatedResponseTime", "by default")
 @cache
 def standing_clauses(short_deadline: bool) -> tuple[Clause, ...]:
     """Return what is required of a CE whatever the job's Requirements say."""
-    # gLite's form of the last one also ruled out a CE that publishes no limit.
+    # gLite's form of the last one also ruled out a CE that publishes no limit. It let in a
+    # full one, though, where the count is that of a VO's view and the limit is the whole CE's.
     limit, jobs = "other.GlueCEPolicyMaxTotalJobs", "other.GlueCEStateTotalJobs"
+    is_full = f"other.CEIsFull || {limit} > 0 && {jobs} >= {limit}"
     negation = "" if short_deadline else "!"
     return (
         _clause('other.GlueCEStateStatus == "Production"', "by default"),
         _clause(f'{negation}RegExp("sdj$", other.GlueCEUniqueID)', "from ShortDeadlineJob"),
-        _clause(f"({limit} > 0 && {jobs} >= {limit}) isnt true", "the CE's job limit"),
+        _clause(f"({is_full}) isnt true", "the CE's job limit"),
     )
 
 
 class Job:
     """A parsed JDL. Making one raises `JdlError` if the text cannot be matched as it is."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, vo: str | None = None) -> None:
+        """`vo` takes the place of the text's VirtualOrganisation, in expressions too."""
         self.text = text
         self.ad = parse_ad(text)
+        if vo is not None:
+            given = Definition(0, 0, "VirtualOrganisation", Literal(0, 0, vo))
+            self.ad.definitions.update(dict.fromkeys(_VO_KEYS, given))
         self.scope = Scope(self.ad)
         self._settings = {key: self.ad.definitions.get(key) for key in _SETTINGS}
         self._check_type()
@@ -86,40 +87,26 @@ class Job:
         own = conjuncts(requirements.expression) if requirements else ()
         self.clauses = (*(Clause(each, text) for each in own), *self._cpu_clauses())
         self.rank = Clause(rank.expression, text) if rank else DEFAULT_RANK
-        self.significant, self.is_volatile = self._reach()
-        self.key = tuple(
-            text[definition.start : definition.end]
-            for definition in map(self.ad.definitions.__getitem__, sorted(self.significant))
-        )
+        # The user's SignificantAttributes is not trusted: `other.X >= Need` is the same text for
+        # every value of Need.
+        settings = {key: each for key, each in self._settings.items() if each}
+        reach = Reach((each.expression for each in settings.values()), self.ad)
+        self.significant = settings.keys() | reach.attributes
+        self.is_volatile = reach.is_volatile
+        self._reads_vo = any(map(reach.may_read, _VO_KEYS))
+        significant = map(self.ad.definitions.__getitem__, sorted(self.significant))
+        self.key = (vo or "", *(text[each.start : each.end] for each in significant))
         """Jobs with equal keys match the same CEs with the same ranks, unless they are volatile."""
 
     def position(self, node: Node) -> Position:
         return Position.of(node.start, self.text)
 
-    def _reach(self) -> tuple[set[str], bool]:
-        """Return the attributes that matching may read, and whether it may read a clock or dice.
-
-        The user's SignificantAttributes is not trusted: `other.X >= Need` is the same text for
-        every value of Need. Any name that is mentioned counts, whichever ad it turns out to be in.
-        """
-        definitions = self.ad.definitions
-        pending = [key for key, definition in self._settings.items() if definition]
-        reached, is_volatile = set(pending), False
-        for key in pending:
-            selected_from = set()
-            for node in walk(definitions[key].expression):
-                if isinstance(node, Call):
-                    is_volatile |= node.key in VOLATILE or node.key == "eval"
-                elif isinstance(node, Name | Select):
-                    if isinstance(node, Select):
-                        selected_from.add(id(node.ad))
-                    # An ad that is used whole, as in `self[name]`, gives all its attributes away.
-                    is_whole = node.key in JOB_NAMES and id(node) not in selected_from
-                    for mentioned in definitions if is_whole else (node.key,):
-                        if mentioned in definitions and mentioned not in reached:
-                            reached.add(mentioned)
-                            pending.append(mentioned)
-        return reached, is_volatile
+    def submitted_as(self, vo: str | None, fqan: str | None) -> tuple["Job", Identity | None]:
+        """Return the job as it reads for a VO or an FQAN, if one is given, and who is asking."""
+        identity = Identity.of(vo, fqan)
+        if identity is None:
+            return self, Identity.of(self.vo, None)
+        return Job(self.text, identity.vo) if self._reads_vo else self, identity
 
     def _cpu_clauses(self) -> list[Clause]:
         cpus = self._count("cpunumber") or self._count("nodenumber")
@@ -136,6 +123,10 @@ class Job:
     def _check_type(self) -> None:
         if fold(self._text("type") or "job") != "job":
             raise self._refusal("type", '"job"; match each node of a collection or DAG by itself')
+        kinds = self._value("jobtype")
+        for kind in kinds if isinstance(kinds, tuple) else (kinds,):
+            if isinstance(kind, str) and fold(kind) in _REFUSED_JOB_TYPES:
+                raise self._refusal("jobtype", '"normal", "parametric", "mpich" or "interactive"')
 
     def _fuzzy_factor(self) -> float | None:
         if not self._flag("fuzzyrank"):

@@ -7,6 +7,8 @@ NESTING = 100
 # Attributes that refer to each other can make a short text deep, or exponentially long.
 EVALUATION_DEPTH = 200
 EVALUATION_STEPS = 50_000
+CHARACTERS_PER_STEP = 100
+TARGET_NESTING = 20
 STRING_CHARACTERS = 1 * MIB
 PATTERN_MEMORY_BYTES = 4 * MIB
 

@@ -21,7 +21,7 @@ from gridmill.grid.classad.syntax import (
     walk,
 )
 from gridmill.grid.errors import Position
-from gridmill.grid.glue.schema import ADDED_NAMES, ATTRIBUTES
+from gridmill.grid.glue.schema import ADDED_NAMES, ATTRIBUTES, NESTED_NAMES
 from gridmill.grid.job import Job
 from gridmill.grid.spelling import did_you_mean, nearest
 from gridmill.model.text import printable, quoted, to_bytes
@@ -42,7 +42,6 @@ _CE_ATTRIBUTES = {
     name.lower(): name for name in (*(each.name for each in ATTRIBUTES.values()), *ADDED_NAMES)
 }
 _WITHOUT_EFFECT = ("submitto", "inputdata", "datarequirements", "outputse", "cerequirements")
-_PATTERN_OPTIONS_AT = {"regexp": 2, "regexpmember": 2, "regexps": 3}
 _CLASS_ESCAPES = b"dDwWsS"
 _MOST_REMARKS = 50
 # Looking for near misses is slow, and a JDL for people has far fewer attributes than this.
@@ -90,6 +89,8 @@ class _Linter:
                 return self._about_undefined(node)
             case Select(ad=Name(key=owner), key=key) if owner in CE_NAMES:
                 return self._about_ce_attribute(node, key)
+            case Select():
+                return self._about_nested(node)
             case Call():
                 return self._about_call(node)
             case Chain(operators=[symbol], operands=[left, right]) if symbol in ORDERINGS:
@@ -114,6 +115,13 @@ class _Linter:
             key, _CE_ATTRIBUTES.values()
         )
 
+    def _about_nested(self, node: Select) -> str | None:
+        known = NESTED_NAMES.get(_path_in_ce(node.ad))
+        if known is None or node.key in map(str.lower, known):
+            return None
+        owner, _, name = self._source(node).rpartition(".")
+        return f"{quoted(owner)} has no attribute {quoted(name)}" + did_you_mean(node.key, known)
+
     def _about_call(self, node: Call) -> str | None:
         function = FUNCTIONS.get(node.key)
         if function is None:
@@ -124,7 +132,7 @@ class _Linter:
             return f"{function.name} takes {' or '.join(counts)} arguments"
         if node.key == "member" and _is_list(node.arguments[0]):
             return "Member takes the value first, then the list"
-        if node.key in _PATTERN_OPTIONS_AT:
+        if node.key in patterns.OPTIONS_AT:
             return self._about_pattern(node)
         return None
 
@@ -138,7 +146,7 @@ class _Linter:
             if escape in _CLASS_ESCAPES:
                 letter = escape.decode()
                 return rf"in a string, \{letter} is just the letter {letter}; write \\{letter}"
-        options = node.arguments[_PATTERN_OPTIONS_AT[node.key] :]
+        options = node.arguments[patterns.OPTIONS_AT[node.key] :]
         flags = "".join(str(each.value) for each in options if isinstance(each, Literal))
         if isinstance(fault := patterns.compiled(pattern.value, flags), str):
             return f"{quoted(pattern.value)} is not a regular expression for RE2: {fault}"
@@ -158,6 +166,15 @@ class _Linter:
 
     def _source(self, node: Node) -> str:
         return self._job.text[node.start : node.end]
+
+
+def _path_in_ce(node: Node) -> str:
+    """Return `a.b` for `other.A.B`, and nothing for what is not a part of the CE's ad."""
+    keys = []
+    while isinstance(node, Select):
+        keys.append(node.key)
+        node = node.ad
+    return ".".join(reversed(keys)) if isinstance(node, Name) and node.key in CE_NAMES else ""
 
 
 def _is_list(node: Node) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridmill.grid.access import Identity
+from gridmill.grid.classad.evaluator import Budget
 from gridmill.grid.classad.values import UNDEFINED, literal
 from gridmill.grid.columns.column import Column, Indices, Mask
 from gridmill.grid.columns.evaluator import evaluate
@@ -41,15 +42,16 @@ class Matcher:
 
     def match(self, job: Job, identity: Identity | None) -> Matches:
         table, _, passing = self.outlook(job, identity)
+        budget = Budget()
         for clause in job.clauses:
-            passing = passing & evaluate(clause.expression, job.scope, table).is_true()
-        ranks = evaluate(job.rank.expression, job.scope, table)
-        rows = self._best_first(np.flatnonzero(passing), ranks, job)
+            passing = passing & evaluate(clause.expression, job.scope, table, budget).is_true()
+        ranks = evaluate(job.rank.expression, job.scope, table, budget)
+        rows, unranked = self._best_first(np.flatnonzero(passing), ranks, job)
         # Only the ranks that are shown are kept, since the result may be remembered.
         shown = ranks.take(rows)
         if sum(map(len, ranks.parts)) > 2 * len(rows):
             shown = shown.compacted()
-        return Matches(self._ids.take(self.ces.codes.take(rows)), shown, job.fuzzy_factor)
+        return Matches(self._ids.take(self.ces.codes.take(rows)), shown, job.fuzzy_factor, unranked)
 
     def outlook(self, job: Job, identity: Identity | None) -> Outlook:
         key = identity, job.short_deadline
@@ -66,8 +68,11 @@ class Matcher:
         table = Table({**table.columns, STORAGE: areas}, table.rows)
         return self._outlooks.keep(key, Outlook(table, admitted, eligible))
 
-    def _best_first(self, rows: Indices, ranks: Column, job: Job) -> Indices:
-        """Order the rows whose rank is a number, and keep the best one of each CE."""
+    def _best_first(
+        self, rows: Indices, ranks: Column, job: Job
+    ) -> tuple[Indices, tuple[str, ...]]:
+        """Return each CE's best row in the order of rank, and the CEs whose rank is no number."""
+        unranked: tuple[str, ...] = ()
         reals = ranks.take(rows).as_reals()
         is_ranked = np.isfinite(reals)
         if not is_ranked.all():
@@ -78,12 +83,15 @@ class Matcher:
                         f"on {self.ces[rows[0]]} it is {literal(ranks[rows[0]])}"
                     )
                 )
+            is_left_out = np.zeros(len(self._ids), bool)
+            is_left_out[self.ces.codes.take(rows)] = True
+            is_left_out[self.ces.codes.take(rows[is_ranked])] = False
+            unranked = tuple(self._ids[is_left_out].tolist())
             rows, reals = rows[is_ranked], reals[is_ranked]
         rows = rows.take(np.argsort(-reals, kind="stable"))
         if len(self._ids) == self._table.rows:
-            return rows
+            return rows, unranked
         ces, places = self.ces.codes.take(rows), np.arange(len(rows))
         first_place = np.full(len(self._ids), len(rows))
         np.minimum.at(first_place, ces, places)
-        best: Indices = rows[first_place.take(ces) == places]
-        return best
+        return rows[first_place.take(ces) == places], unranked

@@ -19,9 +19,13 @@ class Matches(Sequence[Match]):
     """The CEs that match, best first, and those of equal rank in the order of their ids.
 
     It is immutable, since like jobs share it, and equal to a list of the same matches.
+    `unranked` holds the CEs that meet the requirements, but are left out for want of a rank.
     """
 
-    def __init__(self, ces: Array, ranks: Column, fuzzy_factor: float | None) -> None:
+    def __init__(
+        self, ces: Array, ranks: Column, fuzzy_factor: float | None, unranked: tuple[str, ...] = ()
+    ) -> None:
+        self.unranked = unranked
         self._ces = ces
         self._ranks = ranks
         self._fuzzy_factor = fuzzy_factor
@@ -39,7 +43,7 @@ class Matches(Sequence[Match]):
     def __getitem__(self, index: int | slice) -> "Match | Matches":
         if isinstance(index, slice):
             ranks = Column(self._ranks.parts, self._ranks.codes[index])
-            return Matches(self._ces[index], ranks, self._fuzzy_factor)
+            return Matches(self._ces[index], ranks, self._fuzzy_factor, self.unranked)
         [rank] = self._ranks.take(np.array([index])).tolist()
         return Match(self._ces[index], rank)
 

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Self
 
 from gridmill.grid import access, explain
-from gridmill.grid.access import Identity
 from gridmill.grid.columns.table import Table
 from gridmill.grid.glue.ads import CeAd
 from gridmill.grid.glue.load import load
@@ -67,20 +66,20 @@ class Snapshot:
         if (matches := self._results.get(key)) is not None:
             return matches
         matches = self.match_afresh(job, vo, fqan)
-        cost = _BYTES_PER_RESULT + _BYTES_PER_MATCH * len(matches) + sum(map(len, job.key))
+        ces = len(matches) + len(matches.unranked)
+        cost = _BYTES_PER_RESULT + _BYTES_PER_MATCH * ces + sum(map(len, job.key))
         return self._results.keep(key, matches, cost)
 
     def match_afresh(self, job: Job, vo: str | None = None, fqan: str | None = None) -> Matches:
         """Match as `match` does, but neither use nor keep an earlier result."""
-        identity = _identity(job, vo, fqan)
+        job, identity = job.submitted_as(vo, fqan)
         return self._matcher.match(job, identity) if self._matcher else NO_MATCHES
 
     def explain(
         self, jdl: str | Job, vo: str | None = None, fqan: str | None = None
     ) -> list[explain.Obstacle]:
         """Return the clauses that rule out any CE, the most limiting first."""
-        job = Job(jdl) if isinstance(jdl, str) else jdl
-        identity = _identity(job, vo, fqan)
+        job, identity = (Job(jdl) if isinstance(jdl, str) else jdl).submitted_as(vo, fqan)
         return explain.obstacles(job, identity, self._matcher) if self._matcher else []
 
 
@@ -102,7 +101,3 @@ def _usable_by(vos: Collection[str] | None, ads: list[CeAd]) -> list[CeAd]:
     names = [vos] if isinstance(vos, str) else vos
     concerns_them = cache(lambda rules: any(access.concerns(rules, vo) for vo in names))
     return [ad for ad in ads if concerns_them(ad.rules)]
-
-
-def _identity(job: Job, vo: str | None, fqan: str | None) -> Identity | None:
-    return Identity.of(job.vo if vo is None and fqan is None else vo, fqan)

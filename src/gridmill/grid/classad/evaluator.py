@@ -5,7 +5,8 @@ of the language. The columnar evaluator runs the same walk with a column in plac
 CE's values, and differs only in how it applies an operation.
 
 Nothing is memoised, so that a circular reference means the same wherever it is met. A budget of
-steps bounds the work instead.
+steps bounds the work instead. It bounds the size of values too: a list is paid for item by item as
+it is built, and again at each use of `target`, which is the only way to use one twice.
 """
 
 from abc import ABC, abstractmethod
@@ -54,13 +55,32 @@ class Scope(Ad):
         return self if self.parent is None else self.parent.root
 
 
+class Budget:
+    """The steps that are left. All the expressions of a job share one."""
+
+    __slots__ = ("steps",)
+
+    def __init__(self, steps: int = limits.EVALUATION_STEPS) -> None:
+        self.steps = steps
+
+
+def weight(value: Value, depth: int = 0) -> int:
+    """Return the steps that it costs to use a value again."""
+    if isinstance(value, tuple):
+        if depth == limits.TARGET_NESTING:
+            raise JdlError(f"target is over the limit of {depth} levels of lists")
+        return len(value) + sum(weight(item, depth + 1) for item in value)
+    return len(value) // limits.CHARACTERS_PER_STEP if isinstance(value, str) else 0
+
+
 class Evaluator(ABC, Generic[Many]):
-    def __init__(self, other: Ad) -> None:
+    def __init__(self, other: Ad, budget: Budget) -> None:
+        self._budget = budget
         self._other = other
         self._target: Value | Many = other
         self._active: set[int] = set()
         """The ids of the definitions that are being evaluated."""
-        self._depth = self._steps = 0
+        self._depth = 0
 
     @abstractmethod
     def apply(self, operation: Operation, *operands: Value | Many) -> Value | Many:
@@ -71,16 +91,19 @@ class Evaluator(ABC, Generic[Many]):
         """Return the length of the longest list that `items` stands for, or 0."""
 
     @abstractmethod
+    def heaviest(self, value: Value | Many) -> int:
+        """Return the greatest `weight` of the values that `value` stands for."""
+
+    @abstractmethod
+    def is_always(self, value: Value | Many, truth: bool) -> bool:
+        """Say whether a condition is `truth` for every CE."""
+
+    @abstractmethod
     def single(self, value: Value | Many) -> Value:
         """Return a value that has to be the same for every CE."""
 
     def evaluate(self, node: Node, scope: Scope) -> Value | Many:
-        self._steps += 1
-        if self._depth >= limits.EVALUATION_DEPTH or self._steps > limits.EVALUATION_STEPS:
-            raise JdlError(
-                "with the attributes that it refers to, an expression is over the limit of "
-                f"{limits.EVALUATION_STEPS:,} terms or {limits.EVALUATION_DEPTH} levels"
-            )
+        self._spend(1)
         if isinstance(node, Literal):
             return node.value
         self._depth += 1
@@ -133,8 +156,9 @@ class Evaluator(ABC, Generic[Many]):
             return self._gang_match(function.operation, node, scope)
         if node.key == "ifthenelse":
             condition = self.evaluate(node.arguments[0], scope)
-            if isinstance(condition, bool):
-                return self.evaluate(node.arguments[1 if condition else 2], scope)
+            for truth, branch in zip((True, False), node.arguments[1:], strict=True):
+                if self.is_always(condition, truth):
+                    return self.evaluate(branch, scope)
             return self.apply(function.operation, condition, *self.each(node.arguments[1:], scope))
         arguments = self.each(node.arguments, scope)
         if node.key == "random":
@@ -142,11 +166,20 @@ class Evaluator(ABC, Generic[Many]):
         result = self.apply(function.operation, *arguments)
         return self._evaluate_text(self.single(result), scope) if node.key == "eval" else result
 
+    def _spend(self, steps: int) -> None:
+        self._budget.steps -= steps
+        if self._budget.steps < 0 or self._depth >= limits.EVALUATION_DEPTH:
+            raise JdlError(
+                "with the attributes that they refer to, the expressions are over the limit of "
+                f"{limits.EVALUATION_STEPS:,} terms or {limits.EVALUATION_DEPTH} levels"
+            )
+
     def _look_up(self, key: str, scope: Scope) -> Value | Many:
         match key:
             case "other":
                 return self._other
             case "target":
+                self._spend(self.heaviest(self._target))
                 return self._target
             case "self" | "my":
                 return scope
@@ -168,12 +201,14 @@ class Evaluator(ABC, Generic[Many]):
         self._active.add(id(definition))
         result = self.evaluate(definition.expression, scope)
         self._active.remove(id(definition))
+        if isinstance(result, str):
+            self._spend(weight(result))
         return result
 
     def _chain(self, node: Chain, scope: Scope) -> Value | Many:
         result = self.evaluate(node.operands[0], scope)
         for symbol, operand in zip(node.operators, node.operands[1:], strict=True):
-            if result is _DECISIVE.get(symbol):
+            if symbol in _DECISIVE and self.is_always(result, _DECISIVE[symbol]):
                 break
             result = self.apply(operators.BINARY[symbol], result, self.evaluate(operand, scope))
         return result
@@ -191,7 +226,7 @@ class Evaluator(ABC, Generic[Many]):
     def _evaluate_text(self, text: Value, scope: Scope) -> Value | Many:
         if not isinstance(text, str):
             return ERROR
-        self._steps += len(text)
+        self._spend(len(text))
         try:
             # The parser runs on the same stack, so it gets only its share of what is left.
             expression = parse_expression(
@@ -209,6 +244,12 @@ class RowEvaluator(Evaluator[Never]):
     def longest(self, items: Value) -> int:
         return len(items) if isinstance(items, tuple) else 0
 
+    def heaviest(self, value: Value) -> int:
+        return weight(value)
+
+    def is_always(self, value: Value, truth: bool) -> bool:
+        return value is truth
+
     def single(self, value: Value) -> Value:
         return value
 
@@ -216,6 +257,8 @@ class RowEvaluator(Evaluator[Never]):
 _NO_CE = Record({})
 
 
-def evaluate(node: Node, scope: Scope, other: Record = _NO_CE) -> Value:
+def evaluate(
+    node: Node, scope: Scope, other: Record = _NO_CE, budget: Budget | None = None
+) -> Value:
     """Return the value of an expression of the job `scope`, for the CE `other`."""
-    return RowEvaluator(other).evaluate(node, scope)
+    return RowEvaluator(other, budget or Budget()).evaluate(node, scope)

@@ -20,6 +20,9 @@ _CHARACTER_BY_NUMBER = re.compile(rb"\\[0-9x]")
 # No named class, such as \w or [:xdigit:], tells the characters of one of these apart.
 _KINDRED = (b"0123456789", b"abcdef", b"ghijklmnopqrstuvwxyz", b"ABCDEF", b"GHIJKLMNOPQRSTUVWXYZ")
 
+OPTIONS_AT = {"regexp": 2, "regexpmember": 2, "regexps": 3}
+"""The functions whose first argument is a pattern, and where each takes its options."""
+
 
 def _options(*, within_lines: bool) -> re2.Options:
     options = re2.Options()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gridmill.grid import limits
 from gridmill.grid.classad.values import (
@@ -27,24 +27,38 @@ def string(value: Value) -> str | Special:
             return value
         case Ad():
             return ERROR
+        case tuple():
+            return _joined(_pieces(value))
     return _spelled(value)
 
 
 def _spelled(value: Value) -> str:
-    """Return a value as the C++ library prints it."""
+    """Return a value that is no list as the C++ library prints it."""
     match value:
         case float() if not math.isfinite(value):
             return 'real("{}")'.format("NaN" if math.isnan(value) else f"{value:F}")
         case float() if value:
             return f"{value:.15E}"
-        case tuple():
-            return "{ " + ",".join(map(_spelled, value)) + " }"
     return literal(value)
 
 
+def _pieces(items: tuple[Value, ...]) -> Iterator[str]:
+    yield "{ "
+    for position, item in enumerate(items):
+        if position:
+            yield ","
+        yield from _pieces(item) if isinstance(item, tuple) else (_spelled(item),)
+    yield " }"
+
+
 def strcat(*values: Value) -> Value:
+    return _joined(map(string, values))
+
+
+def _joined(texts: Iterator[str | Special]) -> str | Special:
+    """Join strings, giving up as soon as they are too long."""
     pieces, length = [], 0
-    for piece in map(string, values):
+    for piece in texts:
         if isinstance(piece, Special):
             return piece
         if (length := length + len(piece)) > limits.STRING_CHARACTERS:

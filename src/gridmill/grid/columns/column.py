@@ -184,8 +184,14 @@ class Column:
         return values
 
     def is_true(self) -> Mask:
+        return self.is_exactly(True)
+
+    def is_exactly(self, truth: bool) -> Mask:
         return self.spread(
-            [part.data if part.kind is bool else np.zeros(len(part), bool) for part in self.parts]
+            [
+                part.data == truth if part.kind is bool else np.zeros(len(part), bool)
+                for part in self.parts
+            ]
         )
 
     def as_reals(self) -> Array:

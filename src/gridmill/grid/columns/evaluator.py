@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from gridmill.grid.classad import evaluator
-from gridmill.grid.classad.evaluator import Evaluator, Scope
+from gridmill.grid.classad.evaluator import Budget, Evaluator, Scope, weight
 from gridmill.grid.classad.functions import FUNCTIONS, Operation, draw
 from gridmill.grid.classad.syntax import Call, ListOf, Node
 from gridmill.grid.classad.values import UNDEFINED, Ad, Record, Value
@@ -15,15 +15,23 @@ from gridmill.grid.columns.lifting import lift
 from gridmill.grid.columns.table import Table
 
 
-def evaluate(node: Node, scope: Scope, table: Table) -> Column:
+def evaluate(node: Node, scope: Scope, table: Table, budget: Budget | None = None) -> Column:
     """Return the value of an expression of the job `scope`, for each row of a table with rows."""
+    budget = budget or Budget()
+    steps = budget.steps
     try:
-        result = _ColumnEvaluator(table).evaluate(node, scope)
+        result = _ColumnEvaluator(table, budget).evaluate(node, scope)
         if result is not _EACH_CE:
             return result if isinstance(result, Column) else Column.repeated(result, table.rows)
     except _NeedsRowsError:
         pass
-    return Column.of([evaluator.evaluate(node, scope, table.ad(row)) for row in range(table.rows)])
+    # Each row may spend what was left, and the job pays for the dearest.
+    values = []
+    for row in range(table.rows):
+        own = Budget(steps)
+        values.append(evaluator.evaluate(node, scope, table.ad(row), own))
+        budget.steps = min(budget.steps, own.steps)
+    return Column.of(values)
 
 
 class _NeedsRowsError(Exception):
@@ -41,8 +49,8 @@ def _holds_ads(value: object) -> bool:
 
 
 class _ColumnEvaluator(Evaluator[Column]):
-    def __init__(self, table: Table) -> None:
-        super().__init__(_EACH_CE)
+    def __init__(self, table: Table, budget: Budget) -> None:
+        super().__init__(_EACH_CE, budget)
         self._table = table
 
     def apply(self, operation: Operation, *operands: Value | Column) -> Value | Column:
@@ -60,6 +68,17 @@ class _ColumnEvaluator(Evaluator[Column]):
             return len(items) if isinstance(items, tuple) else 0
         lengths = (int(part.lengths.max()) for part in items.parts if part.kind is tuple)
         return max(lengths, default=0)
+
+    def heaviest(self, value: Value | Column) -> int:
+        if not isinstance(value, Column):
+            return weight(value)
+        sized = (part for part in value.parts if part.kind in (tuple, str))
+        return max((weight(each) for part in sized for each in part.data), default=0)
+
+    def is_always(self, value: Value | Column, truth: bool) -> bool:
+        if not isinstance(value, Column):
+            return value is truth
+        return value[0] is truth and bool(value.is_exactly(truth).all())
 
     def single(self, value: Value | Column) -> Value:
         if isinstance(value, Column):

@@ -38,8 +38,14 @@ class Item(Struct, frozen=True):
 
     id: str
     parent: Rdn
+    path: str
+    """The parent's DN, in a form that can be compared."""
     values: dict[str, Value]
     place: Place
+
+    def is_under(self, other: "Item") -> bool:
+        """Tell apart the entries of a class that have one id in different parts of the tree."""
+        return self.path == f"{self.parent.key}={other.id.lower()},{other.path}"
 
     def text(self, key: str) -> str:
         value = self.values.get(key)
@@ -106,7 +112,7 @@ class Directory:
             return
         self._dns.add(normalised)
         values = self._values(entry, dn)
-        item = Item(own.value, parent, values, place)
+        item = Item(own.value, parent, path, values, place)
         if values.setdefault(own.key, own.value) != own.value or _CHUNK_KEY in values:
             self._check_keys(item, own.key, entry)
             values[own.key] = own.value

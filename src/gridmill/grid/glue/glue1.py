@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gridmill.grid.classad.values import Record, Value, fold
-from gridmill.grid.glue.ads import CeAd, by_parent, named_by
+from gridmill.grid.glue.ads import CeAd, by_parent, grouped, named_by
 from gridmill.grid.glue.directory import Directory, Item
 from gridmill.grid.glue.schema import ACCESS_RULES, CE_ID
 from gridmill.grid.glue.storage import Storage
@@ -31,7 +31,9 @@ def ads(directory: Directory, storage: Storage) -> Iterator[CeAd]:
     for ce in items[CE_ID]:
         key = ce.id.lower()
         cluster = _foreign_key(ce, _CLUSTER_ID) or ce.text("glueceinfohostname")
-        if key in seen:
+        if not key:
+            report.drop(ce.place, "a CE", "its id is empty")
+        elif key in seen:
             report.warn(ce.place, f"the CE {quoted(ce.id)} is repeated; the first is used")
         elif ce.parent.key != "mds-vo-name":
             report.drop(ce.place, ce.id, "its DN is not directly under an mds-vo-name")
@@ -42,13 +44,22 @@ def ads(directory: Directory, storage: Storage) -> Iterator[CeAd]:
         else:
             seen.add(key)
             ce.values.update(named_by(ce.id))
+            if _is_full(ce):
+                ce.values["ceisfull"] = True
             ce.values.update(_close_storage(binds.get(key, []), bind_groups.get(key), storage))
-            for view in _views(ce, views.get(key, []), directory):
+            own = [view for view in views.get(key, ()) if view.is_under(ce)]
+            for view in _views(ce, own, directory):
                 yield CeAd(ce.values, hardware[cluster.lower()], view)
-    published = {ce.id.lower() for ce in items[CE_ID]}
+    published = grouped(items[CE_ID], lambda ce: [ce.id.lower()])
     for item in items[_VIEW_ID]:
-        if item.parent.value.lower() not in published:
+        if not any(map(item.is_under, published.get(item.parent.value.lower(), ()))):
             report.warn(item.place, f"the VOView {quoted(item.id)} is under no published CE")
+
+
+def _is_full(ce: Item) -> bool:
+    """Judge by the CE's own figures, which its views will hide."""
+    limit, jobs = ce.values.get("gluecepolicymaxtotaljobs"), ce.values.get("gluecestatetotaljobs")
+    return isinstance(limit, int) and isinstance(jobs, int) and 0 < limit <= jobs
 
 
 def _foreign_key(item: Item, key: str) -> str:
@@ -84,6 +95,10 @@ def _hardware_by_cluster(directory: Directory) -> dict[str, dict[str, Value]]:
 
 def _close_storage(binds: list[Item], group: Item | None, storage: Storage) -> dict[str, Value]:
     names = group.texts("gluecesebindgroupseuniqueid") if group else []
+    # Of a group that is published in several places, the first is used.
+    binds = [
+        bind for bind in binds if (bind.is_under(group) if group else bind.path == binds[0].path)
+    ]
     if not binds:
         return storage.close_to(names)
     names = list(dict.fromkeys([*names, *(bind.id for bind in binds)]))

@@ -27,7 +27,7 @@ _CLASSES = (
 )
 NAMING_KEYS = tuple(f"glue2{name}id" for name in _CLASSES)
 
-_ABSENT = Item("", Rdn("", ""), {}, Place("", None))
+_ABSENT = Item("", Rdn("", ""), "", {}, Place("", None))
 _CLASS_PREFIX = re.compile(
     rf"glue2(?:computing)?(?:entity|executionenvironment|{'|'.join(_CLASSES)})"
 )
@@ -115,6 +115,9 @@ class _Join:
         manager = self._managers.get(service_id, [_ABSENT])[0]
         ce = _ce_id(share, endpoint, manager)
         environments = self._referred_to(share, "resource", "executionenvironment")
+        if not ce:
+            self._directory.report.drop(share.place, "a CE", "its share's id is empty")
+            return
         if not environments:
             reason = "its share refers to no ExecutionEnvironment that is published"
             self._directory.report.drop(share.place, ce, reason)
@@ -211,8 +214,9 @@ def _as_glue1(computing: Mapping[str, Record]) -> dict[str, Value]:
     )
     for key, seconds in _renamed(share, _FROM_SHARE_IN_MINUTES).items():
         if type(seconds) is int:
-            # Rounding down never promises time that is not there.
-            values[key] = seconds if seconds in _NO_LIMIT else seconds // _SECONDS_PER_MINUTE
+            # Rounding down promises no time that is not there, but 0 would mean no limit.
+            minutes = seconds // _SECONDS_PER_MINUTE or min(seconds, 1)
+            values[key] = seconds if seconds in _NO_LIMIT else minutes
     if isinstance(state := share.values.get("servingstate"), str):
         values["gluecestatestatus"] = state.capitalize()
     return values

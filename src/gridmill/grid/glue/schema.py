@@ -101,6 +101,7 @@ ATTRIBUTES = {
 }
 ADDED_NAMES = (
     "CEid",
+    "CEIsFull",
     "CloseStorageElements",
     "GLUE2",
     "GlobusResourceContactString",
@@ -109,6 +110,34 @@ ADDED_NAMES = (
     "storage",
 )
 """What the join adds to an ad."""
+
+
+def _without_prefixes(*classes: str) -> list[str]:
+    return [
+        name.rstrip("#*")
+        for each in ("Entity", *classes)
+        for name in _BY_PREFIX[f"GLUE2{each}"].split()
+    ]
+
+
+NESTED_NAMES = {
+    "glue2": ["Computing", "ExecutionEnvironment", "ApplicationEnvironment"],
+    "glue2.computing": ["Service", "Endpoint", "Manager", "Share"],
+    "glue2.computing.service": _without_prefixes("Service", "ComputingService"),
+    "glue2.computing.endpoint": _without_prefixes("Endpoint", "ComputingEndpoint"),
+    "glue2.computing.share": _without_prefixes("Share", "ComputingShare"),
+    "glue2.computing.manager": [
+        *_without_prefixes("Manager", "ComputingManager"),
+        *(
+            f"WorkingArea{name.rstrip('#')}"
+            for name in _BY_PREFIX["GLUE2ComputingManagerWorkingArea"].split()
+        ),
+    ],
+    "glue2.executionenvironment": _without_prefixes("Resource", "ExecutionEnvironment"),
+    "glue2.applicationenvironment": ["AppName"],
+    "storage": ["CloseSEs"],
+}
+"""The names in each ad that is nested in a CE's, by its path."""
 
 CE_ID = "glueceuniqueid"
 ACCESS_RULES = "glueceaccesscontrolbaserule"

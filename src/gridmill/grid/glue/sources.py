@@ -1,7 +1,7 @@
 """Where LDIF comes from.
 
-All that the rest of the package asks of a source is `Source`. A new kind, such as a gridmill
-server, needs nothing more than a class with those three members.
+All that the rest of the package asks of a source is `Source`. Files and texts are here, an LDAP
+server is in `ldap`, and a gridmill server is `LiveSite` in the gLite dialect.
 """
 
 import os

@@ -26,7 +26,9 @@ class Storage:
         for item in directory.items[SE_ID]:
             for key, by_element in nested.items():
                 found = by_element.get(item.id.lower(), [])
-                item.values[key] = tuple(Record(each.values) for each in found)
+                item.values[key] = tuple(
+                    Record(each.values) for each in found if each.is_under(item)
+                )
             self._elements.setdefault(item.id.lower(), Record(item.values))
         self._by_names: dict[tuple[str, ...], dict[str, Value]] = {}
 
