@@ -2,7 +2,8 @@
 
 import pytest
 
-from gridmill.dialects.glite import terms
+from grid.support import ads, matching, snapshot
+from gridmill.dialects.glite import glue1, glue2, terms
 from gridmill.model.limits import MIB
 from gridmill.model.offer import Wait
 from gridmill.scheduler.outlook import ASSUMED_SECONDS, NEVER
@@ -29,6 +30,10 @@ def queue(world, name="batch"):
     return next(each for each in offer(world).queues if each.name == name)
 
 
+def node_set(world, name):
+    return next(each for each in offer(world).node_sets if each.name == queue(world, name).node_set)
+
+
 def create(world, name, attributes=""):
     world.qmgr(f"create queue {name} enabled = true, started = true, {attributes}")
 
@@ -38,6 +43,10 @@ def create(world, name, attributes=""):
     [
         ("resources_default.mem = 500mb, resources_max.mem = 1gb", 500),
         ("resources_max.mem = 1gb", 1024),
+        ("resources_default.mem = 2gb, resources_max.mem = 1gb", 1024),
+        ("resources_default.pmem = 300mb", 300),
+        ("resources_default.mem = 1tb", 16384),
+        ("resources_max.mem = 1tb, acl_hosts = small", 4096),
         ("max_running = 9", 4096),
         ("resources_default.neednodes = big", 16384),
     ],
@@ -46,8 +55,12 @@ def test_memory_is_the_default_else_the_maximum_else_the_smallest_nodes(
     world, attributes, megabytes
 ):
     create(world, "work", attributes)
-    sizes = {each.name: each.memory_bytes for each in offer(world).node_sets}
-    assert sizes[queue(world, "work").node_set] == megabytes * MIB
+    assert node_set(world, "work").memory_bytes == megabytes * MIB
+
+
+def test_the_servers_default_memory_is_cut_down_to_the_queues_maximum(world):
+    world.qmgr("set server resources_default.mem = 2gb; set queue batch resources_max.mem = 1gb")
+    assert node_set(world, "batch").memory_bytes == 1024 * MIB
 
 
 def test_like_queues_share_a_node_set_and_no_cpu_is_counted_twice(world):
@@ -174,3 +187,77 @@ def test_a_routing_queue_has_the_nodes_of_the_queues_that_it_leads_to(world):
     create(world, "door", "queue_type = route, route_destinations = big")
     door = queue(world, "door")
     assert (door.node_set, door.slots, door.load.free_slots) == ("big", 4, 4)
+
+
+def test_a_routing_queue_promises_only_what_every_destination_gives(world):
+    create(world, "a", "resources_default.mem = 1gb, resources_max.walltime = 1:00:00")
+    create(world, "b", "resources_default.mem = 2gb, resources_max.walltime = 3:00:00")
+    create(world, "door", "queue_type = route, route_destinations = a+b")
+    world.qmgr("set queue a software_tags = both+one; set queue b software_tags = both")
+
+    def promise():
+        door, nodes = queue(world, "door"), node_set(world, "door")
+        hours = door.default_walltime_seconds // HOUR, door.max_walltime_seconds // HOUR
+        return nodes.memory_bytes // MIB, hours, nodes.software_tags
+
+    assert promise() == (1024, (1, 3), ("both",))
+    world.qmgr("set queue a enabled = false")
+    assert promise() == (2048, (3, 3), ("both",))
+    world.qmgr("set queue door resources_max.mem = 500mb, resources_max.walltime = 2:00:00")
+    assert promise() == (500, (2, 2), ("both",))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "batch enabled = false",
+        "batch started = false",
+        "batch max_queuable = 0",
+        "hall enabled = false",
+        "hall started = false",
+        "hall route_destinations = batch@elsewhere",
+    ],
+)
+def test_a_routing_queue_whose_jobs_can_get_nowhere_is_not_in_production(world, change):
+    create(world, "hall", "queue_type = route, route_destinations = batch")
+    create(world, "door", "queue_type = route, route_destinations = hall")
+    assert terms.status(queue(world, "door")) == "Production"
+    world.qmgr(f"set queue {change}")
+    door = queue(world, "door")
+    assert (terms.status(door), door.load.free_slots, door.load.wait) == ("Queueing", 0, NEVER)
+
+
+@pytest.mark.parametrize(("users", "rules"), [("ana", []), ("'-ana,+'", ["VO:demo"])])
+def test_access_rules_follow_the_servers_list_of_users(world, users, rules):
+    world.qmgr(f"set server vo_groups.demo = lab, acl_users = {users}, acl_user_enable = true")
+    assert terms.rules(queue(world)) == rules
+
+
+@pytest.mark.parametrize("schema", [glue1, glue2])
+@pytest.mark.parametrize("users", [("ana:lab", "ana:lab"), ("ana:lab", "ben:ops"), ("cyd", "cyd")])
+def test_a_full_queue_matches_for_no_vo_whoever_filled_it(world, schema, users):
+    world.qmgr("set server vo_groups.demo = lab, vo_groups.ops = ops; s q batch max_queuable = 2")
+    counts = []
+    for user in users:
+        world.submit(user=user)
+        grid = snapshot(schema.ldif(offer(world)))
+        counts.append([len(matching(grid, vo=vo)) for vo in ("demo", "ops", None)])
+    assert counts == [[1, 1, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("schema", [glue1, glue2])
+@pytest.mark.parametrize("second", ["h:2120/jobmanager-pbs-", "h:2119/jobmanager-lcgpbs-"])
+def test_two_sites_on_one_host_keep_their_own_memory(world, schema, second):
+    texts = []
+    for prefix, size in (("h:2119/jobmanager-pbs-", "1gb"), (second, "2gb")):
+        world.qmgr(f"set server ce_prefix = {prefix}, resources_default.mem = {size}")
+        texts.append(schema.ldif(offer(world)))
+    sizes = {ad["ceid"]: ad["gluehostmainmemoryramsize"] for ad in ads(snapshot(*texts))}
+    assert sizes == {"h:2119/jobmanager-pbs-batch": 1024, f"{second}batch": 2048}
+
+
+@pytest.mark.parametrize("schema", [glue1, glue2])
+def test_a_walltime_of_seconds_is_not_taken_for_no_limit(world, schema):
+    world.qmgr("set queue batch resources_max.walltime = 30")
+    [ad] = ads(snapshot(schema.ldif(offer(world))))
+    assert ad["gluecepolicymaxwallclocktime"] == 1

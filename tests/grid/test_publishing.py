@@ -101,11 +101,11 @@ def test_with_everything_set_it_passes_slapadd_and_reads_back_clean(elaborate, s
         ("true", "demo", ["door", "grid1000", "grid2000", "grid500"]),
         ("true", "ops", ["grid1000", "grid500"]),
         ("true", "stranger", []),
-        ("other.GlueCEPolicyMaxWallClockTime == 120", "demo", ["grid2000"]),
+        ("other.GlueCEPolicyMaxWallClockTime == 120", "demo", ["door", "grid2000"]),
         (
             'Member("apps/big@2:1", other.GlueHostApplicationSoftwareRunTimeEnvironment)',
             None,
-            ["grid2000"],
+            ["door", "grid2000"],
         ),
     ],
 )
@@ -136,6 +136,8 @@ def test_no_name_or_value_can_start_a_line_or_a_part_of_a_dn():
         ("site_latitude = 91", "from -90 to 90"),
         ("site_name = 'two words'", "a name of letters"),
         ("site_description = 'our fqdn: x'", "a BDII starts a new entry"),
+        ("site_description = 'a dń: b'", "a BDII starts a new entry"),
+        ("site_location = '\u745dn: b'", "a BDII starts a new entry"),
         ("software_tags = é", "a tag of letters"),
         ("vo_groups.demo = 'a,,b'", "the name of a group"),
     ],

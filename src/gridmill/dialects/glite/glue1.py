@@ -3,11 +3,10 @@
 A broker reads only the first SubCluster of a cluster, so each node set is a Cluster of its own.
 """
 
-import unicodedata
 from collections.abc import Iterator
 
 from gridmill.dialects.glite import terms
-from gridmill.dialects.glite.ldif import Entry, Values, organization, prefixed, written
+from gridmill.dialects.glite.ldif import Entry, Values, in_ascii, organization, prefixed, written
 from gridmill.dialects.glite.terms import NO_LIMIT, PRODUCT, Contact
 from gridmill.model.limits import MIB
 from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer
@@ -18,7 +17,7 @@ _SECONDS_PER_MINUTE = 60
 
 
 def ldif(offer: Offer) -> str:
-    return written(_entries(offer), _in_ascii)
+    return written(_entries(offer), in_ascii)
 
 
 def _entries(offer: Offer) -> Iterator[Entry]:
@@ -156,18 +155,10 @@ def _entry(parent: Entry, key: str, name: str, classes: str, **attributes: Value
 
 
 def _cluster_id(offer: Offer, node_set: str) -> str:
-    return f"{node_set}.{Contact.of(offer).host}"
+    """A node set has the name of one of its queues, so this is as unique as a CE's id."""
+    return offer.ce_prefix + node_set
 
 
 def _minutes(seconds: int | None) -> int:
-    return terms.limit(seconds and seconds // _SECONDS_PER_MINUTE)
-
-
-def _in_ascii(text: str) -> str:
-    """This schema's strings are ASCII: accents are dropped, and other characters escaped."""
-    if text.isascii():
-        return text
-    letters = (
-        each for each in unicodedata.normalize("NFD", text) if not unicodedata.combining(each)
-    )
-    return "".join(letters).encode("ascii", "backslashreplace").decode()
+    """Round down, but never to 0, which brokers take for no limit."""
+    return terms.limit(seconds and max(seconds // _SECONDS_PER_MINUTE, 1))

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from gridmill.dialects.glite import terms
 from gridmill.dialects.glite.ldif import Entry, Values, organization, prefixed, written
 from gridmill.dialects.glite.terms import NO_LIMIT, PRODUCT, Contact
@@ -41,7 +43,7 @@ class _Publication:
                 yield from self._share(service, queue, queue.name, queue.load, terms.rules(queue))
 
     def _id(self, *parts: str) -> str:
-        return "/".join([f"urn:gridmill:{self._contact.host}", *parts])
+        return "/".join([f"urn:gridmill:{self._offer.ce_prefix.removesuffix('-')}", *parts])
 
     def _entry(self, parent: Entry, classes: str, name: str, **attributes: Values) -> Entry:
         """The first of the classes is the one that declares the id."""
@@ -172,6 +174,7 @@ class _Publication:
     ) -> Iterator[Entry]:
         share_id, environment_id = self._id("share", name), self._id("nodes", queue.node_set)
         expected, worst = terms.response_times(load.wait)
+        queue = _left_to(load, queue)
         share = self._entry(
             service,
             "Share ComputingShare",
@@ -212,6 +215,18 @@ class _Publication:
                 PolicyRule=rules,
                 MappingPolicyShareForeignKey=share_id,
             )
+
+
+def _left_to(own: Load, queue: QueueOffer) -> QueueOffer:
+    """Return a queue as one share has it: the jobs of others use up part of its limit.
+
+    Brokers take a limit of 0 for none, so a share with nothing left must also say that it is shut.
+    """
+    if queue.max_jobs is None:
+        return queue
+    others = queue.load.running_jobs + queue.load.waiting_jobs - own.running_jobs - own.waiting_jobs
+    left = max(queue.max_jobs - others, 0)
+    return replace(queue, max_jobs=left, accepts_jobs=queue.accepts_jobs and left > 0)
 
 
 def _job_counts(running: int, waiting: int) -> dict[str, Values]:

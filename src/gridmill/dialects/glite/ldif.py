@@ -1,6 +1,7 @@
 """Writing LDIF, so that no value can be taken for syntax."""
 
 import re
+import unicodedata
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
@@ -39,6 +40,16 @@ def written(entries: Iterable[Entry], spelling: Callable[[str], str] = str) -> s
             lines += [_line(name, text) for text in map(spelling, texts) if text]
         lines.append("\n")
     return "".join(lines)
+
+
+def in_ascii(text: str) -> str:
+    """Spell a text for GLUE 1.3: accents are dropped, and other characters escaped."""
+    if text.isascii():
+        return text
+    letters = (
+        each for each in unicodedata.normalize("NFD", text) if not unicodedata.combining(each)
+    )
+    return "".join(letters).encode("ascii", "backslashreplace").decode()
 
 
 def _line(name: str, text: str) -> str:

@@ -5,13 +5,15 @@ code that admits and places real ones. So what is published cannot disagree with
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from math import inf
 from operator import or_
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
+from gridmill.model import acl
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import WAITING, Job, Owner, Spec
@@ -26,6 +28,9 @@ from gridmill.server.core.cluster import Cluster
 
 _ANYONE = ""
 """A user or a group that no list names."""
+
+_Route: TypeAlias = tuple[Queue, ...]
+"""The queues that a job passes through, from where it is submitted to where it runs."""
 
 
 class _Equipment(NamedTuple):
@@ -78,14 +83,18 @@ class _Survey:
         return sum(load.node.slots for load in self._outlook.loads(nodes))
 
     def equipment(self, queue: Queue) -> _Equipment:
-        settings, nodes = self._site.settings, self._nodes(queue)
-        memory_bytes = (
-            _amount(settings.resources_default | queue.resources_default, "mem")
-            or _amount(settings.resources_max | queue.resources_max, "mem")
-            or _least(load.node.memory_bytes for load in self._outlook.loads(nodes))
+        """A job cannot choose its route, so it can count only on what all of them have."""
+        routes = _routes(self._site, queue)
+        tags = [
+            {tag for each in (self._site.settings, *route) for tag in each.software_tags}
+            for route in routes or [(queue,)]
+        ]
+        common = set.intersection(*({tag.lower() for tag in each} for each in tags))
+        return _Equipment(
+            self._nodes(queue),
+            _least(map(self._memory_bytes, routes)) or 0,
+            _distinct(sorted(tag for tag in tags[0] if tag.lower() in common)),
         )
-        tags = _distinct(sorted({*settings.software_tags, *queue.software_tags}))
-        return _Equipment(nodes, memory_bytes or 0, tags)
 
     def node_sets(self, names: dict[_Equipment, str]) -> Iterator[NodeSet]:
         """A node is counted in the narrowest of its sets, and of those in the largest by memory."""
@@ -102,22 +111,22 @@ class _Survey:
             )
 
     def queue(self, queue: Queue, node_set: str) -> QueueOffer:
-        settings = self._site.settings
-        maxima = settings.resources_max | queue.resources_max
+        settings, routes = self._site.settings, _routes(self._site, queue)
         slots = self.slots(self._nodes(queue) & self._cluster.scheduler.pool.in_service)
-        widest = [_amount(maxima, name) for name in ("procs", "procct", "ncpus")]
+        limiting = routes or [(queue,)]
+        widest = _greatest(map(self._widest, limiting))
         return QueueOffer(
             name=queue.name,
             node_set=node_set,
-            accepts_jobs=queue.enabled and not queue.from_route_only and queue.max_queuable != 0,
-            starts_jobs=queue.started and settings.scheduling,
+            accepts_jobs=_takes_jobs(queue) and not queue.from_route_only,
+            starts_jobs=any(map(self._is_moving, routes)),
             priority=queue.priority,
             slots=slots,
-            default_walltime_seconds=self._probe(queue).request.walltime_seconds,
-            max_walltime_seconds=_amount(maxima, "walltime"),
+            default_walltime_seconds=_least(map(self._default_seconds, limiting)),
+            max_walltime_seconds=_greatest(self._most(each, "walltime") for each in limiting),
             max_running_jobs=_least([queue.max_running, settings.max_running]),
             max_jobs=queue.max_queuable,
-            max_slots_per_job=min(slots, _least([queue.max_slots, *widest]) or slots),
+            max_slots_per_job=min(slots, widest or slots),
             load=self._load(queue, [_ANYONE]),
             vos={
                 vo: self._load(queue, groups)
@@ -127,9 +136,39 @@ class _Survey:
             admits_any_vo=not self._vos and self._admits(queue, _ANYONE),
         )
 
+    def _most(self, route: _Route, resource: str) -> int | None:
+        """Return the most of a resource that every queue on a route allows."""
+        maxima = self._site.settings.resources_max
+        return _least(_amount(maxima | each.resources_max, resource) for each in route)
+
+    def _widest(self, route: _Route) -> int | None:
+        maxima = (self._most(route, name) for name in ("procs", "procct", "ncpus"))
+        return _least([*maxima, *(each.max_slots for each in route)])
+
+    def _default_seconds(self, route: _Route) -> int | None:
+        default = self._probe(route[-1]).request.walltime_seconds
+        return _least([default, self._most(route, "walltime")])
+
+    def _memory_bytes(self, route: _Route) -> int | None:
+        runner = route[-1]
+        sizes = [load.node.memory_bytes for load in self._outlook.loads(self._nodes(runner))]
+        default = self._probe(runner).request.memory_bytes
+        usual = default or self._most((runner,), "mem") or _least(sizes)
+        return _least([usual, self._most(route, "mem"), max(sizes, default=None)])
+
+    def _is_moving(self, route: _Route) -> bool:
+        """Tell whether a job that is in the first queue of a route can get to run."""
+        return (
+            self._site.settings.scheduling
+            and all(each.started for each in route)
+            and all(map(_takes_jobs, route[1:]))
+        )
+
     def _nodes(self, queue: Queue) -> int:
         locks = self._cluster.scheduler.locks
-        return reduce(or_, (locks.of_queue(each.name) for each in _runners(self._site, queue)), 0)
+        return reduce(
+            or_, (locks.of_queue(each[-1].name) for each in _routes(self._site, queue)), 0
+        )
 
     def _probe(self, queue: Queue, group: str = _ANYONE) -> Job:
         now, resources = self._cluster.now, policy.resources_in(self._site, queue.name, ())
@@ -151,18 +190,18 @@ class _Survey:
                 return error.fault not in (Fault.UNAUTHORIZED, Fault.BAD_HOST)
             return True
 
-        return is_open(queue) and (
-            not queue.routes or any(map(is_open, _runners(self._site, queue)))
-        )
+        site, settings = self._site, self._site.settings
+        if settings.acl_user_enable and not acl.allows_user(settings.acl_users, _ANYONE, site.name):
+            return False
+        return is_open(queue) and bool(_routes_through(site, queue, is_open))
 
     def _load(self, queue: Queue, groups: Sequence[str]) -> Load:
         """A routing queue is as good as the best of the queues that it leads to."""
-        is_moving = queue.started and self._site.settings.scheduling
         chances = [
-            self._chance(runner, group)
-            for runner in _runners(self._site, queue)
+            self._chance(route[-1], group)
+            for route in filter(self._is_moving, _routes(self._site, queue))
             for group in groups
-            if is_moving and runner.started and (not group or self._admits(runner, group))
+            if not group or all(self._admits(each, group) for each in route)
         ]
         counts = zip(*(self._counts(queue, group) for group in groups), strict=True)
         running, waiting, used_slots = map(sum, counts)
@@ -201,15 +240,27 @@ class _Survey:
         return self._prospects[queue.name]
 
 
-def _runners(site: Site, queue: Queue) -> list[Queue]:
-    """Return the queues in which the jobs of a queue may come to run."""
-    reached = [queue]
-    for each in reached:
-        for destination in each.route_destinations if each.routes else ():
-            found = site.queues.get(destination.partition("@")[0])
-            if found and found not in reached:
-                reached.append(found)
-    return [each for each in reached if not each.routes]
+def _takes_jobs(queue: Queue) -> bool:
+    return queue.enabled and queue.max_queuable != 0
+
+
+def _routes(site: Site, queue: Queue) -> list[_Route]:
+    """Return the routes that are open to a queue's jobs or, if none is, those that may open."""
+    return _routes_through(site, queue, _takes_jobs) or _routes_through(site, queue, lambda _: True)
+
+
+def _routes_through(site: Site, queue: Queue, is_open: Callable[[Queue], bool]) -> list[_Route]:
+    """Return the shortest route to each queue in which the jobs of a queue may come to run."""
+    routes: list[_Route] = [(queue,)]
+    reached = {queue.name}
+    for route in routes:
+        for found in map(
+            site.local_queue, route[-1].route_destinations if route[-1].routes else ()
+        ):
+            if found and found.name not in reached and is_open(found):
+                reached.add(found.name)
+                routes.append((*route, found))
+    return [route for route in routes if not route[-1].routes]
 
 
 def _waiting_by_group(cluster: Cluster) -> Counter[tuple[str, str]]:
@@ -227,6 +278,11 @@ def _amount(resources: dict[str, str], name: str) -> int | None:
 def _least(amounts: Iterable[int | None]) -> int | None:
     """Return the least of those that are set."""
     return min(filter(None, amounts), default=None)
+
+
+def _greatest(limits: Iterable[int | None]) -> int | None:
+    """Return the greatest of some limits, where None is no limit."""
+    return max(limits, key=lambda limit: inf if limit is None else limit)
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:

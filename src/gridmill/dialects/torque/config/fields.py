@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from gridmill.dialects.glite.ldif import in_ascii
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import BUILT_IN, DERIVED, LABEL, canonical, parse_nodes
@@ -121,10 +122,11 @@ def _by_name(parse: Callable[[str], str], *path: str) -> Field:
 
 def _published(pattern: str, what: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        # A BDII looks for this anywhere in a line, and no encoding hides it.
-        if "dn:" in text:
+        # A BDII looks for this anywhere in a line, and no encoding hides it. Spelling a text in
+        # ASCII, as GLUE 1.3 does, may make one.
+        if "dn:" in (spelt := in_ascii(text)):
             raise RefusedError(
-                Fault.BAD_VALUE, f"{quoted(text)} has 'dn:', at which a BDII starts a new entry"
+                Fault.BAD_VALUE, f"{quoted(spelt)} has 'dn:', at which a BDII starts a new entry"
             )
         return _matching(pattern, what)(checked_note(text))
 
