@@ -74,7 +74,10 @@ class Promises:
 
     def fit(self, gang: list[Job]) -> list[Allotment] | None:
         """Return where a gang can start now without breaking a promise."""
-        if not may_fit_now(self._pool, gang[0].request):
+        first = gang[0]
+        if not may_fit_now(
+            self._pool, first.request, self._scheduler.locks.of_queue(first.spec.queue)
+        ):
             return None
         demands, outlasted = self._demands(gang), self._outlasted_by(gang)
         view: View = self._present
