@@ -19,11 +19,14 @@ lint: .venv/complete
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Just what gridmill needs to run, at the locked versions.
-.venv/installed: pyproject.toml requirements.lock src/gridmill/cli/scripts.py
+# Made once: making it again with another Python would mix the two.
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"gridmill needs Python 3.11 or later; name one with: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+
+# Just what gridmill needs to run, at the locked versions.
+.venv/installed: pyproject.toml requirements.lock src/gridmill/cli/scripts.py | $(BIN)/pip
 	sed -n '/==/s/ \\$$//p' requirements.lock > .venv/constraints.txt
 	$(PIP) install --constraint .venv/constraints.txt --editable .
 	touch $@
