@@ -1,6 +1,7 @@
 """The security rules, with real users."""
 
 import os
+import signal
 import socket
 import stat
 import subprocess
@@ -37,7 +38,10 @@ def test_a_job_has_its_owners_ids_and_nothing_of_roots(site, users, login):
             job
         ).splitlines()
         assert (uid.split()[1:], gid.split()[1:]) == ([str(user.uid)] * 4, [str(user.gid)] * 4)
-        assert {int(line.split()[1], 16) for line in masks} == {0}
+        found = {name: int(mask, 16) for name, mask in map(str.split, masks)}
+        # The C library keeps two signals to itself, and `make` has it start us with them ignored.
+        found["SigIgn:"] &= sum(1 << number - 1 for number in signal.valid_signals())
+        assert set(found.values()) == {0}
         assert (names, folder) == (groups, str(user.home))
         assert [stdin, stdout, stderr, listing] == ["0", "1", "2", "3"]
         record = site.client.job(job)

@@ -9,7 +9,6 @@ import os
 import select
 import signal
 import socket
-import sys
 import time
 from typing import Any, Self
 
@@ -156,7 +155,8 @@ def serve_node(home: Home, node: str, declared: Declaration) -> None:
     (home.nodes / node).mkdir(exist_ok=True)
     if not take_lock(home.agent_lock(node)):
         raise SetupError(f"node {node} is already running in {home.path}")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    # There is nothing to unwind, and an exception could land in an exit already under way.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     log.info("node %s offers %d slots", node, declared.slots)
     Agent(home, node, declared).serve()
 
