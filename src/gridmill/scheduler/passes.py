@@ -49,6 +49,8 @@ class Pass:
         self._ruled_out: defaultdict[Hashable, set[Shape]] = defaultdict(set)
         self._exhausted: set[Hashable] = set()
         """The shapes that do not fit on each ground, and the grounds on which none does."""
+        self._fits: dict[tuple[Hashable, Shape], list[Allotment]] = {}
+        """Where shapes fit on each ground, until the next start or promise."""
         self._work_limit: float = scheduler.pool.work + _WORK_PER_PASS
 
     def starts(self) -> Iterator[Start]:
@@ -99,6 +101,7 @@ class Pass:
                 if heap[0][1] is not party:
                     continue
             if allotments:
+                self._fits.clear()
                 self.promises.admit(gang, allotments)
                 yield list(zip(gang, allotments, strict=True))
             else:
@@ -131,7 +134,8 @@ class Pass:
             gang = scheduler.jobs.gang_of(job)
             if scheduler.is_throttled(job) or (gang[1:] and not scheduler.are_started(gang)):
                 continue
-            allotments = promises.fit(gang)
+            if allotments := self._fits.get((ground, shape)) or promises.fit(gang):
+                self._fits[ground, shape] = allotments
             if allotments and not is_over_limit:
                 if not promises.breach(gang):
                     return _Candidate(line, gang, allotments)
@@ -153,6 +157,7 @@ class Pass:
             self.promises.keep_limit(gang[0], breach)
         elif queue not in self.promises.of_queue:
             self._attempts[queue] += 1
+            self._fits.clear()
             self.promises.make(gang)
 
     def _is_hopeless(self, shape: Shape, gang: list[Job]) -> bool:

@@ -25,13 +25,12 @@ def loose_need(request: Request) -> Amount:
     return Amount(1, 0, request.loose_slot_memory_bytes, request.exclusive)
 
 
-def may_fit_now(pool: Pool, request: Request, allowed: int) -> bool:
+def may_fit(view: View, request: Request, allowed: int) -> bool:
     """A quick look that spares most of the searches which would fail on a busy cluster."""
-    usable = allowed & pool.open
     if not request.chunks:
-        return bool(pool.covering(loose_need(request)) & usable)
+        return bool(view.covering(loose_need(request)) & allowed)
     chunk = request.chunks[0]
-    return (pool.covering(need_of(request, chunk)) & usable).bit_count() >= chunk.nodes
+    return (view.covering(need_of(request, chunk)) & allowed).bit_count() >= chunk.nodes
 
 
 def place(pool: Pool, view: View, demands: Sequence[Demand]) -> list[Allotment] | None:

@@ -7,7 +7,7 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.scheduler.forecast import earliest
 from gridmill.scheduler.parties import Limit, Party
-from gridmill.scheduler.placement import Demand, may_fit_now, place
+from gridmill.scheduler.placement import Demand, may_fit, place
 from gridmill.scheduler.state import Breach, Owed, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
 
@@ -74,22 +74,21 @@ class Promises:
 
     def fit(self, gang: list[Job]) -> list[Allotment] | None:
         """Return where a gang can start now without breaking a promise."""
-        first = gang[0]
-        if not may_fit_now(
-            self._pool, first.request, self._scheduler.locks.of_queue(first.spec.queue)
-        ):
-            return None
-        demands, outlasted = self._demands(gang), self._outlasted_by(gang)
+        first, outlasted = gang[0], self._outlasted_by(gang)
         view: View = self._present
         for promise in outlasted:
             view = Within(view, promise.spare)
-        allotments = place(self._pool, view, demands)
-        if allotments or not outlasted:
+        allowed = self._scheduler.locks.of_queue(first.spec.queue) & self._pool.open
+        if may_fit(view, first.request, allowed) and (
+            allotments := place(self._pool, view, self._demands(gang))
+        ):
             return allotments
-        allotments = self._fit_own_reservation(gang, demands)
-        if not allotments:
-            self._protect(outlasted, demands)
-        return allotments
+        if not outlasted:
+            return None
+        if self._scheduler.site.reservations and (allotments := self._fit_own_reservation(gang)):
+            return allotments
+        self._protect(outlasted, gang)
+        return None
 
     def breach(self, gang: list[Job]) -> Breach | None:
         """A promised job counts as running for any job that would still run when it is due."""
@@ -127,24 +126,23 @@ class Promises:
                 return promise
         return None
 
-    def _protect(self, promises: list[Promise], demands: list[Demand]) -> None:
-        """If only promises keep these demands waiting, their jobs win ties from now on."""
+    def _protect(self, promises: list[Promise], gang: list[Job]) -> None:
+        """If only promises keep this gang waiting, their jobs win ties from now on."""
         protected = self._standings.protected
-        firsts = {promise.gang[0].spec.queue: promise.gang[0].key for promise in promises}
-        is_news = not firsts.items() <= protected.items()
-        if is_news and place(self._pool, self._present, demands):
-            protected |= firsts
+        for promise in promises:
+            first = promise.gang[0]
+            is_news = protected.get(first.spec.queue) != first.key
+            if is_news and place(self._pool, self._present, self._demands(gang)):
+                protected[first.spec.queue] = first.key
 
-    def _fit_own_reservation(
-        self, gang: list[Job], demands: list[Demand]
-    ) -> list[Allotment] | None:
+    def _fit_own_reservation(self, gang: list[Job]) -> list[Allotment] | None:
         """Nodes that are reserved for a job are its to use, whoever waits for them afterwards."""
         masks = [self._scheduler.locks.reserved_for(job, self._now) for job in gang]
         if not all(masks):
             return None
         own = [
             each._replace(allowed=each.allowed & mask)
-            for each, mask in zip(demands, masks, strict=True)
+            for each, mask in zip(self._demands(gang), masks, strict=True)
         ]
         return place(self._pool, self._present, own)
 
