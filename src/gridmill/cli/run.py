@@ -14,10 +14,10 @@ from gridmill.link.api import JobInfo
 from gridmill.link.home import Home
 from gridmill.model import limits
 from gridmill.model.job import State
+from gridmill.model.outcome import SIGNALLED
 
 _POLL_SECONDS = 0.1
 _READ_BYTES = 64 * 1024
-_SIGNALLED = 256
 _SHELL_SIGNALLED = 128
 
 
@@ -67,8 +67,8 @@ def run(arguments: Namespace) -> int:
     status = job.exit_status or 0
     if job.comment:
         _tell(f"job {job_id}: {job.comment}")
-    if status > _SIGNALLED:
-        return status - _SIGNALLED + _SHELL_SIGNALLED
+    if status > SIGNALLED:
+        return status - SIGNALLED + _SHELL_SIGNALLED
     return status if status >= 0 else 1
 
 

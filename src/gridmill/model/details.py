@@ -35,3 +35,8 @@ class Details(Struct, frozen=True, gc=False, omit_defaults=True):
     """`oe`: both streams go to the stdout file; `eo`: to the stderr file; `n`: neither."""
     keep: str = "n"
     """The streams, `o` and `e`, that go to their default names in the owner's home."""
+
+    @property
+    def streams(self) -> str:
+        """Those of `o` and `e` that have a file of their own."""
+        return "oe" if self.join == "n" else self.join[0]

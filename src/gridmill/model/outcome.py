@@ -25,7 +25,7 @@ class Cause(StrEnum):
     """The node could not start the run. Nothing ran, so the job goes back to its queue."""
 
 
-_SIGNALLED = 256
+SIGNALLED = 256
 _STATUS_OF_CAUSE = {
     Cause.REBOOT: -4,
     Cause.UNKNOWN: -4,
@@ -59,5 +59,5 @@ class Outcome(Struct, frozen=True, gc=False, omit_defaults=True):
         if self.cause in _STATUS_OF_CAUSE:
             return _STATUS_OF_CAUSE[self.cause]
         if self.returncode:
-            return self.returncode if self.returncode > 0 else _SIGNALLED - self.returncode
-        return 0 if self.succeeded else _SIGNALLED + SIGTERM
+            return self.returncode if self.returncode > 0 else SIGNALLED - self.returncode
+        return 0 if self.succeeded else SIGNALLED + SIGTERM

@@ -12,7 +12,8 @@ _NUMBER = r"(?:[0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19})"
 _DURATION = re.compile(rf"(?=.*[0-9])(?:{_NUMBER}?:){{0,3}}{_NUMBER}?")
 _SIZE = re.compile(rf"({_NUMBER}) *(?:([kmgtpe])i?)?([bw]?)", re.IGNORECASE | re.ASCII)
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
-_SECONDS_PER_FIELD = (1, 60, 3600, 86400)
+DAY_SECONDS = 24 * 3600
+_SECONDS_PER_FIELD = (1, 60, 3600, DAY_SECONDS)
 _SIZE_PREFIXES = ("", "k", "m", "g", "t", "p", "e")
 _WORD_BYTES = 8
 LARGEST_COUNT = 2**31 - 1

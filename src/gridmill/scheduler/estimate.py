@@ -11,7 +11,6 @@ from typing import NamedTuple
 from gridmill.model.job import Job
 from gridmill.scheduler.amounts import FORESEEABLE
 from gridmill.scheduler.forecast import earliest
-from gridmill.scheduler.masks import positions
 from gridmill.scheduler.order import in_order
 from gridmill.scheduler.state import Scheduler
 
@@ -34,8 +33,7 @@ def estimate(scheduler: Scheduler, job: Job, now: float) -> Estimate | None:
     if forecast is None:
         return None
     allowed = claims[0].allowed
-    loads = [scheduler.pool.by_position[position] for position in positions(allowed)]
-    releases = [release for load in loads for release in load.releases()]
+    releases = [release for load in scheduler.pool.loads_in(allowed) for release in load.releases()]
     heapify(releases)
     total_slots = sum(slots for _, slots in releases)
     start, ahead, reached = now, 0, False

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gridmill.model.resources import Request
 from gridmill.scheduler.amounts import Amount
 from gridmill.scheduler.forecast import Claim
-from gridmill.scheduler.masks import mask_of, positions
+from gridmill.scheduler.masks import mask_of
 from gridmill.scheduler.placement import loose_need, need_of
 from gridmill.scheduler.pool import Pool
 from gridmill.scheduler.views import Empty, Now, View
@@ -57,7 +57,7 @@ def survey(pool: Pool, claim: Claim, now: float | None) -> list[Survey]:
         for obstacle, view in _filters(pool, claim, need, labels, now):
             if nodes := usable & obstacle.nodes:
                 usable &= ~nodes
-                loads = (pool.by_position[position] for position in positions(nodes))
+                loads = pool.loads_in(nodes)
                 most = (
                     max(getattr(view.free(load), obstacle.subject) for load in loads) if view else 0
                 )

@@ -10,15 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate, compress
+from itertools import accumulate
 from math import ceil
 from operator import itemgetter, or_
 
 from gridmill.model.offer import Wait
 from gridmill.scheduler.amounts import FORESEEABLE, UNLIMITED_SECONDS
 from gridmill.scheduler.forecast import Claim, earliest
-from gridmill.scheduler.masks import flags_of
-from gridmill.scheduler.nodes import NodeLoad
 from gridmill.scheduler.parties import Party, scopes_of, terms_for
 from gridmill.scheduler.state import Scheduler
 
@@ -50,12 +48,9 @@ class Outlook:
         self._work = _waiting_work(scheduler)
         self._releases: dict[int, tuple[list[float], list[int]]] = {}
 
-    def loads(self, nodes: int) -> list[NodeLoad]:
-        return list(compress(self._scheduler.pool.by_position, flags_of(nodes)))
-
     def free_slots(self, claim: Claim) -> int:
         nodes = claim.starting_at(self._now).allowed
-        return sum(max(load.free.slots, 0) for load in self.loads(nodes))
+        return sum(max(load.free.slots, 0) for load in self._scheduler.pool.loads_in(nodes))
 
     def headroom(self, party: Party) -> int | None:
         """Return how many more jobs of one slot the limits allow. A blank name has no limits."""
@@ -97,7 +92,11 @@ class Outlook:
     def _releases_on(self, nodes: int) -> tuple[list[float], list[int]]:
         """Return the times at which slots come free, and how many have by each."""
         if nodes not in self._releases:
-            releases = [release for load in self.loads(nodes) for release in load.releases()]
+            releases = [
+                release
+                for load in self._scheduler.pool.loads_in(nodes)
+                for release in load.releases()
+            ]
             releases.sort(key=itemgetter(0))
             totals = accumulate(slots for _, slots in releases)
             self._releases[nodes] = [time for time, _ in releases], list(totals)

@@ -5,8 +5,9 @@ will. It keeps a log of the nodes that change, and the next question looks only 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Generic, TypeVar
 
 from sortedcontainers import SortedList
@@ -15,7 +16,7 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Share
 from gridmill.model.site import Node
 from gridmill.scheduler.amounts import Amount
-from gridmill.scheduler.masks import mask_of
+from gridmill.scheduler.masks import flags_of, mask_of
 from gridmill.scheduler.nodes import NodeLoad
 
 Value = TypeVar("Value")
@@ -113,6 +114,9 @@ class Pool:
     @property
     def everything(self) -> int:
         return (1 << len(self.by_position)) - 1
+
+    def loads_in(self, mask: int) -> Iterator[NodeLoad]:
+        return compress(self.by_position, flags_of(mask))
 
     def labelled(self, labels: Collection[str]) -> int:
         """Return the nodes that have all of these names or properties."""

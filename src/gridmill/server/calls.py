@@ -95,9 +95,7 @@ class Calls:
 
     def _status(self, session: Session) -> api.Status:
         cluster = session.cluster()
-        counts = dict.fromkeys(State, 0)
-        for (_, state), count in cluster.jobs.counts.items():
-            counts[state] += count
+        counts = dict.fromkeys(State, 0) | cluster.jobs.by_state()
         nodes = [
             api.NodeInfo(
                 name,

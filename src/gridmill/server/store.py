@@ -18,6 +18,7 @@ from gridmill.model.errors import SetupError
 from gridmill.model.ids import WHOLE, JobKey
 from gridmill.model.job import Job
 from gridmill.model.site import Site
+from gridmill.model.units import DAY_SECONDS
 from gridmill.scheduler.parties import Party
 from gridmill.server.core.cluster import Changes
 from gridmill.server.usage import Used, used_in
@@ -64,7 +65,6 @@ _MIGRATIONS = [
 SCHEMA_VERSION = len(_MIGRATIONS)
 _CACHE_KIB = 1024
 """The kernel caches the file too."""
-_DAY_SECONDS = 24 * 3600
 _PROBE_BYTES = 128 * 1024
 
 _encode = msgpack.Encoder().encode
@@ -200,7 +200,7 @@ class Store:
         while (start := self._db.execute(first_from, [since]).fetchone()[0]) is not None:
             if start >= until:
                 return
-            since = min(start + _DAY_SECONDS, until)
+            since = min(start + DAY_SECONDS, until)
             rows = self._db.execute(
                 "SELECT * FROM usage WHERE bucket >= ? AND bucket < ?", (start, since)
             )

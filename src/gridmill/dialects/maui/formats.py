@@ -6,9 +6,8 @@ from datetime import datetime, tzinfo
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.text import quoted
-from gridmill.model.units import format_duration, parse_duration
+from gridmill.model.units import DAY_SECONDS, format_duration, parse_duration
 
-_DAY_SECONDS = 24 * 3600
 _TIME = re.compile(
     r"(\d\d?)(?::(\d\d?)(?::(\d\d?))?)?(?:_(\d\d?)(?:/(\d\d?)(?:/(\d\d|2\d{3}))?)?)?", re.ASCII
 )
@@ -22,7 +21,7 @@ def job_name(job: Job) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "INFINITY"
-    days, rest = divmod(int(abs(seconds)), _DAY_SECONDS)
+    days, rest = divmod(int(abs(seconds)), DAY_SECONDS)
     return "-" * (seconds <= -1) + (f"{days}:" if days else "") + format_duration(rest)
 
 

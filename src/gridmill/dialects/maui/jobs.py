@@ -171,9 +171,10 @@ async def _diagnose(invocation: Invocation, arguments: Arguments) -> int:
         _, idle, _ = await _unfinished(invocation)
         cluster, row = session.cluster(), "%-18s %10s %12s %12s %12s %12s %12s\n"
         invocation.write(row % ("Job", "User", "PRIORITY", "Cred", "FS", "Serv", "Res"))
+        order = Order(cluster.scheduler, cluster.now)
         for job in idle[:_RANKED_JOBS]:
             if job.spec.queue in cluster.site.queues:
-                parts = Order(cluster.scheduler, cluster.now).priority(job)
+                parts = order.priority(job)
                 invocation.write(
                     row
                     % (

@@ -1,7 +1,6 @@
 """Jobs, queues, nodes and the server as Torque's lists of attributes."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -153,7 +152,7 @@ def _history(job: Job, details: Details | None, server: str, now: float) -> Iter
 
 def _output_path(job: Job, details: Details, stream: str) -> str:
     """Return the file that the node opened or, until it has, the path as it was asked for."""
-    streams = "oe" if details.join == "n" else details.join[0]
+    streams = details.streams
     if job.run and len(job.run.outputs) == len(streams) and stream in streams:
         return to_text(job.run.outputs[streams.index(stream)])
     wanted = destination(job, details, stream)
@@ -168,15 +167,6 @@ def _variable_list(queue: str, environment: Environment) -> str:
         b"%b=%b" % (name, value.replace(b",", b"\\,")) for name, value in environment.items()
     )
     return ",".join([f"PBS_O_QUEUE={queue}", *map(to_text, entries)])
-
-
-def counts(cluster: Cluster, queue: str | None = None) -> Counter[State]:
-    """Return how many listed jobs are in each state, in one queue or in all."""
-    total: Counter[State] = Counter()
-    for (name, state), count in cluster.jobs.counts.items():
-        if queue in (None, name):
-            total[state] += count
-    return total
 
 
 def server_state(cluster: Cluster) -> str:

@@ -60,10 +60,9 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         variables[b"PBS_WALLTIME"] = b"%d" % walltime_seconds
     if shares[0].gpus:
         variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(map(str, shares[0].gpus)).encode()
-    streams = "oe" if details.join == "n" else details.join[0]
     return Layout(
         variables,
-        tuple(destination(job, details, stream) for stream in streams),
+        tuple(destination(job, details, stream) for stream in details.streams),
         host_file_variable=b"PBS_NODEFILE",
         host_file="".join(f"{share.node}\n" * len(share.slots) for share in shares).encode(),
         notice_prefix="=>> PBS: ",

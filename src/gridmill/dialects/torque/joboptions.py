@@ -247,7 +247,7 @@ def _array(draft: Draft, value: str, _: Circumstances) -> None:
 
 @_option("u", "USER", "the job's owner, who can only be the caller")
 def _user(_draft: Draft, value: str, given: Circumstances) -> None:
-    if any(entry.partition("@")[0].strip() != given.user for entry in value.split(",")):
+    if values.parse_users(value) != {given.user}:
         raise RefusedError(Fault.BAD_USER, f"{given.user} cannot run a job as {quoted(value)}")
 
 

@@ -9,7 +9,6 @@ from gridmill.dialects.torque.command import Command, exit_status
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import format_id
 from gridmill.model.text import printable, quoted
-from gridmill.scheduler.masks import positions
 from gridmill.scheduler.nodes import NodeLoad
 from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
@@ -115,10 +114,7 @@ def nodes_named(session: Session, names: list[str]) -> list[NodeLoad]:
             node = session.site.node(session.server_name if name == "localhost" else name)
             chosen[node.name] = loads[node.name]
             continue
-        having = pool.labelled([label])
-        found = {
-            load.node.name: load for load in map(pool.by_position.__getitem__, positions(having))
-        }
+        found = {load.node.name: load for load in pool.loads_in(pool.labelled([label]))}
         if not found:
             raise RefusedError(Fault.UNKNOWN_NODE, f"no node has the property {quoted(label)}")
         chosen |= found

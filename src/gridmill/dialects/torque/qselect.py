@@ -10,7 +10,7 @@ from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque.attributes import resource_list, state_letter
 from gridmill.dialects.torque.command import Command, queue_in
 from gridmill.dialects.torque.jobcontrol import parse_holds
-from gridmill.dialects.torque.values import parse_time
+from gridmill.dialects.torque.values import parse_time, parse_users
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.resources import canonical, magnitude
@@ -76,7 +76,7 @@ def _test(invocation: Invocation, letter: str, value: str) -> Test:
                 raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not some of CEHQRSTW")
             return lambda job: state_letter(job) in value.upper()
         case "u":
-            users = {entry.partition("@")[0].strip() for entry in value.split(",")}
+            users = parse_users(value)
             return lambda job: job.owner.name in users
         case "q":
             name = queue_in(value, session.server_name)

@@ -10,6 +10,7 @@ from gridmill.dialects.torque import attributes, render, tables
 from gridmill.dialects.torque.attributes import Attribute, Private, state_letter
 from gridmill.dialects.torque.command import Command, queue_in, report
 from gridmill.dialects.torque.config import listing
+from gridmill.dialects.torque.values import parse_users
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.site import Queue
@@ -92,7 +93,7 @@ def _filter(session: Session, arguments: Arguments) -> Callable[[Job], bool] | N
     letters = set("EHQTW" * arguments.has("i") + "RS" * arguments.has("r") or "CEHQRSTW")
     letters -= set("C" * arguments.has("c"))
     lists = [value for letter, value in arguments.options if letter == "u"]
-    users = {entry.partition("@")[0].strip() for value in lists for entry in value.split(",")}
+    users = set[str]().union(*map(parse_users, lists))
     everyone = not users or "*" in users
     queues = session.site.queues.values() if arguments.has("e") else ()
     routing = {queue.name for queue in queues if queue.routes}

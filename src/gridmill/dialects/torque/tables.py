@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gridmill.dialects.torque.attributes import (
-    counts,
     exec_host,
     resource_list,
     server_state,
@@ -100,7 +99,7 @@ def queue_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
     rule = ("-" * 16, "---", "----", "--", "--", *["---"] * 6, "-", "---")
     lines = [_QUEUE_ROW % ("Queue", *titles), _QUEUE_ROW % rule]
     for queue in queues:
-        count = counts(cluster, queue.name)
+        count = cluster.jobs.by_state(queue.name)
         switches = ("yes" if switch else "no" for switch in (queue.enabled, queue.started))
         kind = "R" if queue.routes else "E"
         cells = (
@@ -116,7 +115,7 @@ def queue_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
 
 
 def server_table(cluster: Cluster) -> str:
-    count = counts(cluster)
+    count = cluster.jobs.by_state()
     titles = ("Max", "Tot", "Que", "Run", "Hld", "Wat", "Trn", "Ext", "Com", "Status")
     most = cluster.site.settings.max_running
     cells = (
@@ -146,7 +145,7 @@ def limits_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
     ]
     all_running = all_waiting = 0
     for queue in queues:
-        count = counts(cluster, queue.name)
+        count = cluster.jobs.by_state(queue.name)
         running = count[State.RUNNING]
         waiting = count.total() - running - count[State.FINISHED]
         all_running, all_waiting = all_running + running, all_waiting + waiting

@@ -11,7 +11,7 @@ from gridmill.dialects.torque.records import accounting_line
 from gridmill.model.errors import RefusedError
 from gridmill.model.job import Job
 from gridmill.model.record import Happening, Record
-from gridmill.model.units import parse_integer
+from gridmill.model.units import DAY_SECONDS, parse_integer
 from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Failure
@@ -30,12 +30,11 @@ _SYNTAX = Syntax(
         Option("v", "", "show all, as is always so"),
     ],
 )
-_DAY_SECONDS = 24 * 3600
 
 
 async def _tracejob(invocation: Invocation, arguments: Arguments) -> int:
     session, days = invocation.session, arguments.get("n")
-    since = 0 if days is None else time.time() - parse_integer(days) * _DAY_SECONDS
+    since = 0 if days is None else time.time() - parse_integer(days) * DAY_SECONDS
     failures = []
     for job_id in job_operands(arguments):
         try:

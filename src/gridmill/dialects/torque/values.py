@@ -149,3 +149,8 @@ def parse_output(text: str, folder: bytes, server: str, notices: list[str]) -> O
         return Output(folder, to_bytes(found[2]))
     # Anything else with a colon in it, such as run-12:30.log, is a file's name.
     return Output(folder, to_bytes(text))
+
+
+def parse_users(text: str) -> set[str]:
+    """Read `ana,ben@host` as the users' names."""
+    return {entry.partition("@")[0].strip() for entry in text.split(",")}

@@ -74,11 +74,12 @@ def set_holds(
 
 
 def signal(cluster: Cluster, job: Job, number: int) -> None:
-    for member in _running(cluster, job):
+    running = _running(cluster, job)
+    for member in running:
         assert member.run is not None
         if not cluster.loads[member.run.shares[0].node].connected:
             raise RefusedError(Fault.WRONG_STATE, "its node is down")
-    for member in _running(cluster, job):
+    for member in running:
         assert member.run is not None
         cluster.tell(member.run.shares[0].node, Signal(run_id(member), number))
 

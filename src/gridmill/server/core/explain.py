@@ -18,7 +18,7 @@ from gridmill.model.units import LARGEST_COUNT, format_duration, format_time
 from gridmill.scheduler.amounts import FORESEEABLE
 from gridmill.scheduler.estimate import LOOK_AHEAD_JOBS, estimate
 from gridmill.scheduler.forecast import Claim
-from gridmill.scheduler.masks import positions
+from gridmill.scheduler.obstacles import lacking_countables
 from gridmill.scheduler.passes import Pass
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.promises import Promise, Promises
@@ -247,7 +247,7 @@ class Explainer:
                 f"until {format_time(first.end)}" if first.end else "until an operator releases it"
             )
             return f"the reservation {first.name} has its nodes {until}", ""
-        if any(count > Now(pool).countable(name) for name, count in job.request.countables):
+        if lacking_countables(job.request, Now(pool)):
             names = ", ".join(name for name, _ in job.request.countables)
             return f"other jobs hold what it needs of {names}", "it starts when they end"
         is_least = job.request.slots == 1 and not (
@@ -288,14 +288,10 @@ class Explainer:
     def _holders(self, job: Job, claim: Claim) -> list[str]:
         """Name the running jobs in its way that must end first."""
         pool = self._scheduler.pool
-        loads = (
-            pool.by_position[position] for position in positions(claim.allowed & pool.occupied)
-        )
+        loads = pool.loads_in(claim.allowed & pool.occupied)
         keys = {key: None for load in loads for key in load.shares}
-        if short := [
-            name for name, count in job.request.countables if count > Now(pool).countable(name)
-        ]:
-            keys = {key: None for name in short for key in pool.holders[name]}
+        if short := lacking_countables(job.request, Now(pool)):
+            keys = {key: None for name, _, _ in short for key in pool.holders[name]}
         return [f"in its way: {some_of(map(self._name, keys), len(keys))}"] if keys else []
 
     def _fits(self, claims: list[Claim], view: View) -> bool:

@@ -74,13 +74,14 @@ class _Survey:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._site = cluster.site
+        self._pool = cluster.scheduler.pool
         self._outlook = Outlook(cluster.scheduler, cluster.now)
         self._prospects: dict[str, _Prospect] = {}
         self._vos = {vo: text.split(",") for vo, text in self._site.settings.vo_groups.items()}
         self._waiting = _waiting_by_group(cluster) if self._vos else Counter()
 
     def slots(self, nodes: int) -> int:
-        return sum(load.node.slots for load in self._outlook.loads(nodes))
+        return sum(load.node.slots for load in self._pool.loads_in(nodes))
 
     def equipment(self, queue: Queue) -> _Equipment:
         """A job cannot choose its route, so it can count only on what all of them have."""
@@ -104,7 +105,7 @@ class _Survey:
             yield NodeSet(
                 names[each],
                 each.memory_bytes,
-                _least(load.node.slots for load in self._outlook.loads(each.nodes)) or 0,
+                _least(load.node.slots for load in self._pool.loads_in(each.nodes)) or 0,
                 each.software_tags,
                 own.bit_count(),
                 self.slots(own),
@@ -112,7 +113,7 @@ class _Survey:
 
     def queue(self, queue: Queue, node_set: str) -> QueueOffer:
         settings, routes = self._site.settings, _routes(self._site, queue)
-        slots = self.slots(self._nodes(queue) & self._cluster.scheduler.pool.in_service)
+        slots = self.slots(self._nodes(queue) & self._pool.in_service)
         limiting = routes or [(queue,)]
         widest = _greatest(map(self._widest, limiting))
         return QueueOffer(
@@ -151,7 +152,7 @@ class _Survey:
 
     def _memory_bytes(self, route: _Route) -> int | None:
         runner = route[-1]
-        sizes = [load.node.memory_bytes for load in self._outlook.loads(self._nodes(runner))]
+        sizes = [load.node.memory_bytes for load in self._pool.loads_in(self._nodes(runner))]
         default = self._probe(runner).request.memory_bytes
         usual = default or self._most((runner,), "mem") or _least(sizes)
         return _least([usual, self._most(route, "mem"), max(sizes, default=None)])

@@ -62,6 +62,14 @@ class JobTable:
         members = self.gangs.get(job.key) if job.depends.gang_size else None
         return [job, *map(self.__getitem__, sorted(members))] if members else [job]
 
+    def by_state(self, queue: str | None = None) -> Counter[State]:
+        """Return how many listed jobs are in each state, in one queue or in all."""
+        total: Counter[State] = Counter()
+        for (name, state), count in self.counts.items():
+            if queue in (None, name):
+                total[state] += count
+        return total
+
     def __iter__(self) -> Iterator[Job]:
         yield from self.listed.values()
         for tasks in self._tasks.values():

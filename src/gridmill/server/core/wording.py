@@ -6,7 +6,6 @@ from itertools import islice
 from gridmill.model.units import format_size
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.locks import lock_of
-from gridmill.scheduler.masks import positions
 from gridmill.scheduler.obstacles import Kind, Obstacle, Survey, lacking_countables, survey
 from gridmill.scheduler.views import Empty, Now
 from gridmill.server.core.cluster import Cluster
@@ -25,8 +24,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def node_names(cluster: Cluster, mask: int) -> str:
-    loads = cluster.scheduler.pool.by_position
-    return some_of((loads[position].node.name for position in positions(mask)), mask.bit_count())
+    loads = cluster.scheduler.pool.loads_in(mask)
+    return some_of((load.node.name for load in loads), mask.bit_count())
 
 
 def of_nodes(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gridmill import __version__
-from gridmill.dialects.torque.attributes import counts, server_state
+from gridmill.dialects.torque.attributes import server_state
 from gridmill.dialects.torque.config.edits import shown
 from gridmill.dialects.torque.config.statements import as_value
 from gridmill.model.job import State
@@ -16,13 +16,13 @@ Pairs = list[tuple[str, str]]
 
 def server_attributes(cluster: Cluster) -> Pairs:
     own = _pairs(cluster.site.settings)
-    reported = [("server_state", server_state(cluster)), *_count_pairs(counts(cluster))]
+    reported = [("server_state", server_state(cluster)), *_count_pairs(cluster.jobs.by_state())]
     return [*reported, *own, ("pbs_version", __version__)]
 
 
 def queue_attributes(cluster: Cluster, queue: Queue) -> Pairs:
     queue_type, *rest = _pairs(queue)
-    return [queue_type, *_count_pairs(counts(cluster, queue.name)), *rest]
+    return [queue_type, *_count_pairs(cluster.jobs.by_state(queue.name)), *rest]
 
 
 def printed_server(site: Site) -> str:
