@@ -95,6 +95,18 @@ def test_only_what_the_named_vos_may_use_is_loaded(tmp_path, command):
 
 
 @pytest.mark.parametrize(
+    ("fqan", "admitted"), [("/demo/Role=admin", ["admins", "everyone"]), ("/demo", ["everyone"])]
+)
+def test_an_fqan_opens_the_queues_of_its_role(tmp_path, fqan, admitted):
+    (grid := tmp_path / "grid.ldif").write_text(
+        ce("admins", GlueCEAccessControlBaseRule="VOMS:/demo/Role=admin")
+        + ce("everyone", GlueCEAccessControlBaseRule="VO:demo")
+    )
+    done = run("gridmill match", "-", "--json", "--ldif", grid, "--fqan", fqan, jdl="Rank = 0")
+    assert [each["ce"] for each in json.loads(done.stdout)] == admitted
+
+
+@pytest.mark.parametrize(
     ("command", "jdl", "message"),
     [
         ("gridmill match - --site absent", "A = 1", "there is no installation in "),
