@@ -29,6 +29,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     """Local nodes that stand in for a site's, instead of the machine's own."""
     borrowed: frozenset[str] = frozenset()
     """Those of them that the server knew before, and keeps when the rehearsal ends."""
+    database: str = ""
+    """The URL of the PostgreSQL database that holds the state. Empty: SQLite, in the folder."""
 
     @property
     def nodes(self) -> dict[str, Declaration]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.ids import names_host
 from gridmill.model.text import quoted
+from gridmill.model.trust import Trust
 
 
 class Configurable(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -173,6 +174,9 @@ class Site(Struct, frozen=True):
     queues: dict[str, Queue] = {}
     nodes: dict[str, Node] = {}
     reservations: dict[str, Reservation] = {}
+    trust: Trust = Trust()
+    restored_at: float = 0.0
+    """When it was last loaded from a backup. A run that began before may have ended unrecorded."""
 
     def queue(self, name: str) -> Queue:
         if name not in self.queues:

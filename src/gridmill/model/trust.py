@@ -1,0 +1,33 @@
+"""Which other hosts belong to the cluster, and the secrets by which they are known.
+
+This is stored with the site, so that a standby server and a restored one are the same server
+to every host. Keys are ZeroMQ's CURVE keys, as 40 characters of Z85.
+"""
+
+from msgspec import Struct
+
+
+class Host(Struct, frozen=True, omit_defaults=True):
+    """An installation on some machine. Its node has the same name."""
+
+    key: str
+    """Its public key."""
+    uses_munge: bool = False
+    """Its users prove who they are. Otherwise the host vouches for them."""
+    submit_only: bool = False
+    """It joined with no slots."""
+    is_server: bool = False
+    address: str = ""
+    """Of a server: where it listens while it is the active one."""
+
+
+class Trust(Struct, frozen=True, omit_defaults=True):
+    secret_key: str = ""
+    """The server's. Empty until it first listens."""
+    hosts: dict[str, Host] = {}
+    tokens: dict[bytes, float] = {}
+    """When each join token expires, by the digest of its secret."""
+
+    @property
+    def addresses(self) -> list[str]:
+        return [host.address for host in self.hosts.values() if host.address]
