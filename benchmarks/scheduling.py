@@ -36,7 +36,8 @@ from gridmill.server.core import administration, admission, dispatch, runs
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster, run_id
 from gridmill.server.engine import digest_of
-from gridmill.server.store import Attachments, Store
+from gridmill.server.store import Attachments
+from gridmill.server.store.sqlite import open_file
 
 GIB = 2**30
 SHAPES = USERS = 200
@@ -206,7 +207,7 @@ def server_with(cluster: Cluster, folder: Path) -> Iterator[Home]:
     home = Home(folder / "home")
     home.prepare()
     blobs = {digest_of(data): data for data in (*PAYLOAD.values(), DETAILS)}
-    with closing(Store(home.database, cluster.site)) as store:
+    with closing(open_file(home.database, cluster.site)) as store:
         store.commit(cluster.take_changes(), Attachments(blobs))
     process = spawn_daemon("gridmill.cli.foreground", [], home, home.state / "server.log")
     try:

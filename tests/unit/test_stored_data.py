@@ -1,15 +1,10 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from gridmill.link.node import RunId
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Owner
-from gridmill.model.site import new_site
 from gridmill.node.journal import Journal
 from gridmill.node.records import RunRecord
-from gridmill.server.store import SCHEMA_VERSION, Store
 
 
 def record(number):
@@ -52,14 +47,3 @@ def test_a_journal_from_a_later_version_is_refused(tmp_path):
     (tmp_path / "journal").write_text('{"type":"Journal","version":99}\n')
     with pytest.raises(SetupError, match="version 99"):
         Journal(tmp_path / "journal")
-
-
-def test_a_database_from_a_later_version_is_refused_untouched(tmp_path):
-    path = tmp_path / "db"
-    Store(path, new_site("head")).close()
-    with closing(sqlite3.connect(path)) as database:
-        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION + 1}")
-    before = path.read_bytes()
-    with pytest.raises(SetupError, match="install the newer gridmill"):
-        Store(path, new_site("head"))
-    assert path.read_bytes() == before

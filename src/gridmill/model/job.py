@@ -1,7 +1,7 @@
 """A job, whichever dialect it came from.
 
 These structs are the store's records, by field name. A new field needs a default; any other
-change needs a migration in `server/store.py`.
+change needs a migration in `server/store/schema.py`.
 """
 
 from enum import StrEnum

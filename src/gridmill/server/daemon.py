@@ -25,6 +25,7 @@ from gridmill.server.programs import Programs
 from gridmill.server.recorder import Recorder
 from gridmill.server.session import Services
 from gridmill.server.store import Store
+from gridmill.server.store.sqlite import open_file
 
 _BACKLOG = 4096
 _YOUNG_OBJECTS = 5_000
@@ -41,7 +42,7 @@ def serve(home: Home, dialects: Dialects) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.set_threshold(_YOUNG_OBJECTS)
-    with closing(Store(home.database, new_site(host_name()))) as store:
+    with closing(open_file(home.database, new_site(host_name()))) as store:
         asyncio.run(_serve(home, store, dialects))
 
 

@@ -1,0 +1,14 @@
+"""The server's durable state, in SQLite or PostgreSQL.
+
+database    what the store needs of a database
+schema      the tables, and the migrations that build them
+state       `Store`: every query of the server's, written once for both databases
+sqlite      `open_file`
+postgres    `Election`. It loads the driver, so import it only where it is needed
+backups     copying the state to a file, and back
+"""
+
+from gridmill.server.store.database import StoreError
+from gridmill.server.store.state import Attachments, Lines, Mark, Receipt, Store
+
+__all__ = ["Attachments", "Lines", "Mark", "Receipt", "Store", "StoreError"]
