@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from gridmill import __version__
 from gridmill.cli import siteoptions
+from gridmill.cli.backupoptions import add_backup_options, add_restore_options
 from gridmill.cli.matchoptions import add_match_options
 from gridmill.model.errors import GridmillError
 from gridmill.model.limits import NODE_SLOTS
@@ -60,6 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     adopt = add("import", "site", "adopt an old site's Torque and Maui configuration")
     adopt.set_defaults(function="adopt")
     siteoptions.add_import_options(adopt)
+    add_backup_options(add("backup", "backup", "copy the server's state to a file"))
+    add_restore_options(add("restore", "backup", "load a backup, with the server down"))
     add("server", "foreground", "run the server in the foreground")
     node = add("node", "foreground", "run the node's agent in the foreground")
     size = up.add_mutually_exclusive_group()
