@@ -29,6 +29,7 @@ _EXPLANATION = msgpack.Decoder(api.Reply[Explanation])
 _USAGE = msgpack.Decoder(api.Reply[list[UsageRow]])
 _ADOPTION = msgpack.Decoder(api.Reply[api.Adoption])
 _FLAG = msgpack.Decoder(api.Reply[bool])
+_TEXT = msgpack.Decoder(api.Reply[str])
 _NOTHING = msgpack.Decoder(api.Reply[None])
 
 
@@ -180,6 +181,22 @@ class Client:
 
     def remove_nodes(self, nodes: str | Iterable[str]) -> None:
         self._call(api.RemoveNodes(_as_list(nodes)), _NOTHING)
+
+    def declare_lost(self, nodes: str | Iterable[str]) -> None:
+        """Give up nodes that are down: requeue their rerunnable jobs, and end the others."""
+        self._call(api.DeclareLost(_as_list(nodes)), _NOTHING)
+
+    def token(self, lifetime_seconds: float = 3600) -> str:
+        """Return a secret with which any number of hosts can join until it expires."""
+        return self._call(api.IssueToken(lifetime_seconds), _TEXT)[0]
+
+    def revoke(self, hosts: str | Iterable[str]) -> None:
+        """Put hosts out of the cluster, give up their jobs, and withdraw all tokens."""
+        self._call(api.Revoke(_as_list(hosts)), _NOTHING)
+
+    def replace_key(self) -> None:
+        """Give the server a new key, and withdraw all tokens. Every host must join again."""
+        self._call(api.ReplaceKey(), _NOTHING)
 
     def adopt(self, files: Iterable[api.SiteFile], *, apply: bool = False) -> api.Adoption:
         """Return what taking over an old site's files would do and, with `apply`, do it."""

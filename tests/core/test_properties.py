@@ -264,10 +264,10 @@ class Promises(RuleBasedStateMachine):
         """Once the faults stop and the holds are lifted, every job ends or has a reason not to."""
         for key in self.submitted:
             self.act(control.set_holds, self.world.job(key), None, "ana", remove="u")
-        self.world.pass_time(100)
+        self.world.pass_time(400)
         while running := self.world.running():
             self.world.finish(running[0])
-            self.world.pass_time(runs.REST_SECONDS)
+            self.world.pass_time(400)
         for job in map(self.world.job, self.accepted):
             depends = job.depends
             waits_for_others = (

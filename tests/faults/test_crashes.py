@@ -313,4 +313,4 @@ def test_nothing_is_left_running_or_lying_about_after_down(cluster):
     pids = daemons + [process.pid for process in Census().descendants(daemons)]
     cluster.ok("gridmill", "down")
     wait_until_gone(*pids)
-    assert list(cluster.home.spool.iterdir()) == [cluster.home.commands]
+    assert set(cluster.home.spool.iterdir()) == {cluster.home.commands, cluster.home.undelivered}

@@ -240,7 +240,7 @@ def test_an_installation_started_by_a_user_serves_that_user_alone(users, new_clu
         (["qstat"], dial.ASK_STDIN, b""),
         (["qstat", "secret"], dial.ASK_FILE, b"secret"),
         (["qsub", "job.pbs"], dial.ASK_FILE, b"secret"),
-        (["qsub"], b"?", b"secret"),
+        (["qsub"], b"z", b"secret"),
     ],
 )
 def test_a_server_cannot_make_a_command_give_what_it_does_not_need(

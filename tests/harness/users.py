@@ -1,17 +1,19 @@
 """Throwaway accounts, and a copy of gridmill that they can run."""
 
-import importlib
+import importlib.util
 import os
 import pwd
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
 from gridmill.cli import scripts
 
-_PACKAGES = ("gridmill", "msgspec", "sortedcontainers")
+_PACKAGES = ("gridmill", "msgspec", "sortedcontainers", "zmq", "psycopg", "psycopg_binary")
+_BESIDE_THEM = ("pyzmq.libs", "psycopg_binary.libs", "typing_extensions.py")
 
 
 class User(NamedTuple):
@@ -50,7 +52,12 @@ def install_publicly(folder, interpreter):
     subprocess.run([interpreter, "-m", "venv", "--without-pip", folder], check=True, umask=0o022)
     (site_packages,) = folder.glob("lib/python*/site-packages")
     for name in _PACKAGES:
-        shutil.copytree(Path(importlib.import_module(name).__file__).parent, site_packages / name)
+        (source,) = importlib.util.find_spec(name).submodule_search_locations
+        shutil.copytree(source, site_packages / name)
+    for name in _BESIDE_THEM:
+        subprocess.run(
+            ["cp", "-r", Path(sysconfig.get_path("purelib"), name), site_packages], check=True
+        )
     for name in scripts.COMMANDS:
         script = scripts.portable_script(name).replace("#!python", f"#!{folder}/bin/python")
         (folder / "bin" / name).write_text(script)

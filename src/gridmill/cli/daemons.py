@@ -9,36 +9,41 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gridmill.cli import installation, scripts
+from gridmill.cli import choices, installation, scripts
 from gridmill.cli.installation import Options
 from gridmill.client import Client
 from gridmill.link.api import Status
-from gridmill.link.home import Home, lock_holder
+from gridmill.link.home import Home, lock_holder, readiness
 from gridmill.link.process import last_words, spawn_daemon, stop_holder, wait_until
-from gridmill.model import limits
-from gridmill.model.errors import SetupError, UnreachableError
+from gridmill.model.errors import GridmillError, SetupError
 from gridmill.model.job import Stop
 from gridmill.model.outcome import Cause
-from gridmill.model.site import Declaration
-from gridmill.model.text import to_text
 
 _START_SECONDS = 300.0
+_LINK_SECONDS = 20.0
+"""How long `up` waits for what depends on another host."""
 _KILL_GRACE_SECONDS = 2
 _LAUNCHER_EXIT_SECONDS = 2.0
-_MOST_LOCAL_NODES = 256
 
 
 class _Daemon:
     """A daemon that ought to be running."""
 
-    def __init__(self, home: Home, node: str | None) -> None:
+    def __init__(self, home: Home, node: str | None = None) -> None:
         self._home = home
         self._node = node
+        self._name = f"node {node}" if node else "the server"
         self._lock = home.agent_lock(node) if node else home.server_lock
         self._log_path = home.state / ("node.log" if node else "server.log")
         self._process: subprocess.Popen[bytes] | None = None
 
-    def is_ready(self, status: Status | None) -> bool:
+    def ensure(self, seconds: float) -> None:
+        if not wait_until(self.is_ready, seconds):
+            found = _status(self._home)
+            cause = found if isinstance(found, str) else f"see {self._log_path}"
+            raise SetupError(f"{self._name} is running but not ready, and goes on trying: {cause}")
+
+    def is_ready(self) -> bool:
         """Start it if need be, and raise `SetupError` if it has been started and has given up."""
         pid = lock_holder(self._lock)
         # If it is held, another `up` may have won the race to start it, which is as good.
@@ -48,94 +53,112 @@ class _Daemon:
                 "gridmill.cli.foreground", arguments, self._home, self._log_path
             )
         elif pid is None and self._process and self._process.poll() is not None:
-            name = f"node {self._node}" if self._node else "the server"
-            raise SetupError(f"{name} did not start: {last_words(self._log_path)}")
-        if status is None or pid is None:
-            return False
-        return self._node is None or any(node.pid == pid for node in status.nodes)
+            raise SetupError(f"{self._name} did not start: {last_words(self._log_path)}")
+        return pid is not None and lock_holder(readiness(self._lock)) == pid
 
 
 def up(arguments: Namespace) -> int:
-    rehearsal = _read_nodes_file(arguments.nodes) if arguments.nodes else {}
-
-    def choose(options: Options) -> Options:
-        if arguments.slots is not None:
-            return replace(options, slots=arguments.slots, rehearsal={})
-        return replace(options, rehearsal=rehearsal) if rehearsal else options
-
     home = Home.locate()
-    nodes = [node for node in start(home, choose).nodes if node.pid]
-    slots = sum(node.slots for node in nodes)
-    size = f"{slots} slot{'s' * (slots != 1)}" + f" on {len(nodes)} nodes" * (len(nodes) > 1)
-    users = "all users" if os.geteuid() == 0 else "you alone"
-    print(f"gridmill is up in {home.path}, with {size}, for {users}")
+    options = start(home, lambda before: choices.chosen(home, before, arguments))
+    print(f"gridmill is up in {home.path}, {_summary(home, options)}")
     for path in (Path(sys.executable), installation.PACKAGE, home.socket):
         if os.geteuid() == 0 and (folder := scripts.closed_to_others(path)):
             print(f"gridmill: other users cannot reach {path}: {folder} is closed", file=sys.stderr)
     return 0
 
 
-def start(home: Home, choose: Callable[[Options], Options] = lambda options: options) -> Status:
+def _summary(home: Home, options: Options) -> str:
+    found = _status(home)
+    slots = {name: declared.slots for name, declared in options.nodes.items()}
+    if isinstance(found, Status):
+        slots |= {node.name: node.slots for node in found.nodes if node.name in slots}
+    total = sum(slots.values())
+    size = f"{total} slot{'s' * (total != 1)}" + f" on {len(slots)} nodes" * (len(slots) > 1)
+    summary = f"with {size}, for {'all users' if os.geteuid() == 0 else 'you alone'}"
+    if options.join:
+        kind = "node" if total else "submit host"
+        return f"{summary}, as the {kind} {options.node} of {options.join[0]}"
+    if options.database and not _is_active(found, options):
+        return f"{summary}, standing by as {options.node}"
+    return summary + f", listening on {options.listen}" * bool(options.listen)
+
+
+def start(home: Home, choose: Callable[[Options], Options] = lambda options: options) -> Options:
     """Start whichever daemons are not running, and return once they are ready."""
     before = installation.prepare(home)
     options = choose(before)
-    status = _ensure(home, [_Daemon(home, None)])
+    if options.has_server:
+        _ensure_server(home, before, options)
+    else:
+        stop_holder(home.server_lock)
     if options != before:
-        options = _change_nodes(home, status, before, options)
-    return _ensure(home, [_Daemon(home, name) for name in options.nodes])
+        options = installation.remember(home, _change_nodes(home, before, options))
+    agents = [_Daemon(home, name) for name in options.nodes]
+    is_local = options.has_server and (not options.database or _is_active(_status(home), options))
+    # One at a time, so that the server comes to know nodes in the order of their file.
+    for agent in agents:
+        if is_local or options.listen or not options.has_server:
+            agent.ensure(_START_SECONDS if is_local else _LINK_SECONDS)
+        else:
+            agent.is_ready()  # With no link, it has no server until this one takes over.
+    return options
 
 
-def _change_nodes(home: Home, status: Status, before: Options, after: Options) -> Options:
-    known = {node.name: node for node in status.nodes}
-    leaving = (before.nodes.keys() - after.nodes.keys()) & known.keys()
-    if busy := sorted(name for name in leaving if known[name].used_slots):
-        raise SetupError(f"node {busy[0]} is running jobs; drain it first")
-    if removed := sorted(leaving - before.borrowed):
+def _ensure_server(home: Home, before: Options, after: Options) -> None:
+    """Restart it if its role has changed, and go back to the old one if the new does not work."""
+    seconds = _LINK_SECONDS if after.database else _START_SECONDS
+    if after.role == before.role:
+        _Daemon(home).ensure(seconds)
+        return
+    if after.node != before.node:
+        _check_is_idle(home, before, [before.node])
+    was_running = stop_holder(home.server_lock)
+    installation.remember(home, replace(after, slots=before.slots, rehearsal=before.rehearsal))
+    try:
+        _Daemon(home).ensure(seconds)
+    except SetupError:
+        stop_holder(home.server_lock)
+        installation.remember(home, before)
+        if was_running:
+            _Daemon(home).ensure(_START_SECONDS)
+        raise
+
+
+def _change_nodes(home: Home, before: Options, after: Options) -> Options:
+    found = _status(home) if after.has_server else ""
+    known = {node.name for node in found.nodes} if isinstance(found, Status) else set()
+    leaving = sorted((before.nodes.keys() - after.nodes.keys()) & known)
+    leaving = [name for name in leaving if (home.nodes / name).exists()]
+    _check_is_idle(home, before, leaving)
+    if removed := [name for name in leaving if name not in before.borrowed]:
         with Client(home.path) as client:
             client.remove_nodes(removed)
         print(f"removed the node{'s' * (len(removed) > 1)} {', '.join(removed)}")
     for name, declared in before.nodes.items():
-        if after.nodes.get(name) != declared:
+        if (after.nodes.get(name), after.join) != (declared, before.join):
             stop_holder(home.agent_lock(name))
-    borrowed = after.rehearsal.keys() & (before.borrowed | (known.keys() - before.rehearsal.keys()))
-    return installation.remember(home, replace(after, borrowed=frozenset(borrowed)))
+    borrowed = after.rehearsal.keys() & (before.borrowed | (known - before.rehearsal.keys()))
+    return replace(after, borrowed=frozenset(borrowed))
 
 
-def _ensure(home: Home, daemons: list[_Daemon]) -> Status:
-    status = None
-
-    def all_ready() -> bool:
-        nonlocal status
-        try:
-            with Client(home.path, retry_seconds=0) as client:
-                status = client.status()
-        except UnreachableError:
-            status = None
-        # One at a time, so that the server comes to know nodes in the order of their file.
-        while daemons and daemons[0].is_ready(status):
-            del daemons[0]
-        return not daemons
-
-    if not wait_until(all_ready, _START_SECONDS) or status is None:
-        raise SetupError(f"not ready after {_START_SECONDS:.0f} s; see the logs in {home.state}")
-    return status
+def _check_is_idle(home: Home, options: Options, names: list[str]) -> None:
+    found = _status(home) if names else ""
+    for node in found.nodes if isinstance(found, Status) else ():
+        if node.name in names and node.name in options.nodes and node.used_slots:
+            raise SetupError(f"node {node.name} is running jobs; drain it first")
 
 
-def _read_nodes_file(path: str) -> dict[str, Declaration]:
-    from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
+def _status(home: Home) -> Status | str:
+    """Return the server's status, or why it cannot be had."""
+    try:
+        with Client(home.path, retry_seconds=0) as client:
+            return client.status()
+    except GridmillError as error:
+        return str(error)
 
-    with open(path, "rb") as file:
-        content = file.read(limits.SCRIPT_BYTES + 1)
-    limits.enforce(len(content), limits.SCRIPT_BYTES, f"bytes in {path}")
-    found = parse_nodes_file(to_text(content))
-    for line, message in found.errors:
-        raise SetupError(f"{path}:{line}: {message}")
-    if not found.nodes:
-        raise SetupError(f"{path} lists no node")
-    limits.enforce(len(found.nodes), _MOST_LOCAL_NODES, "nodes to rehearse on one machine")
-    for line, message in found.unhonoured:
-        print(f"gridmill: {path}:{line}: {message}", file=sys.stderr)
-    return found.nodes
+
+def _is_active(found: Status | str, options: Options) -> bool:
+    return isinstance(found, Status) and found.server.host == options.node
 
 
 def down(arguments: Namespace) -> int:
@@ -149,7 +172,8 @@ def down(arguments: Namespace) -> int:
     for node in nodes:
         stop_holder(home.agent_lock(node))
     stop_holder(home.server_lock)
-    home.socket.unlink(missing_ok=True)
+    if not home.socket.is_symlink():
+        home.socket.unlink(missing_ok=True)
     if arguments.kill:
         from gridmill.node.agent import halt_all
 

@@ -3,8 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
+from gridmill.cli import installation
 from gridmill.link.home import Home
 from gridmill.link.process import run_daemon
 from gridmill.model.errors import SetupError
@@ -13,24 +12,21 @@ if TYPE_CHECKING:
     from argparse import Namespace
 
 
-def server(_: "Namespace") -> int:
-    from gridmill.cli.installation import prepare
-
-    prepare(Home.locate())
+def server(arguments: "Namespace") -> int:
+    home = Home.locate()
+    options = _choose(home, arguments)
+    if not options.has_server:
+        raise SetupError("this installation is only a node; start it with: gridmill node")
+    home.prepare(for_all_users=options.all_users)
     run_daemon("server", _serve)
     return 0
 
 
 def node(arguments: "Namespace") -> int:
-    from gridmill.cli.installation import prepare, remember
-
-    home = Home.locate()
-    options = prepare(home)
-    if arguments.slots is not None:
-        options = remember(home, replace(options, slots=arguments.slots, rehearsal={}))
+    options = _choose(Home.locate(), arguments)
     if options.rehearsal:
         raise SetupError("this installation rehearses a nodes file; start it with: gridmill up")
-    run_daemon("node", lambda: _serve_node(options.node))
+    run_daemon("node", lambda: _serve_node(options.node, in_own_scope=arguments.systemd))
     return 0
 
 
@@ -42,18 +38,34 @@ def main() -> None:
         run_daemon("server", _serve)
 
 
+def _choose(home: Home, arguments: "Namespace") -> installation.Options:
+    from gridmill.cli.choices import chosen
+
+    before = installation.prepare(home)
+    options = chosen(home, before, arguments)
+    return before if options == before else installation.remember(home, options)
+
+
 def _serve() -> None:
-    # asyncio loads OpenSSL if it can: 6 MB that a server on Unix sockets has no use for.
-    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    home = Home.locate()
+    role = installation.remembered(home).role
+    if not role.database:
+        _do_without_ssl()
     from gridmill.dialects.registry import DIALECTS
     from gridmill.server.daemon import serve
 
-    serve(Home.locate(), DIALECTS)
+    serve(home, role, DIALECTS)
 
 
-def _serve_node(name: str) -> None:
-    from gridmill.cli.installation import remembered
-    from gridmill.node.agent import serve_node
+def _serve_node(name: str, *, in_own_scope: bool = False) -> None:
+    _do_without_ssl()
+    from gridmill.node.agent import IN_OWN_SCOPE, serve_node
 
     home = Home.locate()
-    serve_node(home, name, remembered(home).nodes[name])
+    options = installation.remembered(home)
+    serve_node(home, name, options.nodes[name], options.join, IN_OWN_SCOPE if in_own_scope else ())
+
+
+def _do_without_ssl() -> None:
+    """asyncio loads OpenSSL if it can: 6 MB that the daemons have no use for."""
+    sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]

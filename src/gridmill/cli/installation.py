@@ -15,6 +15,7 @@ from gridmill.link.locate import host_name
 from gridmill.link.process import PACKAGE_PARENT
 from gridmill.model.errors import SetupError
 from gridmill.model.site import Declaration
+from gridmill.server.role import Role
 
 PACKAGE = Path(PACKAGE_PARENT, "gridmill")
 
@@ -31,6 +32,23 @@ class Options(Struct, frozen=True, omit_defaults=True):
     """Those of them that the server knew before, and keeps when the rehearsal ends."""
     database: str = ""
     """The URL of the PostgreSQL database that holds the state. Empty: SQLite, in the folder."""
+    listen: str = ""
+    munge: str = ""
+    """The socket of the munged to use. Empty: a server's is the usual one, and a node has none."""
+    all_users: bool = False
+    """The server serves every user, though it is not root."""
+    join: tuple[str, ...] = ()
+    server_home: str = ""
+    """Where the server is if it is not this installation's own: its addresses, or its folder."""
+
+    @property
+    def has_server(self) -> bool:
+        return not (self.join or self.server_home)
+
+    @property
+    def role(self) -> Role:
+        for_all_users = self.all_users or os.geteuid() == 0
+        return Role(self.node, for_all_users, self.listen, self.munge, self.database)
 
     @property
     def nodes(self) -> dict[str, Declaration]:
@@ -62,11 +80,16 @@ def remember(home: Home, options: Options) -> Options:
     return options
 
 
+def point(link: Path, target: Path) -> None:
+    if not (link.is_symlink() and link.readlink() == target):
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+
+
 def _link_commands(folder: Path, links: Path) -> None:
     for name in scripts.COMMANDS:
         link, target = links / name, folder / name
         if target.exists() and link.resolve() != target.resolve():
             # Another `up` may be doing the same, and on a full disk jobs can do without.
             with suppress(OSError):
-                link.unlink(missing_ok=True)
-                link.symlink_to(target)
+                point(link, target)

@@ -8,20 +8,13 @@ from importlib import import_module
 from typing import NoReturn
 
 from gridmill import __version__
-from gridmill.cli import siteoptions
+from gridmill.cli import daemonoptions, siteoptions
 from gridmill.cli.backupoptions import add_backup_options, add_restore_options
 from gridmill.cli.matchoptions import add_match_options
 from gridmill.model.errors import GridmillError
-from gridmill.model.limits import NODE_SLOTS
 
 _INTERRUPTED_STATUS = 130
 _BROKEN_PIPE_STATUS = 141
-
-
-def _slots(text: str) -> int:
-    if not (text.isdecimal() and len(text) < len(f"{NODE_SLOTS}00") and int(text) <= NODE_SLOTS):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {NODE_SLOTS}")
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("file", help="a PBS script")
     run.add_argument("options", nargs=argparse.REMAINDER, help="options as for qsub")
     up = add("up", "daemons", "start whichever daemons are not running, in the background")
+    daemonoptions.add_up_options(up)
     down = add("down", "daemons", "stop the daemons, and leave running jobs running")
     down.add_argument("--kill", action="store_true", help="end the running jobs too")
     status = add("status", "status", "show the server, the nodes and how many jobs there are")
@@ -63,17 +57,16 @@ def _parser() -> argparse.ArgumentParser:
     siteoptions.add_import_options(adopt)
     add_backup_options(add("backup", "backup", "copy the server's state to a file"))
     add_restore_options(add("restore", "backup", "load a backup, with the server down"))
-    add("server", "foreground", "run the server in the foreground")
-    node = add("node", "foreground", "run the node's agent in the foreground")
-    size = up.add_mutually_exclusive_group()
-    for command in (size, node):
-        command.add_argument(
-            "--slots", type=_slots, metavar="N", help="the node's slots, instead of its CPU count"
-        )
-    size.add_argument(
-        "--nodes",
-        metavar="FILE",
-        help="rehearse a site: one local node for each in a Torque nodes file",
+    daemonoptions.add_token_options(add("token", "hosts", "print a secret that lets hosts join"))
+    revoke = add("revoke", "hosts", "put hosts out of the cluster, and give up their jobs")
+    revoke.add_argument("hosts", nargs="+", metavar="HOST")
+    lost = add("lost", "hosts", "give up the jobs of nodes that are down")
+    lost.add_argument("nodes", nargs="+", metavar="NODE")
+    daemonoptions.add_server_options(
+        add("server", "foreground", "run the server in the foreground")
+    )
+    daemonoptions.add_node_options(
+        add("node", "foreground", "run the node's agent in the foreground")
     )
     return parser
 

@@ -24,7 +24,10 @@ def status(arguments: Namespace) -> int:
         print(msgspec.json.encode(found).decode())
         return 0
     server = found.server
-    print(f"server {server.name}: running (pid {server.pid}, version {server.version})")
+    where = f" on {server.host}" if server.host != server.name else ""
+    print(f"server {server.name}: running{where} (pid {server.pid}, version {server.version})")
+    if server.addresses:
+        print(f"servers' addresses: {', '.join(server.addresses)}")
     for node in found.nodes:
         print(
             f"node {node.name}: {node.state}, {node.used_slots} of {node.slots} slots and "

@@ -15,6 +15,7 @@ from gridmill.dialects.torque import (
     records,
     tracejob,
 )
+from gridmill.dialects.torque.config import edits
 from gridmill.server.dialect import Dialects
 
 COMMANDS = {
@@ -40,4 +41,5 @@ DIALECTS = Dialects(
     adopt=adoption.adopt,
     accounting_line=records.accounting_line,
     mail=records.mail,
+    revived=edits.revived,
 )

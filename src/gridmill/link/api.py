@@ -41,7 +41,7 @@ class NodeInfo(Struct, frozen=True):
     name: str
     state: str
     pid: int | None
-    """The node's agent, while it is connected."""
+    """The node's agent, on the node's own host, while it is connected."""
     slots: int
     used_slots: int
     memory_bytes: int
@@ -53,6 +53,10 @@ class ServerInfo(Struct, frozen=True):
     pid: int
     name: str
     version: str
+    host: str = ""
+    """Where the active server runs."""
+    addresses: list[str] = []
+    """Where it and its standbys listen."""
 
 
 class Status(Struct, frozen=True):
@@ -185,6 +189,22 @@ class RemoveNodes(_Request, frozen=True):
     nodes: list[str]
 
 
+class DeclareLost(_Request, frozen=True):
+    nodes: list[str]
+
+
+class IssueToken(_Request, frozen=True):
+    lifetime_seconds: float
+
+
+class Revoke(_Request, frozen=True):
+    hosts: list[str]
+
+
+class ReplaceKey(_Request, frozen=True):
+    pass
+
+
 class SiteFile(Struct, frozen=True):
     kind: Literal["qmgr", "nodes", "maui"]
     name: str
@@ -209,6 +229,10 @@ Request = (
     | GetUsage
     | Drain
     | RemoveNodes
+    | DeclareLost
+    | IssueToken
+    | Revoke
+    | ReplaceKey
     | Import
 )
 

@@ -9,6 +9,10 @@ import posix
 import sys
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridmill.link.munge import Munge, Seals
+
 PROTOCOL = b"\x01"
 """The first byte of each request's body. It changes when either protocol does."""
 
@@ -17,6 +21,10 @@ COMMAND = b"C"  # a classic command's name, circumstances and arguments, parted 
 CALL = b"A"  # a request of the Python interface
 ANSWER = b"Y"  # what the server asked for
 FAILURE = b"N"  # why that could not be had, in words
+CREDENTIAL = b"M"  # MUNGE's, for the frame before it
+# From the gateway of a host that is not the server's:
+CHALLENGE = b"m"  # every frame needs a credential, bound to this
+AWAY = b"?"  # why there is no link to the server, in words
 # From the server:
 REPLY = b"R"  # to a call
 REFUSAL = b"!"  # of the connection itself, in words
@@ -69,6 +77,12 @@ class Connection:
 
     def __init__(self, home: bytes) -> None:
         self.socket = _socket.socket(_socket.AF_UNIX)
+        self.trouble = ""
+        """Why the server is away, if this host knows."""
+        self._home = home
+        self._last_sent = (b"", b"")
+        self._signer: tuple[Munge, Seals] | None = None
+        self._refusal = b""
         try:
             folder_fd = posix.open(home, _O_PATH_DIRECTORY)
             try:
@@ -87,14 +101,40 @@ class Connection:
         self.socket.close()
 
     def send(self, kind: bytes, body: bytes) -> None:
-        try:  # noqa: SIM105 (contextlib takes longer to import than a qsub to run)
-            self.socket.sendall(frame(kind, body), _socket.MSG_NOSIGNAL)
-        except ConnectionError:
-            pass  # The server may have said why it hung up, which `receive` will find.
+        self._last_sent = (kind, body)
+        self._write(frame(kind, body) + (self._credential() if self._signer else b""))
 
     def receive(self) -> tuple[bytes, bytes]:
-        header = self._read(LENGTH_BYTES + 1)
-        return header[LENGTH_BYTES:], self._read(int.from_bytes(header[:LENGTH_BYTES]) - 1)
+        while not self._refusal:
+            header = self._read(LENGTH_BYTES + 1)
+            kind = header[LENGTH_BYTES:]
+            body = self._read(int.from_bytes(header[:LENGTH_BYTES]) - 1)
+            if kind == AWAY:
+                self.trouble = body.decode(errors="replace")
+                raise ConnectionResetError
+            if kind != CHALLENGE:
+                return kind, body
+            self._write(self._credential(body))
+        return REFUSAL, self._refusal
+
+    def _credential(self, challenge: bytes = b"") -> bytes:
+        """Return the frame that proves who sent the last. Which munged to ask is the host's say."""
+        from gridmill.link.munge import Munge, MungeError, Seals
+
+        try:
+            if self._signer is None:
+                self._signer = Munge(posix.readlink(self._home + b"/munge")), Seals(challenge)
+            munge, seals = self._signer
+            return frame(CREDENTIAL, munge.encode(seals.next(*self._last_sent)))
+        except (MungeError, OSError) as error:
+            self._refusal = f"unauthorized cannot prove who you are: on this host, {error}".encode()
+            return b""
+
+    def _write(self, data: bytes) -> None:
+        try:  # noqa: SIM105 (contextlib takes longer to import than a qsub to run)
+            self.socket.sendall(data, _socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            pass  # The server may have said why it hung up, which `receive` will find.
 
     def _read(self, size: int) -> bytes:
         pieces = []
@@ -116,6 +156,7 @@ class Dialer:
         self._pause_seconds = 0.0
         self._deadline = 0.0
         self._connected_at = 0.0
+        self._last: Connection | None = None
 
     def connect(self) -> Connection:
         if self._connected_at:
@@ -133,15 +174,19 @@ class Dialer:
             except OSError as error:
                 raise NoServerError(f"{_shown(self._home)}: {error.strerror}") from None
             else:
-                self._connected_at = time.monotonic()
+                self._connected_at, self._last = time.monotonic(), connection
                 return connection
             self._pause()
 
     def _check_restart_is_likely(self) -> None:
         """A server removes its socket when told to stop, which marks the folder with the time."""
         try:
-            posix.stat(self._home + b"/state")
-            stopped_seconds = time.time() - posix.stat(self._home).st_mtime
+            server_home = posix.readlink(self._home + b"/socket").rpartition(b"/")[0]
+        except OSError:
+            server_home = self._home
+        try:
+            posix.stat(server_home + b"/state")
+            stopped_seconds = time.time() - posix.stat(server_home).st_mtime
         except OSError:
             raise NoServerError(
                 f"there is no installation in {_shown(self._home)}; start one with: gridmill up"
@@ -157,6 +202,8 @@ class Dialer:
         time.sleep(self._pause_seconds)
 
     def _not_running(self) -> NoServerError:
+        if self._last and self._last.trouble:
+            return NoServerError(self._last.trouble)
         return NoServerError(
             f"the server in {_shown(self._home)} is not running; start it with: gridmill up"
         )

@@ -1,10 +1,12 @@
 """An installation's folder as its daemons see it: layout, safety and locks.
 
 socket            the one thing that is open to other users
+munge             a link to munged's socket, where clients must prove who they are
 accounting/       private: the accounting log
 spool/bin/        links to the commands, for jobs' PATH
+spool/undelivered/  output that is on its way to another host
 spool/            running jobs' scripts and node files; can be passed through, not listed
-state/            private: the database, options, logs, locks and the nodes' socket
+state/            private: the database, options, keys, logs, locks and the nodes' sockets
 state/nodes/N/    one node's journal, locks and shepherds' sockets
 """
 
@@ -15,6 +17,7 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from gridmill.link.dial import short_path
@@ -34,13 +37,19 @@ class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.socket = path / "socket"
+        self.munge = path / "munge"
         self.spool = path / "spool"
+        self.undelivered = self.spool / "undelivered"
         self.commands = self.spool / "bin"
         self.accounting = path / "accounting"
         self.state = path / "state"
         self.database = self.state / "gridmill.db"
         self.options = self.state / "options.json"
         self.node_socket = self.state / "nodes.socket"
+        self.files_socket = self.state / "files.socket"
+        self.shared_folders = self.state / "shared"
+        self.host_key = self.state / "host.key"
+        self.membership = self.state / "membership.json"
         self.server_lock = self.state / "server.lock"
         self.nodes = self.state / "nodes"
 
@@ -57,7 +66,7 @@ class Home:
     def launcher_lock(self, node: str) -> Path:
         return self.nodes / node / "launcher.lock"
 
-    def prepare(self) -> None:
+    def prepare(self, *, for_all_users: bool = False) -> None:
         """Create what is missing, and refuse a folder that another user could tamper with."""
         if _is_on_network(self.path):
             raise SetupError(
@@ -75,18 +84,20 @@ class Home:
                 _check_only_root_controls(folder)
         else:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-        passable = 0o711 if as_root else 0o700
+        passable = 0o711 if as_root or for_all_users else 0o700
         _make_folder(self.path, passable)
         self._check_is_ours()
-        if not any(self.path.iterdir()):
+        if for_all_users or not any(self.path.iterdir()):
             self.path.chmod(passable)
         if self.path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             raise SetupError(f"other users can write to {self.path}; run: chmod go-w {self.path}")
         _make_folder(self.state, 0o700)
         _make_folder(self.nodes, 0o700)
+        _make_folder(self.shared_folders, 0o700)
         _make_folder(self.accounting, 0o700)
         _make_folder(self.spool, passable)
         _make_folder(self.commands, passable)
+        _make_folder(self.undelivered, passable)
 
     def _check_is_ours(self) -> None:
         owner = self.path.lstat().st_uid
@@ -97,8 +108,8 @@ class Home:
             )
 
 
-def take_lock(path: Path) -> bool:
-    """Hold `path` until this process ends, or return False if another process holds it.
+def take_lock(path: Path) -> int | None:
+    """Hold `path` until the descriptor returned is closed; return None if another process does.
 
     It is a POSIX lock because those name their holder, and children do not inherit them.
     """
@@ -107,8 +118,13 @@ def take_lock(path: Path) -> bool:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         os.close(descriptor)
-        return False
-    return True
+        return None
+    return descriptor
+
+
+def readiness(lock: Path) -> Path:
+    """Return the second lock of a daemon, which it holds while it is ready."""
+    return lock.with_suffix(".ready")
 
 
 def lock_holder(path: Path) -> int | None:
@@ -155,7 +171,7 @@ def write_durably(path: Path, data: bytes) -> None:
     """Replace a file so that, after any crash, it holds the old data or the new."""
     draft = path.with_name(f"{path.name}.{os.getpid()}")
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -203,10 +219,16 @@ def _make_folder(path: Path, mode: int) -> None:
     path.chmod(mode)
 
 
-def _check_only_root_controls(folder: Path) -> None:
-    found = folder.lstat()
+def only_root_controls(path: Path) -> bool:
+    """Tell whether no one else can change a file, or replace what root has in a folder."""
+    found = path.lstat()
     open_to_others = found.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0))
-    if found.st_uid != 0 or (open_to_others and not found.st_mode & stat.S_ISVTX):
+    is_sticky_folder = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
+    return found.st_uid == 0 and bool(is_sticky_folder or not open_to_others)
+
+
+def _check_only_root_controls(folder: Path) -> None:
+    if not only_root_controls(folder):
         raise SetupError(
             f"another user could replace what is in {folder}, so root cannot keep its state "
             "beneath it; set GRIDMILL_HOME to a folder whose parents only root can change"

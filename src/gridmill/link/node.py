@@ -5,7 +5,7 @@ order may be repeated without harm. After an upgrade, shepherds of the old versi
 they must go on understanding `Halt`, `Signal` and `Retire`, and their reports be understood.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, msgpack
 
@@ -15,7 +15,9 @@ from gridmill.model.job import Owner, Stop
 from gridmill.model.outcome import Outcome, Usage
 from gridmill.model.site import Declaration
 
-NODE_PROTOCOL = 1
+NODE_PROTOCOL = 2
+
+ItemKind = Literal["output", "stagein", "stageout"]
 
 
 class RunId(NamedTuple):
@@ -26,6 +28,19 @@ class RunId(NamedTuple):
     @property
     def job(self) -> JobKey:
         return JobKey(self.number, self.task)
+
+
+class Item(NamedTuple):
+    """One of the files that a run may have to fetch from another host, or take there."""
+
+    kind: ItemKind
+    position: int
+
+
+class Ran(NamedTuple):
+    returncode: int
+    stdout: bytes
+    stderr: list[str]
 
 
 class _Message(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
@@ -73,6 +88,11 @@ class Start(_Message, frozen=True):
     grace_seconds: int
     overtime_seconds: int
     """The longest grace once the walltime is up, whatever the job's owner has asked for."""
+    output_hosts: tuple[str, ...] = ()
+    """For each destination, the other host on which it is, if any. Empty: all are here."""
+    stage_in: tuple[bytes, ...] = ()
+    stage_out: tuple[bytes, ...] = ()
+    """The paths on the node."""
 
 
 class Halt(_Message, frozen=True):
@@ -100,6 +120,43 @@ class Recount(_Message, frozen=True):
     """From the agent to the launcher, which answers with `Inventory`."""
 
 
+class Configure(_Message, frozen=True):
+    """The server's first word to an agent that it works with, repeated when this changes."""
+
+    check_program: str = ""
+    check_seconds: int = 0
+
+
+class Attend(_Message, frozen=True):
+    """Be the courier of one file of a job that may run elsewhere: see `link.files`."""
+
+    ticket: bytes
+    owner: Owner
+    item: Item
+    destination: Destination
+    variables: Environment
+    umask: int
+
+
+class Execute(_Message, frozen=True):
+    """Run one of the site's programs as a user, for a server that has no right to."""
+
+    ticket: bytes
+    owner: Owner
+    command: list[bytes]
+    stdin: bytes
+
+
+class Executed(_Message, frozen=True):
+    ticket: bytes
+    ran: Ran
+
+
+class Health(_Message, frozen=True):
+    complaint: str
+    """Empty if the node's check has passed."""
+
+
 class Rejected(_Message, frozen=True):
     """From the server to an agent that it will not work with."""
 
@@ -116,13 +173,15 @@ class Started(_Message, frozen=True):
 
 
 class Ended(_Message, frozen=True):
-    """Every process of the run is gone, and its output is whole."""
+    """Every process of the run is gone. It is sent again whenever `undelivered` changes."""
 
     run: RunId
     outcome: Outcome
     usage: Usage = Usage()
     pid: int = 0
     outputs: tuple[bytes, ...] = ()
+    undelivered: str | None = None
+    """None once its output is whole. Until then, why it is not; nothing while that is normal."""
 
 
 class Measured(_Message, frozen=True):
@@ -142,9 +201,23 @@ class Hello(_Message, frozen=True):
     declared: Declaration
     memory_bytes: int
     runs: list[RunId]
+    pid: int = 0
+    boot_id: str = ""
 
 
-Order = Payload | Start | Halt | Signal | SetWalltime | Forget | Recount | Rejected
-Report = Hello | Inventory | Started | Measured | Ended
+Order = (
+    Payload
+    | Start
+    | Halt
+    | Signal
+    | SetWalltime
+    | Forget
+    | Recount
+    | Configure
+    | Attend
+    | Execute
+    | Rejected
+)
+Report = Hello | Inventory | Started | Measured | Ended | Health | Executed
 ORDERS: msgpack.Decoder[Order] = msgpack.Decoder(Order)
 REPORTS: msgpack.Decoder[Report] = msgpack.Decoder(Report)

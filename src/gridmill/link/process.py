@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gridmill.link.home import Home, lock_holder
-from gridmill.model.errors import SetupError
+from gridmill.model.errors import GridmillError, SetupError
 
 PACKAGE_PARENT = str(Path(__file__).parents[2])
 """The folder from which this gridmill was imported."""
@@ -23,14 +23,19 @@ _LAST_WORDS_BYTES = 8192
 
 
 def spawn_daemon(
-    module: str, arguments: Sequence[str], home: Home, log_path: Path, pass_fds: Sequence[int] = ()
+    module: str,
+    arguments: Sequence[str],
+    home: Home,
+    log_path: Path,
+    pass_fds: Sequence[int] = (),
+    wrapper: Sequence[str] = (),
 ) -> subprocess.Popen[bytes]:
     """Run `module.main()` in a session of its own, clear of the caller's Python settings."""
     bootstrap = f"import sys; sys.path.append({PACKAGE_PARENT!a}); import {module} as m; m.main()"
     environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
     with log_path.open("ab") as log_file:
         return subprocess.Popen(
-            [sys.executable, "-I", "-X", "utf8", "-c", bootstrap, *arguments],
+            [*wrapper, sys.executable, "-I", "-X", "utf8", "-c", bootstrap, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=log_file,
             stderr=log_file,
@@ -48,7 +53,7 @@ def run_daemon(name: str, serve: Callable[[], None]) -> None:
     name_process(f"gridmill-{name}")
     try:
         serve()
-    except (SetupError, OSError) as error:
+    except (GridmillError, OSError) as error:
         sys.exit(f"gridmill: {error}")
     except KeyboardInterrupt:
         pass
@@ -57,6 +62,10 @@ def run_daemon(name: str, serve: Callable[[], None]) -> None:
 def name_process(name: str) -> None:
     """Set the name that `top` shows, which also keeps a job's `pkill python` off the daemons."""
     Path("/proc/self/comm").write_text(name)
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def last_words(log_path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -20,12 +20,16 @@ def allows(entries: Iterable[str], matches: Callable[[str], bool]) -> bool:
     return default
 
 
-def allows_user(entries: Iterable[str], user: str, host: str) -> bool:
+def allows_user(entries: Iterable[str], user: str, host_names: Sequence[str]) -> bool:
     def matches(pattern: str) -> bool:
         name, at, where = pattern.partition("@")
-        return name in ("*", user) and (not at or is_local(where, host))
+        return name in ("*", user) and (not at or _covers(where, host_names))
 
     return allows(entries, matches)
+
+
+def allows_host(entries: Iterable[str], host_names: Sequence[str]) -> bool:
+    return allows(entries, lambda pattern: _covers(pattern, host_names))
 
 
 @lru_cache(maxsize=256)
@@ -44,9 +48,12 @@ def host_filter(entries: tuple[str, ...]) -> Callable[[str], bool]:
     return admits
 
 
-def is_local(pattern: str, server: str) -> bool:
-    """Tell whether a pattern covers the server's own host."""
-    return pattern == "localhost" or matches_host(pattern, server)
+def _covers(pattern: str, host_names: Sequence[str]) -> bool:
+    """`localhost` means a server's host, but is not a name for a wildcard to match."""
+    return any(
+        pattern == name if name == "localhost" else matches_host(pattern, name)
+        for name in host_names
+    )
 
 
 def matches_host(pattern: str, host: str) -> bool:

@@ -12,6 +12,15 @@ class Output(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a relative path starts from. Empty: the owner's home."""
     path: bytes = b""
     """May hold `$VARIABLES`. Empty, or a folder: the job's default file name there."""
+    host: str = ""
+    """Empty: the one from which the job was submitted."""
+
+
+class Staged(Struct, frozen=True, gc=False):
+    """A file that is copied to the job's node before it starts, or from there afterwards."""
+
+    on_node: bytes
+    elsewhere: Output
 
 
 class Details(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -35,6 +44,8 @@ class Details(Struct, frozen=True, gc=False, omit_defaults=True):
     """`oe`: both streams go to the stdout file; `eo`: to the stderr file; `n`: neither."""
     keep: str = "n"
     """The streams, `o` and `e`, that go to their default names in the owner's home."""
+    stage_in: tuple[Staged, ...] = ()
+    stage_out: tuple[Staged, ...] = ()
 
     @property
     def streams(self) -> str:

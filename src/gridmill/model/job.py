@@ -50,6 +50,8 @@ class Spec(Struct, frozen=True, gc=False, omit_defaults=True):
     mail_points: str = "a"
     mail_users: str = ""
     dialect: str = "torque"
+    submit_host: str = ""
+    """Empty: the host after which the server is named."""
 
 
 class Event(StrEnum):
@@ -129,6 +131,10 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     """The files that the node opened for stdout and stderr. Private, like `Details`."""
     usage: Usage = Usage()
     stop: Stop | None = None
+    ending: Outcome | None = None
+    """Set while all that is left is to deliver its output. It holds nothing on its nodes."""
+    undelivered: str = ""
+    """What keeps that from being done. Private, like `Details`."""
 
 
 class Job(Struct, frozen=True, gc=False, omit_defaults=True):

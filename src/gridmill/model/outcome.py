@@ -19,16 +19,25 @@ class Cause(StrEnum):
     REBOOT = "reboot"
     UNKNOWN = "unknown"
     """The job outlived its parent process, the only one that could learn its status."""
+    LOST = "lost"
+    """One of its nodes fell silent, and has been given up."""
     RERUN = "rerun"
     """Ends a run but not its job."""
     NOT_STARTED = "not_started"
     """The node could not start the run. Nothing ran, so the job goes back to its queue."""
+    NO_ACCOUNT = "no_account"
+    """The node does not know the owner as the server does. The server decides who is at fault."""
+    POSTPONED = "postponed"
+    """A host from which it stages files in is out of touch. Nothing ran."""
 
 
+DECLINED = frozenset({Cause.NOT_STARTED, Cause.NO_ACCOUNT, Cause.POSTPONED})
+"""The node gives the run back, with nothing of the job having run."""
 SIGNALLED = 256
 _STATUS_OF_CAUSE = {
     Cause.REBOOT: -4,
     Cause.UNKNOWN: -4,
+    Cause.LOST: -4,
     Cause.LAUNCH_FAILED: -8,
     Cause.NO_OUTPUT: -9,
     Cause.WALLTIME: -11,

@@ -6,6 +6,7 @@ dictionaries are never changed in place.
 
 from msgspec import Struct
 
+from gridmill.model.acl import matches_host
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.ids import names_host
 from gridmill.model.text import quoted
@@ -62,6 +63,20 @@ class Settings(Rules, frozen=True, kw_only=True):
     managers: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
     query_other_jobs: bool = True
+    acl_host_enable: bool = False
+    acl_hosts: tuple[str, ...] = ()
+    """With `acl_host_enable`, the other hosts whose users may use the server at all."""
+    acl_roots: tuple[str, ...] = ()
+    """The other hosts' roots that may submit."""
+    submit_hosts: tuple[str, ...] = ()
+    allow_node_submit: bool | None = None
+    """Whether nodes that are not `submit_hosts` may submit. None: if they use MUNGE."""
+    node_check_rate: int = 10
+    """Seconds of silence after which a host is marked down."""
+    node_lost_time: int = 0
+    """Seconds after which a node that is down is given up. 0: only when an operator says so."""
+    node_check_script: str = ""
+    node_check_interval: int = 300
     acl_group_sloppy: bool = False
     acl_logic_or: bool = False
     resources_available: dict[str, str] = {}
@@ -146,6 +161,7 @@ class Node(Configurable, frozen=True, kw_only=True):
     note: str = ""
     declared: Declaration | None = None
     """What its agent said last. Only a change in that overrides what `qmgr` has set."""
+    boot_id: str = ""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -198,6 +214,23 @@ class Site(Struct, frozen=True):
             hint = suggestion(name, self.nodes)
             raise RefusedError(Fault.UNKNOWN_NODE, f"no node is called {quoted(name)}{hint}")
         return alike[0]
+
+    def host_named(self, name: str) -> str | None:
+        """Return the full name of the server's host, or of one that has joined."""
+        if name in self.trust.hosts:
+            return name
+        hosts = (self.name, *self.trust.hosts)
+        return next((host for host in hosts if matches_host(name, host)), None)
+
+    def is_server_host(self, host: str) -> bool:
+        known = self.trust.hosts.get(host)
+        return known.is_server if known else host in ("", self.name)
+
+    def names_of(self, host: str) -> tuple[str, ...]:
+        """Return the names by which an access list can mean the host of a caller or a job."""
+        if self.is_server_host(host):
+            return (host or self.name, self.name, "localhost")
+        return (host,)
 
     def keep_completed(self, queue: str) -> int:
         own = self.queues[queue].keep_completed if queue in self.queues else None

@@ -10,14 +10,16 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from typing import Any, Self
 
 from gridmill.link.channel import Channel
-from gridmill.link.home import Home, connect_to, take_lock
+from gridmill.link.home import Home, connect_to, readiness, take_lock
 from gridmill.link.node import (
     NODE_PROTOCOL,
     ORDERS,
     REPORTS,
+    Configure,
     Ended,
     Halt,
     Hello,
@@ -30,16 +32,24 @@ from gridmill.link.node import (
     RunId,
     Started,
 )
-from gridmill.link.process import last_words, spawn_daemon, stop_holder
+from gridmill.link.process import boot_id, last_words, spawn_daemon, stop_holder
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
-from gridmill.model.outcome import Usage
+from gridmill.model.outcome import Cause, Usage
 from gridmill.model.site import Declaration
+from gridmill.node.checkup import Checkup
 from gridmill.node.processes import Census
 
 _RECONNECT_SECONDS = 0.02
 _RELAUNCH_SECONDS = 0.1
 _MEASURE_SECONDS = 3.0
+_EXPELLED = Stop(Cause.CANCELLED, "its node has been put out of the cluster", 0)
+IN_OWN_SCOPE = (
+    *("systemd-run", "--quiet", "--scope", "--collect", "--slice=gridmill.slice"),
+    *("--property=Delegate=yes", "--property=OOMPolicy=continue", "--property=TasksMax=infinity"),
+    "--description=gridmill launcher and jobs",
+)
+"""Runs the launcher outside the agent's service, so that stopping that leaves the jobs alone."""
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +57,7 @@ log = logging.getLogger(__name__)
 class LauncherLink:
     """A new launcher for a node. It takes over the runs of any that was there."""
 
-    def __init__(self, home: Home, node: str) -> None:
+    def __init__(self, home: Home, node: str, wrapper: Sequence[str] = ()) -> None:
         stop_holder(home.launcher_lock(node))
         self._log_path = home.nodes / node / "launcher.log"
         self._answered = False
@@ -55,7 +65,12 @@ class LauncherLink:
         with theirs:
             arguments = [node, str(theirs.fileno())]
             self._process = spawn_daemon(
-                "gridmill.node.launcher", arguments, home, self._log_path, [theirs.fileno()]
+                "gridmill.node.launcher",
+                arguments,
+                home,
+                self._log_path,
+                [theirs.fileno()],
+                wrapper,
             )
         self.channel = Channel(ours, REPORTS)
 
@@ -75,7 +90,14 @@ class LauncherLink:
 
 
 class Agent:
-    def __init__(self, home: Home, node: str, declared: Declaration) -> None:
+    def __init__(
+        self, home: Home, node: str, declared: Declaration, wrapper: Sequence[str]
+    ) -> None:
+        self.expulsion = ""
+        """Set by the gateway's thread, to the reason, once the server disowns this host."""
+        self._wrapper = wrapper
+        self._checkup = Checkup()
+        self._ready_lock: int | None = None
         self._home = home
         self._node = node
         self._declared = declared
@@ -86,8 +108,11 @@ class Agent:
 
     def serve(self) -> None:
         while True:
-            with LauncherLink(self._home, self._node) as launcher:
+            with LauncherLink(self._home, self._node, self._wrapper) as launcher:
                 self._relay(launcher)
+            if self.expulsion:
+                halt_all(self._home, self._node, _EXPELLED)
+                raise SetupError(self.expulsion)
             log.warning("the launcher has gone; starting another")
             self._hang_up()
             time.sleep(_RELAUNCH_SECONDS)
@@ -95,14 +120,18 @@ class Agent:
     def _relay(self, launcher: LauncherLink) -> None:
         self._recounts_due = 0
         next_measure = time.monotonic() + _MEASURE_SECONDS
-        while not launcher.channel.at_end:
+        while not (launcher.channel.at_end or self.expulsion):
             if not self._server and (connection := connect_to(self._home.node_socket)):
                 self._server = Channel(connection, ORDERS)
                 self._recounts_due += 1
                 launcher.channel.send(Recount())
             server = self._server
             timeout = next_measure - time.monotonic() if server else _RECONNECT_SECONDS
-            readable = _exchange([launcher.channel, *filter(None, [server])], max(0, timeout))
+            channels: list[Channel[Any]] = [launcher.channel, self._checkup.results]
+            readable = _exchange([*channels, server] if server else channels, max(0, timeout))
+            if self._checkup.results in readable:
+                for report in self._checkup.results.receive():
+                    self._on_report(report)
             if launcher.channel in readable:
                 for report in launcher.receive():
                     self._on_report(report)
@@ -116,7 +145,12 @@ class Agent:
         for order in server.receive():
             if isinstance(order, Rejected):
                 raise SetupError(f"the server rejects this node: {order.reason}")
-            launcher.send(order)
+            if isinstance(order, Configure):
+                self._checkup.configure(order)
+                ready = readiness(self._home.agent_lock(self._node))
+                self._ready_lock = self._ready_lock or take_lock(ready)
+            else:
+                launcher.send(order)
         if server.at_end:
             log.info("the server has gone; waiting for it")
             self._hang_up()
@@ -129,7 +163,8 @@ class Agent:
         elif isinstance(report, Inventory):
             self._recounts_due -= 1
             self._running.clear()
-            report = Hello(NODE_PROTOCOL, self._node, self._declared, _memory_bytes(), report.runs)
+            node = (self._node, self._declared, _memory_bytes())
+            report = Hello(NODE_PROTOCOL, *node, report.runs, os.getpid(), boot_id())
         if self._server and not self._recounts_due:
             self._server.send(report)
 
@@ -149,16 +184,27 @@ class Agent:
         if self._server:
             self._server.socket.close()
             self._server = None
+        if self._ready_lock:
+            os.close(self._ready_lock)
+            self._ready_lock = None
 
 
-def serve_node(home: Home, node: str, declared: Declaration) -> None:
+def serve_node(
+    home: Home, node: str, declared: Declaration, joined: Sequence[str], wrapper: Sequence[str]
+) -> None:
+    """`joined` are the addresses of its server, if that is on another host."""
     (home.nodes / node).mkdir(exist_ok=True)
     if not take_lock(home.agent_lock(node)):
         raise SetupError(f"node {node} is already running in {home.path}")
     # There is nothing to unwind, and an exception could land in an exit already under way.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     log.info("node %s offers %d slots", node, declared.slots)
-    Agent(home, node, declared).serve()
+    agent = Agent(home, node, declared, wrapper)
+    if joined:
+        from gridmill.node.member import start_gateway
+
+        start_gateway(home, node, joined, lambda reason: setattr(agent, "expulsion", reason))
+    agent.serve()
 
 
 def halt_all(home: Home, node: str, stop: Stop) -> None:
@@ -184,8 +230,13 @@ def halt_all(home: Home, node: str, stop: Stop) -> None:
 
 def _exchange(channels: list[Channel[Any]], timeout: float | None) -> list[Channel[Any]]:
     """Send what can be sent, wait, and return the channels that have something to read."""
-    unsent = [channel for channel in channels if not channel.flush()]
-    return select.select(channels, unsent, [], timeout)[0]
+    # Not `select`, which fails once a gateway's clients have taken the low descriptors.
+    poll = select.poll()
+    for channel in channels:
+        poll.register(channel, select.POLLIN | (0 if channel.flush() else select.POLLOUT))
+    events = poll.poll(None if timeout is None else 1000 * timeout)
+    readable = {descriptor for descriptor, event in events if event & ~select.POLLOUT}
+    return [channel for channel in channels if channel.fileno() in readable]
 
 
 def _memory_bytes() -> int:

@@ -21,6 +21,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gridmill.link.process import name_process
+from gridmill.model.details import Environment
 from gridmill.model.job import Owner
 from gridmill.node.processes import seconds_since_boot
 
@@ -42,6 +43,10 @@ class Account(NamedTuple):
     home: bytes
     shell: bytes
 
+    @property
+    def variables(self) -> Environment:
+        return {b"HOME": self.home, b"LOGNAME": self.name, b"SHELL": self.shell, b"USER": self.name}
+
 
 def account_of(owner: Owner) -> Account:
     """Look the owner up on this node. Raise `PermissionError` if no job can run as that user."""
@@ -62,7 +67,9 @@ def _account_of(owner: Owner, _period: int) -> Account:
         home = os.environb.get(b"HOME", b"/")
         return Account(owner.uid, owner.gid, [], os.fsencode(owner.name), home, b"/bin/sh")
     if as_root and entry.pw_name != owner.name:
-        raise PermissionError(f"uid {owner.uid} is no longer {owner.name} on this node")
+        raise PermissionError(
+            f"uid {owner.uid} is {entry.pw_name!r} on this node, not {owner.name}"
+        )
     groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
     if as_root and owner.gid not in groups:
         raise PermissionError(f"{owner.name} is not in the group {owner.group} on this node")
@@ -89,6 +96,21 @@ def acting_as(uid: int, gid: int, groups: list[int]) -> Iterator[None]:
     finally:
         os.setresuid(0, 0, 0)
         os.setresgid(0, 0, 0)
+
+
+@contextmanager
+def as_node() -> Iterator[None]:
+    """Inside `acting_as`, take the node's own rights back for a moment, for its own files."""
+    acting_uid = os.geteuid()
+    if acting_uid == os.getuid():
+        yield
+        return
+    try:
+        os.setresuid(-1, 0, -1)
+        yield
+    finally:
+        os.setresuid(-1, acting_uid, -1)
+        _control(_PR_SET_DUMPABLE, 0)
 
 
 @contextmanager

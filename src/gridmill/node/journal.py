@@ -18,7 +18,7 @@ from gridmill.link.node import Forget, RunId
 from gridmill.model.errors import SetupError
 from gridmill.node.records import RunRecord
 
-VERSION = 1
+VERSION = 2
 _COMPACT_AFTER_LINES = 20_000
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ class Journal:
         self._lines = 0
         if not path.exists():
             write_durably(path, _encode([_Header(VERSION)]))
-        self._read()
+        if self._read() < VERSION:
+            self.compact()  # Every version only adds to the one before.
 
     def put(self, record: RunRecord) -> None:
         self.runs[record.run] = record
@@ -81,7 +82,9 @@ class Journal:
             write_durably(self._path, _encode([_Header(VERSION), *self.runs.values()]))
         self._lines = len(self.runs)
 
-    def _read(self) -> None:
+    def _read(self) -> int:
+        """Return the version that the file has."""
+        version = VERSION
         for line in filter(None, self._path.read_bytes().replace(b"\0", b"\n").split(b"\n")):
             self._lines += 1
             try:
@@ -98,3 +101,6 @@ class Journal:
                     f"{self._path} has version {entry.version}, but this gridmill reads up to "
                     f"{VERSION}; install the newer gridmill again"
                 )
+            else:
+                version = entry.version
+        return version

@@ -15,7 +15,10 @@ from gridmill.node.command import SearchPath, command_for
 from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, spawning_as
 from gridmill.node.records import RunRecord
-from gridmill.node.userfiles import open_output, output_path
+from gridmill.node.transfer.line import TransferError
+from gridmill.node.transfer.parcel import Parcel
+from gridmill.node.transfer.shipping import Shipping
+from gridmill.node.userfiles import expanded, open_output, output_path
 
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _ACTION_CHARACTERS = 1000
@@ -23,9 +26,10 @@ _NODE_TROUBLE = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class LaunchError(Exception):
-    def __init__(self, cause: Cause, action: str, error: OSError) -> None:
-        self.cause = Cause.NOT_STARTED if error.errno in _NODE_TROUBLE else cause
-        self.detail = printable(f"cannot {action[:_ACTION_CHARACTERS]}: {error.strerror or error}")
+    def __init__(self, cause: Cause, action: str, error: OSError | TransferError) -> None:
+        self.cause = Cause.NOT_STARTED if getattr(error, "errno", 0) in _NODE_TROUBLE else cause
+        said = getattr(error, "strerror", None) or error
+        self.detail = printable(f"cannot {action[:_ACTION_CHARACTERS]}: {said}")
         super().__init__(self.detail)
 
 
@@ -40,17 +44,22 @@ class Launch:
         self._home = home
         self._descriptors: list[int] = []
         self._account: Account | None = None
+        self._variables: Environment = {}
+        self.parcel: Parcel | None = None
+        if start.output_hosts or start.stage_in or start.stage_out:
+            self.parcel = Parcel(home, record)
+            self._shipping = Shipping(home, start, self.parcel)
 
     def spawn(self, payload: Payload) -> Popen[bytes]:
         """Return the run's leader, or raise `LaunchError` with nothing of the job having run."""
         try:
             account = self._account = account_of(self._start.owner)
         except OSError as error:
-            raise LaunchError(Cause.LAUNCH_FAILED, "run as the job's owner", error) from None
+            raise LaunchError(Cause.NO_ACCOUNT, "run as the job's owner", error) from None
         script = self._spool + b"/script"
         shell = payload.shell or account.shell
         login = self._start.login_shell
-        variables = self._variables(account, payload)
+        variables = self._variables = self._environment(account, payload)
         search = SearchPath(payload.environment.get(b"PATH"), bytes(self._home.commands))
         command = command_for(
             payload.script, script, payload.arguments, shell, search if login else None
@@ -71,6 +80,7 @@ class Launch:
                 raise LaunchError(cause, action, error) from None
             stack.callback(os.umask, os.umask(payload.umask))
             self._open_outputs(account, variables)
+            self._stage_in(account)
             folder = payload.start_folder or self._home_or_root(account)
             try:
                 with spawning_as(account.uid):
@@ -88,6 +98,21 @@ class Launch:
                 action = f"{'enter' if culprit == folder else 'run'} {to_text(culprit)}"
                 raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
 
+    def stage_out(self) -> str:
+        """Put the files in the parcel, and return what is wrong with any that cannot be."""
+        account, troubles = self._account, []
+        assert account is not None
+        for position, named in enumerate(self._start.stage_out):
+            path = expanded(named, account.home, account.home, self._variables)
+            try:
+                with acting_as(account.uid, account.gid, account.groups):
+                    self._shipping.stage_out(position, path)
+            except (OSError, RecursionError) as error:
+                said = getattr(error, "strerror", None) or error
+                troubles.append(printable(f"cannot stage out {to_text(path)}: {said}"))
+                self.tell(troubles[-1])
+        return "; ".join(troubles)
+
     def tell(self, notice: str) -> None:
         """Add a last line to the job's stderr, if that is open and will take it at once."""
         if self._account and self._descriptors:
@@ -101,14 +126,11 @@ class Launch:
             with suppress(OSError):
                 os.close(self._descriptors.pop())
 
-    def _variables(self, account: Account, payload: Payload) -> Environment:
+    def _environment(self, account: Account, payload: Payload) -> Environment:
         layout = self._start.layout
         return {
-            b"HOME": account.home,
-            b"LOGNAME": account.name,
+            **account.variables,
             b"PATH": b"%b:%b" % (bytes(self._home.commands), _DEFAULT_PATH),
-            b"SHELL": account.shell,
-            b"USER": account.name,
             **payload.environment,
             **layout.variables,
             layout.host_file_variable: self._spool + b"/hosts",
@@ -126,13 +148,34 @@ class Launch:
 
     def _open_outputs(self, account: Account, variables: Environment) -> None:
         # Stderr comes first, so that it can say what is wrong with stdout.
-        for destination in reversed(self._start.layout.destinations):
+        for position, destination in reversed([*enumerate(self._start.layout.destinations)]):
             path = output_path(destination, account.home, variables)
+            diverted = self._divert(position, path) if self._start.output_hosts else None
             try:
-                self._descriptors.insert(0, open_output(path, append=self._start.append))
+                descriptor, path = diverted or (open_output(path, append=self._start.append), path)
             except OSError as error:
                 raise LaunchError(Cause.NO_OUTPUT, f"write {to_text(path)}", error) from None
+            self._descriptors.insert(0, descriptor)
             self.outputs = (path, *self.outputs)
+
+    def _divert(self, position: int, path: bytes) -> tuple[int, bytes] | None:
+        try:
+            return self._shipping.divert(position, path)
+        except TransferError as error:
+            host = self._start.output_hosts[position]
+            raise LaunchError(Cause.NO_OUTPUT, f"write, on {host}", error) from None
+        except OSError as error:
+            raise LaunchError(Cause.NOT_STARTED, "spool the output", error) from None
+
+    def _stage_in(self, account: Account) -> None:
+        for position, named in enumerate(self._start.stage_in):
+            path = expanded(named, account.home, account.home, self._variables)
+            try:
+                self._shipping.stage_in(position, path)
+            except (OSError, TransferError) as error:
+                is_unreached = isinstance(error, TransferError) and error.path is None
+                cause = Cause.POSTPONED if is_unreached else Cause.LAUNCH_FAILED
+                raise LaunchError(cause, f"stage in {to_text(path)}", error) from None
 
     def _home_or_root(self, account: Account) -> bytes:
         if os.path.isdir(account.home):

@@ -21,7 +21,9 @@ from gridmill.link.channel import Channel
 from gridmill.link.home import Home, take_lock
 from gridmill.link.node import (
     ORDERS,
+    Attend,
     Ended,
+    Execute,
     Forget,
     Halt,
     Inventory,
@@ -34,14 +36,16 @@ from gridmill.link.node import (
     Start,
     Started,
 )
-from gridmill.link.process import run_daemon
+from gridmill.link.process import boot_id, run_daemon
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
 from gridmill.model.outcome import Cause, Outcome
+from gridmill.node.errands import Errands
 from gridmill.node.flock import Flock, Member
 from gridmill.node.journal import Journal
-from gridmill.node.processes import boot_id, seconds_since_boot
-from gridmill.node.records import Adopt, Begin, Holding, RunRecord, ShepherdReport
+from gridmill.node.processes import seconds_since_boot
+from gridmill.node.records import Adopt, Begin, Done, Holding, RunRecord, ShepherdReport
+from gridmill.node.transfer.shipping import forget_old_findings
 
 _ROUND_SECONDS = 0.25
 """How often walltimes and idle shepherds are looked at."""
@@ -58,6 +62,12 @@ class Launcher:
         self._flock = Flock(home, home.nodes / node / "shepherds", self._selector)
         self._agent = Channel(agent, ORDERS)
         self._selector.register(self._agent, selectors.EVENT_READ)
+        self._errands = Errands(
+            self._flock,
+            self._journal,
+            send=lambda member, order: self._send(member.channel, order),
+            report=lambda report: self._send(self._agent, report),
+        )
         self._boot_id = boot_id()
         self._scratch_root = _scratch_root()
         self._payload: Payload | None = None
@@ -79,6 +89,8 @@ class Launcher:
             if time.monotonic() >= next_round:
                 self._make_round()
                 next_round = time.monotonic() + _ROUND_SECONDS
+            if not self._agent.at_end:
+                self._errands.dispatch()
             self._flush()
             self._commit()
             self._flush()
@@ -90,6 +102,9 @@ class Launcher:
     def _recover(self) -> None:
         unfinished = [record for record in self._journal.runs.values() if not record.ended]
         self._flock.find_again({record.spool for record in unfinished})
+        for record in self._journal.runs.values():
+            if record.ended and record.ended.undelivered is not None:
+                self._errands.add_parcel(record)
         for record in unfinished:
             if member := self._flock.members.get(record.shepherd):
                 member.run = record.run
@@ -131,6 +146,8 @@ class Launcher:
             case Signal(run):
                 if member := self._shepherd_of(run):
                     self._send(member.channel, order)
+            case Attend() | Execute():
+                self._errands.hand_out(order)
             case Recount():
                 self._send(self._agent, Inventory(list(self._journal.runs)))
                 for record in self._journal.runs.values():
@@ -172,6 +189,8 @@ class Launcher:
             member.pid = report.pid
             if member.anchor is None:
                 self._on_found_again(member, record, report.run)
+        elif isinstance(report, Done):
+            self._errands.on_done(member, report)
         elif record and report.run == record.run:
             self._send(self._agent, report)
             if isinstance(report, Started):
@@ -179,6 +198,8 @@ class Launcher:
             else:
                 self._journal.put(replace(record, ended=report))
                 self._unsynced_ends.append(member)
+                if report.undelivered is not None:
+                    self._errands.add_parcel(record)
 
     def _on_found_again(self, member: Member, record: RunRecord | None, held: RunId | None) -> None:
         if record and record.run == held:
@@ -195,6 +216,7 @@ class Launcher:
         member.run = record.run if record else None
         self._flock.remove(member)
         self._unflushed.discard(member.channel)
+        self._errands.on_gone(member)
         if not record:
             return
         log.warning("the shepherd of %s has gone", record.run)
@@ -325,6 +347,7 @@ def _serve() -> None:
     home, node = Home.locate(), sys.argv[1]
     if not take_lock(home.launcher_lock(node)):
         raise SetupError(f"node {node} already has a launcher")
+    forget_old_findings(home)
     # Jobs must not inherit what `nohup` or a service manager ignored or blocked.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:

@@ -84,9 +84,5 @@ def carries(pid: int, uid: int, variable: bytes) -> bool:
         return False
 
 
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
 def seconds_since_boot() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)

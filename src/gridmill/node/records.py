@@ -2,7 +2,18 @@
 
 from msgspec import Struct, msgpack
 
-from gridmill.link.node import Ended, Halt, Payload, RunId, Signal, Start, Started
+from gridmill.link.node import (
+    Attend,
+    Ended,
+    Execute,
+    Executed,
+    Halt,
+    Payload,
+    RunId,
+    Signal,
+    Start,
+    Started,
+)
 from gridmill.model.job import Owner, Stop
 
 
@@ -43,6 +54,22 @@ class Adopt(Struct, frozen=True, tag=True):
     record: RunRecord
 
 
+class Deliver(Struct, frozen=True, tag=True):
+    """Take the parcel of a run that has ended to where it belongs."""
+
+    record: RunRecord
+
+
+class Done(Struct, frozen=True, tag=True):
+    """The end of an errand."""
+
+    executed: Executed | None = None
+    outputs: dict[int, bytes] = {}
+    """Of a delivery: where each output went; or what went wrong, with its path and without."""
+    trouble: str = ""
+    reason: str = ""
+
+
 class Retire(Struct, frozen=True, tag=True):
     """The last report is safe elsewhere, and no more work is coming."""
 
@@ -54,7 +81,8 @@ class Holding(Struct, frozen=True, tag=True):
     run: RunId | None
 
 
-ShepherdOrder = Payload | Begin | Adopt | Halt | Signal | Retire
-ShepherdReport = Holding | Started | Ended
+Errand = Attend | Execute | Deliver
+ShepherdOrder = Payload | Begin | Adopt | Errand | Halt | Signal | Retire
+ShepherdReport = Holding | Started | Ended | Done
 SHEPHERD_ORDERS: msgpack.Decoder[ShepherdOrder] = msgpack.Decoder(ShepherdOrder)
 SHEPHERD_REPORTS: msgpack.Decoder[ShepherdReport] = msgpack.Decoder(ShepherdReport)

@@ -20,24 +20,44 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gridmill.link.channel import Channel
 from gridmill.link.home import Home
-from gridmill.link.node import Ended, Halt, Payload, RunId, Signal, Started
+from gridmill.link.node import (
+    Attend,
+    Ended,
+    Execute,
+    Executed,
+    Halt,
+    Payload,
+    RunId,
+    Signal,
+    Started,
+)
+from gridmill.link.process import boot_id
+from gridmill.link.programs import run_as
 from gridmill.model.job import Stop
-from gridmill.model.outcome import Cause, Outcome, Usage
+from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
 from gridmill.node.family import Children, Family, Strays
 from gridmill.node.identity import acting_as, become_shepherd
 from gridmill.node.launch import Launch, LaunchError
-from gridmill.node.processes import boot_id, inspect, seconds_since_boot
+from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import (
     SHEPHERD_ORDERS,
     Adopt,
     Begin,
+    Deliver,
+    Done,
+    Errand,
     Holding,
     Retire,
     RunRecord,
     ShepherdOrder,
 )
+from gridmill.node.transfer import courier
+from gridmill.node.transfer.line import TransferError
+from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.userfiles import remove_scratch
 
 _QUIET_START_SECONDS = 0.03
@@ -59,7 +79,7 @@ class Shepherd:
         self._home = home
         self._spool = home.spool / address.name
         self._launcher: Channel[ShepherdOrder] | None = None
-        self._work: deque[Payload | Begin | Adopt | Retire] = deque()
+        self._work: deque[Payload | Begin | Adopt | Errand | Retire] = deque()
         self._run: RunId | None = None
         self._report: Started | Ended | None = None
         self._family: Family | None = None
@@ -85,10 +105,15 @@ class Shepherd:
                     self._send(self._adopt(record))
                 case Retire():
                     break
+                case errand:
+                    self._run = self._report = None
+                    done = _carry_out(errand, self._home)
+                    if self._launcher:
+                        self._launcher.send(done)
         self._address.unlink(missing_ok=True)
         shutil.rmtree(self._spool, ignore_errors=True)
 
-    def _next_work(self) -> Payload | Begin | Adopt | Retire:
+    def _next_work(self) -> Payload | Begin | Adopt | Errand | Retire:
         while not self._work:
             self._wait(_IDLE_CHECK_SECONDS)
             if not self._launcher and not self._address.exists():
@@ -103,7 +128,7 @@ class Shepherd:
         try:
             family = Children(launch.spawn(payload))
         except LaunchError as error:
-            if error.cause is not Cause.NOT_STARTED:
+            if error.cause not in DECLINED:
                 launch.tell(error.detail)
             outcome = Outcome(error.cause, time.time(), detail=error.detail)
             ended = Ended(record.run, outcome, outputs=launch.outputs)
@@ -115,9 +140,12 @@ class Shepherd:
                 self._leave_if_machine_goes_down()
             outcome = _outcome(stop, family.returncode)
             ended = _ended(record, family, outcome, launch.outputs)
+            if order.start.stage_out and (trouble := launch.stage_out()):
+                detail = "; ".join(filter(None, [outcome.detail, trouble]))
+                ended = replace(ended, outcome=replace(outcome, detail=detail))
         launch.close()
         _clear_scratch(record)
-        return ended
+        return _with_parcel(ended, launch.parcel) if launch.parcel else ended
 
     def _adopt(self, record: RunRecord) -> Ended:
         if record.boot_id == boot_id():
@@ -131,7 +159,7 @@ class Shepherd:
             ended = Ended(record.run, outcome)
         _clear_scratch(record)
         shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
-        return ended
+        return _with_parcel(ended, Parcel(self._home, record))
 
     def _supervise(
         self, record: RunRecord, family: Family, outputs: tuple[bytes, ...]
@@ -238,6 +266,28 @@ class Shepherd:
         self._report = report
         if self._launcher:
             self._launcher.send(report)
+
+
+def _carry_out(errand: Errand, home: Home) -> Done:
+    match errand:
+        case Attend():
+            courier.attend(home, errand)
+            return Done()
+        case Execute(ticket, owner, command, stdin):
+            return Done(Executed(ticket, run_as(owner, command, stdin)))
+        case Deliver(record):
+            try:
+                return Done(outputs=Parcel(home, record).deliver())
+            except TransferError as error:
+                return Done(trouble=str(error), reason=error.reason)
+            except OSError as error:
+                return Done(trouble=f"on its node: {error.strerror}", reason=str(error.errno))
+
+
+def _with_parcel(ended: Ended, parcel: Parcel) -> Ended:
+    if ended.outcome.cause in DECLINED:
+        parcel.discard()
+    return replace(ended, undelivered="") if parcel.seal() else ended
 
 
 def _outcome(stop: Stop | None, returncode: int | None) -> Outcome:

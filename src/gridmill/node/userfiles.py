@@ -16,20 +16,25 @@ _VARIABLE = re.compile(rb"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 _OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
 
 
-def output_path(destination: Destination, home: bytes, variables: Environment) -> bytes:
-    output = destination.output
-    folder = output.folder or home
-    if not output.path:
-        return os.path.join(folder, destination.default_name) + destination.suffix
+def expanded(path: bytes, folder: bytes, home: bytes, variables: Environment) -> bytes:
+    """Return a path with its `$VARIABLES` and `~` filled in, and starting from `folder`."""
 
     def value(found: re.Match[bytes]) -> bytes:
         return variables.get(found[1] or found[2], found[0])[:PATH_BYTES]
 
     # Anything longer is refused by the kernel, and so is what remains of it here.
-    path = _VARIABLE.sub(value, output.path)[:PATH_BYTES]
+    path = _VARIABLE.sub(value, path)[:PATH_BYTES]
     if path == b"~" or path.startswith(b"~/"):
         path = home + path[1:]
-    path = os.path.join(folder, path)
+    return os.path.join(folder, path)
+
+
+def output_path(destination: Destination, home: bytes, variables: Environment) -> bytes:
+    output = destination.output
+    folder = output.folder or home
+    if not output.path:
+        return os.path.join(folder, destination.default_name) + destination.suffix
+    path = expanded(output.path, folder, home, variables)
     try:
         mode = os.stat(path).st_mode
     except OSError:

@@ -22,7 +22,7 @@ class NodeLoad:
         self.position = position
         self.connected = False
         self.trouble = ""
-        """Why the node could not start a job just now. It gets no other until this is cleared."""
+        """Why the node has taken itself offline."""
         self.shares: dict[JobKey, Share] = {}
         self.used_memory_bytes = 0
         self._ends: dict[JobKey, float] = {}
@@ -42,6 +42,10 @@ class NodeLoad:
         return self.connected and not self.trouble and not self.node.offline
 
     @property
+    def is_offline(self) -> bool:
+        return self.node.offline or bool(self.trouble)
+
+    @property
     def used_slots(self) -> int:
         return self._busy_slots.bit_count()
 
@@ -50,9 +54,8 @@ class NodeLoad:
         """Torque's words for it."""
         states = {
             "down": not self.connected,
-            "offline": self.node.offline,
-            "busy": bool(self.trouble),
-            "job-exclusive": self.connected and self.free.slots <= 0,
+            "offline": self.is_offline,
+            "job-exclusive": self.connected and self.free.slots <= 0 and bool(self.shares),
         }
         return ",".join(state for state, applies in states.items() if applies) or "free"
 

@@ -81,7 +81,7 @@ def _filters(
     yield from _shortages(Kind.TOO_SMALL, Empty(pool), need)
     if now is None:
         return
-    yield Obstacle(Kind.OFFLINE, mask_of(load.node.offline for load in pool.by_position)), None
+    yield Obstacle(Kind.OFFLINE, mask_of(load.is_offline for load in pool.by_position)), None
     yield Obstacle(Kind.DOWN, ~pool.in_service), None
     for closure in claim.closures:
         if closure.overlaps(now, claim.seconds):

@@ -6,20 +6,32 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from gridmill.link.accounts import Account, is_system_account
 from gridmill.model import acl
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.site import Node, Queue, Site
-from gridmill.server.accounts import Account
 
 Part = TypeVar("Part", Queue, Node)
 
 
+class Proof(Enum):
+    """How a caller's uid is known."""
+
+    KERNEL = auto()
+    """From the socket, on a server's host."""
+    MUNGE = auto()
+    VOUCHED = auto()
+    """A host that joined with a token says so."""
+
+
 class Caller(NamedTuple):
     uid: int
-    """As the kernel reported it for the connection."""
     account: Account | None
     """None if the uid has no account on this host."""
+    host: str = ""
+    """As `Spec.submit_host` has it."""
+    proof: Proof = Proof.KERNEL
 
     @property
     def name(self) -> str:
@@ -44,7 +56,9 @@ class Verb(Enum):
     MANAGE = auto()
     """Change the site's configuration."""
     INSTALL = auto()
-    """Name the programs that the server runs as its users."""
+    """Name the programs that the server runs as its users, or its nodes as root."""
+    ADMIT = auto()
+    """Let hosts join, each of which may then be given any user's jobs."""
 
 
 _REASONS = {
@@ -54,64 +68,121 @@ _REASONS = {
     Verb.OPERATE: "only an operator may do that",
     Verb.MANAGE: "only a manager may do that",
     Verb.INSTALL: "only the user who started gridmill may name a program for it to run",
+    Verb.ADMIT: "only the user who started gridmill may let hosts join, on the server's host",
 }
+_PROGRAMS = ("submit_filter", "sendmail_path", "node_check_script")
 _FOR_OPERATORS = frozenset({Verb.CONNECT, Verb.LIST, Verb.INSPECT, Verb.CONTROL, Verb.OPERATE})
 
 
 class Access:
-    def __init__(self, installer_uid: int) -> None:
-        self._installer_uid = installer_uid
+    def __init__(self, installer_uid: int, *, for_all_users: bool) -> None:
+        """If it serves all users, root counts as one of its installers."""
+        self._for_all_users = for_all_users
+        self._installers = {installer_uid, 0} if for_all_users else {installer_uid}
 
     def admits(self, uid: int) -> bool:
-        """An installation that root started serves everyone; any other, its owner alone."""
-        return self._installer_uid in (0, uid)
-
-    def admits_node(self, uid: int) -> bool:
-        return uid == self._installer_uid
+        return self._for_all_users or uid in self._installers
 
     def permits(self, caller: Caller, verb: Verb, site: Site, job: Job | None = None) -> bool:
         settings = site.settings
-        if verb is Verb.SUBMIT:
-            return caller.account is not None
         if verb is Verb.CHOOSE_GROUP:
-            return self._installer_uid == 0
-        if caller.uid == self._installer_uid:
+            return self._for_all_users
+        if verb is Verb.SUBMIT:
+            return not self._objection_to_submitting(caller, site)
+        if self._is_installer(caller):
             return True
+        if verb is Verb.CONNECT and not _is_host_admitted(caller, site):
+            return False
         if verb is Verb.CONNECT and (
-            not settings.acl_user_enable
-            or acl.allows_user(settings.acl_users, caller.name, site.name)
+            not settings.acl_user_enable or _is_listed(caller, site, settings.acl_users)
         ):
             return True
         if verb is Verb.LIST and settings.query_other_jobs:
             return True
-        if job is not None and job.owner.uid == caller.uid:
+        if job is not None and job.owner.uid == caller.uid and not self._doubt(caller, site):
             return True
-        if verb is Verb.MANAGE or verb in _FOR_OPERATORS:
-            lists = (
-                (settings.managers,)
-                if verb is Verb.MANAGE
-                else (settings.managers, settings.operators)
-            )
-            return any(acl.allows_user(entries, caller.name, site.name) for entries in lists)
-        return False
+        if caller.proof is Proof.VOUCHED:
+            return False
+        if verb in _FOR_OPERATORS and _is_listed(caller, site, settings.operators):
+            return True
+        is_managerial = verb is Verb.MANAGE or verb in _FOR_OPERATORS
+        return is_managerial and _is_listed(caller, site, settings.managers)
 
     def require(self, caller: Caller, verb: Verb, site: Site, job: Job | None = None) -> None:
         if self.permits(caller, verb, site, job):
             return
         if verb is Verb.SUBMIT:
-            raise RefusedError(Fault.BAD_USER, f"uid {caller.uid} has no account on this host")
-        raise RefusedError(
-            Fault.UNAUTHORIZED, _REASONS.get(verb, "the job belongs to another user")
-        )
+            raise RefusedError(Fault.BAD_USER, self._objection_to_submitting(caller, site))
+        if verb is Verb.CONNECT and not _is_host_admitted(caller, site):
+            raise RefusedError(Fault.BAD_HOST, f"the server's acl_hosts lacks {caller.host}")
+        reason = _REASONS.get(verb, "the job belongs to another user")
+        if job and job.owner.uid == caller.uid:
+            reason = self._doubt(caller, site)
+        elif caller.proof is Proof.VOUCHED and verb in (Verb.OPERATE, Verb.MANAGE):
+            reason += f", and no one is that on {caller.host}, which has no MUNGE"
+        raise RefusedError(Fault.UNAUTHORIZED, reason)
+
+    def _is_installer(self, caller: Caller) -> bool:
+        """Root on another host is not; but someone's own installation is theirs from anywhere."""
+        if caller.uid not in self._installers or caller.proof is Proof.VOUCHED:
+            return False
+        return caller.proof is Proof.KERNEL or not self._for_all_users
+
+    def _doubt(self, caller: Caller, site: Site) -> str:
+        """Return why a caller is not taken for the owner of its uid's jobs, if it is not."""
+        if caller.proof is Proof.VOUCHED:
+            if is_system_account(caller.uid) or (
+                self._for_all_users and caller.uid in self._installers
+            ):
+                return f"{caller.host} has no MUNGE, and cannot vouch for a system account"
+            return _objection_to_host(caller, site)
+        is_foreign_root = caller.uid in self._installers and not self._is_installer(caller)
+        if is_foreign_root and not _is_listed(caller, site, site.settings.acl_roots):
+            return (
+                f"{caller.name} on another host may not submit until a manager runs: "
+                f'qmgr -c "set server acl_roots += {caller.name}@{caller.host}"'
+            )
+        return ""
+
+    def _objection_to_submitting(self, caller: Caller, site: Site) -> str:
+        if caller.account is None:
+            return f"uid {caller.uid} has no account on the server's host"
+        return self._doubt(caller, site) or _objection_to_host(caller, site)
 
     def visible(self, caller: Caller, site: Site, jobs: list[Job]) -> list[Job]:
         """Return the jobs that the caller may list, less whatever of them it may not inspect."""
         if self.permits(caller, Verb.INSPECT, site):
             return jobs
-        uid = caller.uid
+        uid = None if self._doubt(caller, site) else caller.uid
         if not self.permits(caller, Verb.LIST, site):
             return [job for job in jobs if job.owner.uid == uid]
         return [job if job.owner.uid == uid else _summary(job) for job in jobs]
+
+
+def _is_listed(caller: Caller, site: Site, entries: tuple[str, ...]) -> bool:
+    return acl.allows_user(entries, caller.name, site.names_of(caller.host))
+
+
+def _is_host_admitted(caller: Caller, site: Site) -> bool:
+    settings = site.settings
+    if caller.proof is Proof.KERNEL or not settings.acl_host_enable:
+        return True
+    return acl.allows_host(settings.acl_hosts, [caller.host])
+
+
+def _objection_to_host(caller: Caller, site: Site) -> str:
+    if caller.proof is Proof.KERNEL:
+        return ""
+    settings, host = site.settings, site.trust.hosts.get(caller.host)
+    nodes_may = settings.allow_node_submit
+    if host and (host.submit_only or (host.uses_munge if nodes_may is None else nodes_may)):
+        return ""
+    if acl.allows_host(settings.submit_hosts, [caller.host]):
+        return ""
+    return (
+        f"{caller.host} is not a submit host; a manager can make it one with: "
+        f'qmgr -c "set server submit_hosts += {caller.host}"'
+    )
 
 
 def verb_for_holds(holds: set[str]) -> Verb | None:
@@ -122,7 +193,7 @@ def verb_for_holds(holds: set[str]) -> Verb | None:
 def verb_for_change(before: Site, after: Site) -> Verb:
     """Judge a change to the site by what it does, however it was asked for."""
     old, new = before.settings, after.settings
-    if (old.submit_filter, old.sendmail_path) != (new.submit_filter, new.sendmail_path):
+    if any(getattr(old, name) != getattr(new, name) for name in _PROGRAMS):
         return Verb.INSTALL
     operational = (
         replace(old, scheduling=new.scheduling, explicit=new.explicit) == new
@@ -146,8 +217,9 @@ def _differ_only_in(before: Mapping[str, Part], after: Mapping[str, Part], *fiel
 
 
 def _summary(job: Job) -> Job:
-    if job.run and job.run.outputs:
-        job = replace(job, run=replace(job.run, outputs=()))
+    if (run := job.run) and (run.outputs or run.ending):
+        ending = run.ending and replace(run.ending, detail="")
+        job = replace(job, run=replace(run, outputs=(), ending=ending, undelivered=""))
     if job.outcome and job.outcome.detail:
         job = replace(job, outcome=replace(job.outcome, detail=""))
     if job.array and job.array.first_failure:

@@ -17,7 +17,7 @@ from gridmill.server.connection import Connection
 from gridmill.server.core import offer
 from gridmill.server.dialect import Dialects
 from gridmill.server.engine import digest_of
-from gridmill.server.operations import jobs, site, submitting
+from gridmill.server.operations import hosts, jobs, site, submitting
 from gridmill.server.session import Failure, Session
 
 _SCRIPTS_PER_TURN = 200
@@ -68,6 +68,14 @@ class Calls:
                 return await _in_time(connection, site.until_empty(session, nodes), timeout_seconds)
             case api.RemoveNodes(nodes):
                 await site.remove_nodes(session, nodes)
+            case api.DeclareLost(nodes):
+                await hosts.declare_lost(session, nodes)
+            case api.IssueToken(lifetime_seconds):
+                return await hosts.issue_token(session, lifetime_seconds)
+            case api.Revoke(names):
+                await hosts.revoke(session, names)
+            case api.ReplaceKey():
+                await hosts.replace_key(session)
             case api.Import():
                 return await self._dialects.adopt(request, session)
         return None
@@ -109,9 +117,9 @@ class Calls:
             )
             for name, load in cluster.loads.items()
         ]
-        return api.Status(
-            api.ServerInfo(os.getpid(), cluster.site.name, __version__), nodes, counts
-        )
+        host, addresses = session.services.own_host, cluster.site.trust.addresses
+        server = api.ServerInfo(os.getpid(), cluster.site.name, __version__, host, addresses)
+        return api.Status(server, nodes, counts)
 
 
 async def _query(connection: Connection, session: Session, request: api.Query) -> object:
@@ -122,7 +130,7 @@ async def _query(connection: Connection, session: Session, request: api.Query) -
         limits.enforce(len(request.ids), limits.JOBS_PER_REQUEST, "jobs in one request")
         pieces = session.expanded(map(session.job, request.ids), tasks=request.tasks)
     async for piece in pieces:
-        infos = [_info(job, session.server_name) for job in piece]
+        infos = [_info(job, session) for job in piece]
         connection.write(dial.frame(dial.REPLY, _encode(api.Reply(infos, more=True))))
         await connection.drain()
     return []
@@ -164,10 +172,10 @@ def _raise_any(failures: list[Failure]) -> None:
         raise RefusedError(first.fault, detail + (f" (and {others} more)" if others else ""))
 
 
-def _info(job: Job, server: str) -> api.JobInfo:
+def _info(job: Job, session: Session) -> api.JobInfo:
     run, outcome = job.run, job.outcome
     return api.JobInfo(
-        id=job.id(server),
+        id=job.id(session.server_name),
         name=job.spec.name,
         owner=job.owner.name,
         queue=job.spec.queue,
@@ -180,7 +188,7 @@ def _info(job: Job, server: str) -> api.JobInfo:
         hosts=tuple(share.node for share in run.shares) if run else (),
         exit_status=outcome.exit_status if outcome else None,
         cause=outcome.cause if outcome else None,
-        comment=outcome.detail if outcome else "",
+        comment=session.comment(job) if run or outcome else "",
         cpu_seconds=run.usage.cpu_seconds if run else 0.0,
         peak_memory_bytes=run.usage.peak_memory_bytes if run else 0,
         outputs=run.outputs if run else (),

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from functools import partial
+from typing import NamedTuple
 
 from msgspec import DecodeError, msgpack
 
@@ -9,9 +11,9 @@ from gridmill.link import api, dial
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted, to_bytes
-from gridmill.server.access import Caller
+from gridmill.server.access import Caller, Proof
 from gridmill.server.calls import Calls
-from gridmill.server.connection import Allowances, Connection
+from gridmill.server.connection import Allowances, Check, Connection
 from gridmill.server.dialect import Dialects
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Services, Session
@@ -21,6 +23,17 @@ _decode_call = msgpack.Decoder(api.Call).decode
 log = logging.getLogger(__name__)
 
 
+class Origin(NamedTuple):
+    """Where a connection comes from."""
+
+    uid: int
+    host: str
+    proof: Proof = Proof.KERNEL
+    user: str | None = None
+    """From another host: that uid's name there, which is empty if it has none."""
+    check: Check | None = None
+
+
 class Clients:
     def __init__(self, services: Services, dialects: Dialects, calls: Calls) -> None:
         self._services = services
@@ -28,14 +41,23 @@ class Clients:
         self._calls = calls
         self._allowances = Allowances()
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        _, uid = dial.peer_of(writer.get_extra_info("socket"))
-        connection = Connection(reader, writer, uid, self._allowances)
+    def protocol(self, origin: Origin | None = None) -> asyncio.Protocol:
+        """Return what serves one connection: with no origin, one to the server's own socket."""
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), partial(self._serve, origin))
+
+    async def _serve(
+        self, origin: Origin | None, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        if origin is None:
+            _, peer_uid = dial.peer_of(writer.get_extra_info("socket"))
+            origin = Origin(peer_uid, self._services.own_host)
+        uid = origin.uid
+        connection = Connection(reader, writer, uid, self._allowances, origin.check)
         try:
             if not self._services.access.admits(uid):
                 raise RefusedError(Fault.UNAUTHORIZED, "this installation serves only its owner")
             connection.check_allowance()
-            while await self._serve_request(connection, uid):
+            while await self._serve_request(connection, origin):
                 connection.end_request()
         except RefusedError as error:
             connection.write(dial.frame(dial.REFUSAL, to_bytes(f"{error.fault} {error}")))
@@ -48,7 +70,7 @@ class Clients:
         finally:
             connection.close()
 
-    async def _serve_request(self, connection: Connection, uid: int) -> bool:
+    async def _serve_request(self, connection: Connection, origin: Origin) -> bool:
         """Return whether the connection may carry another request."""
         kind, body = await connection.receive()
         if kind not in (dial.COMMAND, dial.CALL):
@@ -59,7 +81,7 @@ class Clients:
                 "the server runs another version of gridmill; "
                 "after an upgrade, restart it with: gridmill down && gridmill up",
             )
-        caller = Caller(uid, await self._services.accounts.of(uid))
+        caller = await self._identify(origin)
         if kind == dial.COMMAND:
             await self._run_command(connection, caller, body[1:])
             return False
@@ -69,6 +91,23 @@ class Clients:
             raise RefusedError(Fault.USAGE, f"malformed request: {error}") from None
         await self._calls.answer(connection, self._session(caller, call.request_id), call.request)
         return True
+
+    async def _identify(self, origin: Origin) -> Caller:
+        account, site = (
+            await self._services.accounts.of(origin.uid),
+            self._services.engine.cluster.site,
+        )
+        name = account.owner.name if account else ""
+        if origin.user not in (None, name):
+            there, here = (quoted(each) if each else "no one" for each in (origin.user, name))
+            raise RefusedError(
+                Fault.BAD_USER,
+                f"uid {origin.uid} is {there} on {origin.host} but {here} on the server's host; "
+                "accounts must be the same on every host",
+            )
+        is_unnamed = origin.proof is Proof.KERNEL and origin.host not in site.trust.hosts
+        host = "" if is_unnamed or origin.host == site.name else origin.host
+        return Caller(origin.uid, account, host, origin.proof)
 
     async def _run_command(self, connection: Connection, caller: Caller, body: bytes) -> None:
         limits.enforce(body.count(b"\0"), limits.JOBS_PER_REQUEST, "arguments")

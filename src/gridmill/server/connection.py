@@ -2,10 +2,14 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 
 from gridmill.link import dial
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
+
+Check = Callable[[bytes, bytes, bytes], Awaitable[None]]
+"""Refuses a frame, given as its kind and body, unless the credential after it is good for it."""
 
 
 class Allowances:
@@ -23,11 +27,13 @@ class Connection:
         writer: asyncio.StreamWriter,
         uid: int,
         allowances: Allowances,
+        check: Check | None,
     ) -> None:
         self._reader = reader
         self._writer = writer
         self._uid = uid
         self._allowances = allowances
+        self._check = check
         self._held_bytes = 0
         allowances.connections[uid] += 1
 
@@ -36,7 +42,17 @@ class Connection:
         limits.enforce(connections, limits.CONNECTIONS_PER_USER, "connections for one user")
 
     async def receive(self) -> tuple[bytes, bytes]:
-        """Return the next frame's kind and body. Its size is checked before it is read."""
+        """Return the next frame's kind and body."""
+        kind, body = await self._read_frame()
+        if self._check:
+            seal_kind, credential = await self._read_frame()
+            if seal_kind != dial.CREDENTIAL or len(credential) > limits.CREDENTIAL_BYTES:
+                raise RefusedError(Fault.UNAUTHORIZED, "the request has no MUNGE credential")
+            await self._check(kind, body, credential)
+        return kind, body
+
+    async def _read_frame(self) -> tuple[bytes, bytes]:
+        """Its size is checked before it is read."""
         header = await self._reader.readexactly(dial.LENGTH_BYTES + 1)
         size = int.from_bytes(header[: dial.LENGTH_BYTES]) - 1
         if size < 0:

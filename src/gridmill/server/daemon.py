@@ -6,23 +6,27 @@ import logging
 import os
 import resource
 import signal
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
-from gridmill.link.home import Home, listen_at, lock_holder, take_lock
-from gridmill.link.locate import host_name
+from msgspec.structs import replace
+
+from gridmill.link.accounts import Accounts
+from gridmill.link.home import Home, listen_at, lock_holder, readiness, take_lock
 from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
 from gridmill.server.access import Access
 from gridmill.server.accounting import AccountingLog
-from gridmill.server.accounts import Accounts
 from gridmill.server.calls import Calls
 from gridmill.server.clients import Clients
 from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
+from gridmill.server.errands import Errands, FileLine
 from gridmill.server.housekeeping import keep_house
 from gridmill.server.nodelink import NodeLink, NodeLinks
 from gridmill.server.programs import Programs
 from gridmill.server.recorder import Recorder
+from gridmill.server.role import Role
 from gridmill.server.session import Services
 from gridmill.server.store import Store
 from gridmill.server.store.sqlite import open_file
@@ -34,47 +38,74 @@ _YOUNG_OBJECTS = 5_000
 log = logging.getLogger(__name__)
 
 
-def serve(home: Home, dialects: Dialects) -> None:
+def serve(home: Home, role: Role, dialects: Dialects) -> None:
     """Run until SIGTERM."""
-    if not take_lock(home.server_lock):
+    lock = take_lock(home.server_lock)
+    if lock is None:
         holder = lock_holder(home.server_lock)
         raise SetupError(f"a server (pid {holder}) is already running in {home.path}")
+    os.set_inheritable(lock, True)  # A server that is deposed starts anew, and is never not there.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.set_threshold(_YOUNG_OBJECTS)
-    with closing(open_file(home.database, new_site(host_name()))) as store:
-        asyncio.run(_serve(home, store, dialects))
+    with suppress(asyncio.CancelledError):
+        asyncio.run(_run(home, role, dialects))
+    log.info("stopped")
 
 
-async def _serve(home: Home, store: Store, dialects: Dialects) -> None:
-    loop = asyncio.get_running_loop()
-    stopping = asyncio.Event()
+async def _run(home: Home, role: Role, dialects: Dialects) -> None:
+    this = asyncio.current_task()
+    assert this is not None
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stopping.set)
+        asyncio.get_running_loop().add_signal_handler(number, this.cancel)
+    with ExitStack() as stack:
+        if role.database:
+            from gridmill.server.standby import stand_by
 
-    access, programs = Access(os.geteuid()), Programs()
+            store = await stand_by(home, role)
+        else:
+            store = open_file(home.database, new_site(role.name))
+        stack.enter_context(closing(store))
+        await _open(home, role, store, dialects, stack)
+        take_lock(readiness(home.server_lock))
+        await asyncio.Future()
+
+
+async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack: ExitStack) -> None:
+    """Start serving, and leave on the stack what it takes to stop."""
+    loop, programs = asyncio.get_running_loop(), Programs()
     accounting = AccountingLog(home.accounting, store)
+    stack.callback(accounting.checkpoint)
     engine = Engine(store, Recorder(accounting, programs, dialects.accounting_line, dialects.mail))
     gc.freeze()
-    engine.nodes = links = NodeLinks(engine, access, dialects)
-    services = Services(engine, access, Accounts(), programs)
+    engine.nodes = links = NodeLinks(engine, dialects, role.name)
+    stack.callback(engine.stop)
+    site = engine.cluster.site
+    if (settings := dialects.revived(site.settings)) is not site.settings:
+        engine.edit().configure(replace(site, settings=settings))
+
+    errands = Errands(links)
+    if role.for_all_users and os.geteuid() != 0:
+        programs.run = errands.execute
+    access = Access(os.geteuid(), for_all_users=role.for_all_users)
+    services = Services(engine, access, Accounts(), programs, role.name)
     clients = Clients(services, dialects, Calls(dialects, links.agent_pid))
-    housekeeping = asyncio.create_task(keep_house(engine, accounting))
+    stack.callback(asyncio.create_task(keep_house(engine, accounting)).cancel)
+    if role.listen or role.database:
+        from gridmill.server import network
 
-    for_nodes = await loop.create_unix_server(
-        lambda: NodeLink(links), sock=listen_at(home.node_socket), backlog=_BACKLOG
-    )
-    listener = listen_at(home.socket, 0o666 if os.geteuid() == 0 else 0o600)
-    for_clients = await asyncio.start_unix_server(clients.serve, sock=listener, backlog=_BACKLOG)
-    log.info("serving %s as %s", home.path, engine.cluster.site.name)
-    await stopping.wait()
+        await network.take_office(engine, home, role)
+        if role.listen:
+            await network.listen(role, clients, links, errands, stack)
 
+    # Only the installation's owner and root can reach what is in its state folder.
+    for protocol, listener in (
+        (partial(FileLine, errands, role.name), listen_at(home.files_socket)),
+        (partial(NodeLink, links, role.name), listen_at(home.node_socket)),
+        (clients.protocol, listen_at(home.socket, role.socket_mode)),
+    ):
+        door = await loop.create_unix_server(protocol, sock=listener, backlog=_BACKLOG)
+        stack.callback(door.close)
     # Without its socket, clients know that the server was stopped and did not crash.
-    home.socket.unlink(missing_ok=True)
-    for_clients.close()
-    for_nodes.close()
-    engine.flush()
-    links.start_afresh()
-    housekeeping.cancel()
-    accounting.checkpoint()
-    log.info("stopped")
+    stack.callback(home.socket.unlink, missing_ok=True)
+    log.info("serving %s as %s", home.path, site.name)

@@ -8,7 +8,7 @@ from gridmill.link.node import Layout
 from gridmill.model.details import Details
 from gridmill.model.job import Job
 from gridmill.model.record import Record
-from gridmill.model.site import Site
+from gridmill.model.site import Settings, Site
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.programs import Mail
@@ -25,3 +25,5 @@ class Dialects(NamedTuple):
     adopt: Callable[[Import, Session], Awaitable[Adoption]]
     accounting_line: Callable[[Record, str], str]
     mail: Callable[[Record, Site], Mail | None]
+    revived: Callable[[Settings], Settings]
+    """Returns stored settings with the attributes that have since been given an effect."""

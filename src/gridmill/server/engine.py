@@ -16,6 +16,7 @@ from gridmill.model.details import Details, Environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import State
+from gridmill.model.site import Site
 from gridmill.server.core import dispatch
 from gridmill.server.core.cluster import Changes, Cluster, Effect
 from gridmill.server.recorder import Recorder
@@ -56,6 +57,8 @@ class Engine:
         """How many times the cluster may have changed."""
         self.trouble = ""
         """Why the store cannot be written. While it is set, nothing changes."""
+        self.site_watchers: list[Callable[[Site], None]] = []
+        """Each is called with the site once a change to it has been committed."""
         self.details = lru_cache(maxsize=1024)(self._details)
         self._loop = asyncio.get_running_loop()
         self._advance_after = 0.0
@@ -77,6 +80,10 @@ class Engine:
             self._loop.call_soon(self.flush)
         self.cluster.now = time.time()
         return self.cluster
+
+    def notice(self, event: Callable[[Cluster], None]) -> None:
+        """Apply an event that changes nothing which is stored, even while nothing can be."""
+        event(self.cluster if self.trouble else self.edit())
 
     def attempt(self, event: Callable[[Cluster], Result]) -> Result:
         """Apply an event. If it is refused, drop what it attached; if it breaks, undo it."""
@@ -120,6 +127,12 @@ class Engine:
             self._announce(changes)
             self._recorder.after_commit(changes.records, lines, site)
             self._set_timer(at_once=unfinished)
+
+    def stop(self) -> None:
+        """Commit what has changed, and then change nothing more."""
+        self.flush()
+        self.trouble = "it is stopping"
+        self.nodes.start_afresh()
 
     def attach(self, data: bytes) -> bytes:
         """Store `data`, once, with the next commit. Return its digest."""
@@ -186,6 +199,8 @@ class Engine:
 
     def _announce(self, changes: Changes) -> None:
         self.nodes.deliver(changes.effects)
+        for watcher in self.site_watchers if changes.site else ():
+            watcher(self.cluster.site)
         if self._waiters:
             for job in changes.jobs:
                 if job.array or job.state is State.FINISHED:

@@ -3,13 +3,13 @@
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from gridmill.link.accounts import Account
 from gridmill.model import limits
 from gridmill.model.details import Environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Owner
 from gridmill.model.site import Site
 from gridmill.model.text import quoted, to_text
-from gridmill.server.accounts import Account
 from gridmill.server.core.admission import Submission
 from gridmill.server.draft import Draft
 from gridmill.server.engine import Engine

@@ -1,40 +1,41 @@
-"""The server's end of its connections to node agents."""
+"""The server's end of its connections to node agents, on its own host or through a link."""
 
 import asyncio
 import logging
-from typing import cast
+from typing import Any, cast
 
-from gridmill.link.dial import peer_of
 from gridmill.link.frames import ProtocolError, Unpacker, pack
 from gridmill.link.node import (
     NODE_PROTOCOL,
     REPORTS,
     Ended,
+    Executed,
+    Health,
     Hello,
     Measured,
     Order,
-    Payload,
     Rejected,
     Report,
-    Start,
     Started,
 )
+from gridmill.model import limits
 from gridmill.model.job import Job
-from gridmill.server.access import Access
-from gridmill.server.core import runs
-from gridmill.server.core.cluster import Effect, run_id
-from gridmill.server.core.control import kill_delay
+from gridmill.model.resources import LABEL
+from gridmill.model.text import printable
+from gridmill.server.core import health, runs
+from gridmill.server.core.cluster import Effect
 from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
+from gridmill.server.orders import Orders
 
 log = logging.getLogger(__name__)
 
 
 class NodeLinks:
-    def __init__(self, engine: Engine, access: Access, dialects: Dialects) -> None:
+    def __init__(self, engine: Engine, dialects: Dialects, own_host: str) -> None:
         self.engine = engine
-        self.access = access
-        self.dialects = dialects
+        self.own_host = own_host
+        self.orders = Orders(engine, dialects, own_host)
         self.named: dict[str, NodeLink] = {}
         """The connection on which each node last said hello."""
         self.open: set[NodeLink] = set()
@@ -46,9 +47,15 @@ class NodeLinks:
                 if isinstance(message, Rejected):
                     link.reject(message.reason)
                     continue
-                frames.setdefault(link, []).extend(map(pack, link.orders_for(message)))
+                frames.setdefault(link, []).append(link.packed(message))
         for link, batch in frames.items():
             link.transport.write(b"".join(batch))
+
+    def on_host(self, host: str) -> "NodeLink | None":
+        """Return the link to a host's node: to any one of them, where a site is rehearsed."""
+        if host in self.named or host != self.own_host:
+            return self.named.get(host)
+        return next((link for link in self.named.values() if link.host == host), None)
 
     def agent_pid(self, node: str) -> int | None:
         return self.named[node].pid if node in self.named else None
@@ -61,8 +68,11 @@ class NodeLinks:
 class NodeLink(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, links: NodeLinks) -> None:
+    def __init__(self, links: NodeLinks, host: str) -> None:
+        self.host = host
         self.pid = 0
+        self.awaited: dict[bytes, asyncio.Future[Any]] = {}
+        """By ticket, the errands that this node has been sent and has not answered."""
         self._links = links
         self._engine = links.engine
         self._name = ""
@@ -71,10 +81,7 @@ class NodeLink(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.pid, uid = peer_of(transport.get_extra_info("socket"))
         self._links.open.add(self)
-        if not self._links.access.admits_node(uid):
-            self.hang_up()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.hang_up()
@@ -85,8 +92,36 @@ class NodeLink(asyncio.Protocol):
         if self._links.named.get(self._name) is self:
             log.info("node %s has gone", self._name)
             del self._links.named[self._name]
-            runs.on_disconnect(self._engine.cluster, self._name)
+            self._engine.notice(lambda cluster: runs.on_disconnect(cluster, self._name))
+        for ticket in self.awaited:
+            self.answer(ticket, None)
         self.transport.close()
+
+    def reject(self, reason: str) -> None:
+        log.warning("rejecting a node on %s: %s", self.host, printable(reason))
+        self.send(Rejected(reason))
+        self.hang_up()
+
+    def send(self, order: Order) -> None:
+        """Send what does not have to wait for a commit."""
+        self.transport.write(pack(order))
+
+    def answer(self, ticket: bytes, result: object) -> bool:
+        """Return whether anyone was still waiting."""
+        waiting = self.awaited.get(ticket)
+        if waiting is None or waiting.done():
+            return False
+        waiting.set_result(result)
+        return True
+
+    def packed(self, message: Order | Job) -> bytes:
+        if not isinstance(message, Job):
+            return pack(message)
+        orders, payload = self._links.orders, b""
+        if message.details != self._payload_digest:
+            self._payload_digest = message.details
+            payload = orders.packed_payload(message.details)
+        return payload + pack(orders.start(message, self.host))
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -97,64 +132,57 @@ class NodeLink(asyncio.Protocol):
         except ProtocolError as error:
             self.reject(f"it speaks another version of gridmill ({error})")
 
-    def orders_for(self, message: Order | Job) -> list[Order]:
-        if not isinstance(message, Job):
-            return [message]
-        job, cluster = message, self._engine.cluster
-        details = self._engine.details(job.details)
-        orders: list[Order] = []
-        if job.details != self._payload_digest:
-            self._payload_digest = job.details
-            payload = Payload(
-                self._engine.blob(details.script),
-                self._engine.environment(details),
-                details.arguments,
-                details.shell,
-                details.start_folder,
-                details.umask,
-            )
-            orders.append(payload)
-        start = Start(
-            run_id(job),
-            job.owner,
-            self._links.dialects.layouts[job.spec.dialect](job, details, cluster.site.name),
-            login_shell=cluster.site.settings.login_shell,
-            append=job.run_count > 1,
-            walltime_seconds=job.request.walltime_seconds,
-            grace_seconds=kill_delay(cluster, job),
-            overtime_seconds=cluster.site.kill_delay(job.spec.queue),
-        )
-        return [*orders, start]
-
     def _on_report(self, report: Report) -> None:
-        if self._name and self._name not in self._engine.cluster.loads:
-            return  # It has just been deleted, and is about to be told so.
+        name, engine = self._name, self._engine
+        if name and not ((load := engine.cluster.loads.get(name)) and load.connected):
+            return  # It has just been deleted or revoked, and is about to be told so.
         match report:
-            case Hello() if not self._name:
+            case Hello() if not name:
                 self._on_hello(report)
-            case Ended() if self._name:
-                runs.on_ended(self._engine.edit(), self._name, report)
-            case Started() if self._name:
-                runs.on_started(self._engine.cluster, self._name, report)
-            case Measured() if self._name:
-                runs.on_measured(self._engine.cluster, self._name, report)
+            case Ended() if name:
+                runs.on_ended(engine.edit(), name, report)
+            case Started() if name:
+                runs.on_started(engine.cluster, name, report)
+            case Measured() if name:
+                runs.on_measured(engine.cluster, name, report)
+            case Health(complaint) if name:
+                health.on_check(engine.edit(), name, printable(complaint[: limits.TEXT_CHARACTERS]))
+            case Executed(ticket, ran) if name:
+                self.answer(ticket, ran)
             case _:
                 raise ProtocolError(f"unexpected {type(report).__name__}")
 
     def _on_hello(self, hello: Hello) -> None:
         if hello.protocol != NODE_PROTOCOL:
             raise ProtocolError(f"protocol {hello.protocol}, not {NODE_PROTOCOL}")
+        if objection := self._objection_to(hello):
+            self.reject(objection)
+            return
         if earlier := self._links.named.get(hello.name):
             earlier.hang_up()
-        self._engine.flush()
+            self._engine.flush()
+        elif self._engine.cluster.has_effects_for(hello.name):
+            self._engine.flush()
         if self._engine.trouble:
             return
         log.info("node %s has come, with %d runs", hello.name, len(hello.runs))
-        self._name = hello.name
+        self._name, self.pid = hello.name, hello.pid
         self._links.named[hello.name] = self
         runs.on_hello(self._engine.edit(), hello)
 
-    def reject(self, reason: str) -> None:
-        log.warning("rejecting a node: %s", reason)
-        self.transport.write(pack(Rejected(reason)))
-        self.hang_up()
+    def _objection_to(self, hello: Hello) -> str:
+        hosts, declared = self._engine.cluster.site.trust.hosts, hello.declared
+        if self.host == self._links.own_host:
+            is_taken = hello.name != self.host and hello.name in hosts
+            return f"another host has joined as {hello.name}" if is_taken else ""
+        if hello.name != self.host or self.host not in hosts:
+            return f"this host has joined as {self.host}, and can be no other node"
+        if hosts[self.host].submit_only and declared.slots:
+            return "it has joined as a submit host; to give it slots, have it join again"
+        is_possible = (
+            0 <= declared.slots <= limits.NODE_SLOTS
+            and 0 <= declared.gpus <= limits.NODE_GPUS
+            and hello.memory_bytes >= 0
+            and all(map(LABEL.fullmatch, declared.properties))
+        )
+        return "" if is_possible else "no node can have what it declares"

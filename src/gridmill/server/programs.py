@@ -3,21 +3,17 @@
 import asyncio
 import logging
 import os
-import signal
-import subprocess
 from collections import defaultdict, deque
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from gridmill.model import limits
+from gridmill.link.node import Ran
+from gridmill.link.programs import run_as
+from gridmill.link.threads import in_thread
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Owner
-from gridmill.model.text import to_text
-from gridmill.server.threads import in_thread
 
-_TIMEOUT_SECONDS = 30
 _FILTERS_PER_USER = 4
-_STDERR_BYTES = 4096
 _MAILS_WAITING = 10_000
 # The shell enters the user's folder, because root must not.
 _IN_FOLDER = ["/bin/sh", "-c", 'cd -- "$0" 2>/dev/null; exec "$@"']
@@ -32,14 +28,13 @@ class Mail(NamedTuple):
     message: bytes
 
 
-class Ran(NamedTuple):
-    returncode: int
-    stdout: bytes
-    stderr: list[str]
+Run = Callable[[Owner, list[bytes], bytes], Awaitable[Ran]]
+"""Runs a command, with some standard input, as a user."""
 
 
 class Programs:
     def __init__(self) -> None:
+        self.run: Run = run_here
         self._turns = defaultdict[int, asyncio.Semaphore](
             lambda: asyncio.Semaphore(_FILTERS_PER_USER)
         )
@@ -52,7 +47,7 @@ class Programs:
         """Return the script as the filter rewrites it, and what it has to say to the user."""
         command = [*map(os.fsencode, _IN_FOLDER), folder or b"/", os.fsencode(program), *arguments]
         async with self._turns[owner.uid]:
-            ran = await in_thread(lambda: _run_as(owner, command, script))
+            ran = await self.run(owner, command, script)
         if ran.returncode or (script.strip() and not ran.stdout.strip()):
             said = " ".join(ran.stderr) or f"exit status {ran.returncode}, and no message"
             raise RefusedError(Fault.FILTERED, f"the site's submit filter refuses the job: {said}")
@@ -67,60 +62,16 @@ class Programs:
 
     async def _deliver(self) -> None:
         while self._mails:
-            await _send(*self._mails.popleft())
+            sendmail, mail = self._mails.popleft()
+            words = [sendmail, "-oi", "-f", mail.sender, "--", *mail.recipients]
+            ran = await self.run(mail.owner, list(map(os.fsencode, words)), mail.message)
+            if ran.returncode:
+                log.warning("sendmail failed for %s: %r", mail.owner.name, ran.stderr)
 
 
 def can_run(program: str) -> bool:
     return bool(program) and os.access(program, os.X_OK)
 
 
-async def _send(sendmail: str, mail: Mail) -> None:
-    words = [sendmail, "-oi", "-f", mail.sender, "--", *mail.recipients]
-    ran = await in_thread(lambda: _run_as(mail.owner, list(map(os.fsencode, words)), mail.message))
-    if ran.returncode:
-        log.warning("sendmail failed for %s: %r", mail.owner.name, ran.stderr)
-
-
-def _run_as(owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
-    from tempfile import TemporaryFile  # A megabyte that most servers never need.
-
-    as_root = os.geteuid() == 0
-    try:
-        with TemporaryFile() as given, TemporaryFile() as stdout, TemporaryFile() as stderr:
-            given.write(stdin)
-            given.seek(0)
-            process = subprocess.Popen(
-                command,
-                stdin=given,
-                stdout=stdout,
-                stderr=stderr,
-                cwd="/",
-                env={
-                    "PATH": "/usr/local/bin:/usr/bin:/bin",
-                    "USER": owner.name,
-                    "LOGNAME": owner.name,
-                },
-                user=owner.uid if as_root else None,
-                group=owner.gid if as_root else None,
-                extra_groups=os.getgrouplist(owner.name, owner.gid) if as_root else None,
-                start_new_session=True,
-            )
-            returncode = _wait(process)
-            return Ran(
-                returncode,
-                os.pread(stdout.fileno(), limits.SCRIPT_BYTES + 1, 0),
-                to_text(os.pread(stderr.fileno(), _STDERR_BYTES, 0)).splitlines(),
-            )
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        timed_out = isinstance(error, subprocess.TimeoutExpired)
-        return Ran(1, b"", [f"no answer in {_TIMEOUT_SECONDS} s" if timed_out else str(error)])
-
-
-def _wait(process: subprocess.Popen[bytes]) -> int:
-    try:
-        return process.wait(_TIMEOUT_SECONDS)
-    except subprocess.TimeoutExpired:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        raise
+def run_here(owner: Owner, command: list[bytes], stdin: bytes) -> Awaitable[Ran]:
+    return in_thread(lambda: run_as(owner, command, stdin))

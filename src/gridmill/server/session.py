@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from gridmill.link.accounts import Accounts
 from gridmill.model.details import Details, Environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey, parse_id
@@ -16,9 +17,8 @@ from gridmill.model.job import Job, State
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.server.access import Access, Caller, Verb
-from gridmill.server.accounts import Accounts
 from gridmill.server.core.cluster import Cluster
-from gridmill.server.core.explain import Explainer, comment_likeness
+from gridmill.server.core.explain import Explainer, comment_likeness, run_comment
 from gridmill.server.core.table import implied_task
 from gridmill.server.engine import Engine
 from gridmill.server.programs import Programs
@@ -36,6 +36,7 @@ class Services(NamedTuple):
     access: Access
     accounts: Accounts
     programs: Programs
+    own_host: str
 
 
 class Failure(NamedTuple):
@@ -134,7 +135,7 @@ class Session:
     def comment(self, job: Job) -> str:
         """Return the short form of an explanation. In one listing, like jobs share theirs."""
         if job.outcome or job.run:
-            return job.outcome.detail if job.outcome else ""
+            return job.outcome.detail if job.outcome else run_comment(self._engine.cluster, job)
         likeness = comment_likeness(job)
         if likeness not in self._comments:
             self._comments[likeness] = self.explainer().comment(job)

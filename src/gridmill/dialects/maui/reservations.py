@@ -9,18 +9,18 @@ from gridmill.dialects.maui.formats import date, duration, parse_moment
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque.command import Command
 from gridmill.dialects.torque.config.fields import node_label
+from gridmill.link.accounts import unknown_names
+from gridmill.link.threads import in_thread
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import LABEL
 from gridmill.model.site import Reservation, Site
 from gridmill.model.text import printable, quoted
 from gridmill.model.units import parse_duration
 from gridmill.scheduler.amounts import UNLIMITED_SECONDS
-from gridmill.server.accounts import unknown_names
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.wording import counted, some_of
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import site as operations
-from gridmill.server.threads import in_thread
 
 _ROW = "%-18s %6s %1s %11s %11s %11s %9s %s\n"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gridmill.dialects.torque.depend import format_depends
 from gridmill.dialects.torque.environment import destination, job_name
-from gridmill.model.details import Details, Environment
+from gridmill.model.details import Details, Environment, Staged
 from gridmill.model.job import NO_DEPENDS, Job, Run, State
 from gridmill.model.resources import Resources, request_of
 from gridmill.model.text import to_text
@@ -39,11 +39,12 @@ class Private(NamedTuple):
 def state_letter(job: Job) -> str:
     if job.run is None:
         return "R" if job.array and job.array.running else STATE_LETTERS[job.state]
-    return "E" if job.run.stop and job.state is State.RUNNING else STATE_LETTERS[job.state]
+    is_exiting = (job.run.stop or job.run.ending) and job.state is State.RUNNING
+    return "E" if is_exiting else STATE_LETTERS[job.state]
 
 
 def wall_seconds(job: Job, run: Run, now: float) -> float:
-    return run.usage.wall_seconds if job.outcome else max(0, now - run.started_at)
+    return run.usage.wall_seconds if job.outcome or run.ending else max(0, now - run.started_at)
 
 
 def exec_host(run: Run) -> str:
@@ -70,8 +71,9 @@ def _job_attributes(
     job: Job, private: Private | None, comment: str, server: str, now: float
 ) -> Iterator[Attribute]:
     spec, run, details = job.spec, job.run, private and private.details
+    host = spec.submit_host or server
     yield "Job_Name", job_name(job)
-    yield "Job_Owner", f"{job.owner.name}@{server}"
+    yield "Job_Owner", f"{job.owner.name}@{host}"
     if run:
         memory = f"{run.usage.peak_memory_bytes // 1024}kb"
         yield "resources_used.cput", format_duration(run.usage.cpu_seconds)
@@ -87,7 +89,7 @@ def _job_attributes(
     if job.depends is not NO_DEPENDS:
         yield "depend", format_depends(job.depends, server)
     if details:
-        yield "Error_Path", f"{server}:{_output_path(job, details, 'e')}"
+        yield "Error_Path", f"{details.stderr.host or host}:{_output_path(job, details, 'e')}"
     if run:
         yield "exec_host", exec_host(run)
         yield (
@@ -104,7 +106,7 @@ def _job_attributes(
         yield "Mail_Users", spec.mail_users
     yield "mtime", Moment(job.changed_at)
     if details:
-        yield "Output_Path", f"{server}:{_output_path(job, details, 'o')}"
+        yield "Output_Path", f"{details.stdout.host or host}:{_output_path(job, details, 'o')}"
     yield "Priority", str(spec.priority)
     yield "qtime", Moment(job.submitted_at)
     yield "Rerunable", str(spec.rerunnable)
@@ -114,6 +116,8 @@ def _job_attributes(
         yield "session_id", str(run.session)
     if private:
         yield "Shell_Path_List", to_text(private.details.shell)
+        yield "stagein", _staging(private.details.stage_in, host)
+        yield "stageout", _staging(private.details.stage_out, host)
         yield "Variable_List", _variable_list(spec.queue, private.environment)
     yield "euser", job.owner.name
     yield "egroup", job.owner.group
@@ -145,7 +149,7 @@ def _history(job: Job, details: Details | None, server: str, now: float) -> Iter
     yield "fault_tolerant", "False"
     if outcome:
         yield "comp_time", Moment(outcome.ended_at)
-    yield "submit_host", server
+    yield "submit_host", job.spec.submit_host or server
     if details:
         yield "init_work_dir", to_text(details.submit_folder)
 
@@ -160,6 +164,14 @@ def _output_path(job: Job, details: Details, stream: str) -> str:
     if path.endswith(b"/"):
         path += wanted.default_name
     return to_text(path if path == b"/dev/null" else path + wanted.suffix)
+
+
+def _staging(files: tuple[Staged, ...], submit_host: str) -> str:
+    return ",".join(
+        f"{to_text(each.on_node)}@{each.elsewhere.host or submit_host}:"
+        f"{to_text(each.elsewhere.path)}"
+        for each in files
+    )
 
 
 def _variable_list(queue: str, environment: Environment) -> str:

@@ -14,9 +14,9 @@ JOB_VARIABLES = frozenset(
 """Variables that only some jobs are given. The rest are set for all, over whatever they bring."""
 
 
-def submitter_variables(own: Environment, folder: bytes, server: str) -> Environment:
+def submitter_variables(own: Environment, folder: bytes, host: str) -> Environment:
     variables = {b"PBS_O_" + name: own[name] for name in _PASSED_ON if name in own}
-    return variables | {b"PBS_O_WORKDIR": folder, b"PBS_O_HOST": server.encode()}
+    return variables | {b"PBS_O_WORKDIR": folder, b"PBS_O_HOST": host.encode()}
 
 
 def job_name(job: Job) -> str:

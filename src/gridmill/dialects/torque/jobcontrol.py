@@ -53,6 +53,7 @@ async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
         grace_seconds=None if grace is None else parse_integer(grace),
         note=note,
         finished_ok=everything,
+        purge=arguments.has("p"),
     )
     return report(invocation, failures)
 
@@ -102,6 +103,12 @@ COMMANDS = [
             [
                 Option("a", "", "do not wait for the job to end, as is always so"),
                 Option("m", "TEXT", "the reason, for the job's comment"),
+                Option(
+                    "p",
+                    "",
+                    "do not wait for output that cannot be delivered or, as an operator, for a "
+                    "node that is down",
+                ),
                 _TASKS,
                 Option("W", "SECONDS", "the delay from SIGTERM to SIGKILL"),
             ],

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import NoReturn
+from typing import NoReturn, Self
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from gridmill.dialects.torque.depend import add_dependency
 from gridmill.dialects.torque.environment import JOB_VARIABLES
 from gridmill.dialects.torque.records import ADDRESS
 from gridmill.model import limits
-from gridmill.model.details import Environment
+from gridmill.model.details import Environment, Output, Staged
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import names_host
 from gridmill.model.resources import STORED_ONLY, merged
@@ -28,10 +28,12 @@ from gridmill.model.units import parse_boolean, parse_integer
 from gridmill.scheduler.state import countables
 from gridmill.server.draft import Draft
 from gridmill.server.programs import can_run
+from gridmill.server.session import Session
 
 _PRIORITIES = (-1024, 1023)
 _LONGEST_KILL_DELAY_SECONDS = 24 * 3600
 _LARGEST_UMASK = 0o777
+_STAGED = re.compile(rb"(.+?)@([\w.-]{1,255}):(.+)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +42,29 @@ class Circumstances:
 
     site: Site
     user: str
+    host: str
     folder: bytes
     environment: Environment
     zone: tzinfo | None = None
 
+    @classmethod
+    def of(
+        cls, session: Session, folder: bytes, environment: Environment, zone: tzinfo | None = None
+    ) -> Self:
+        site, caller = session.latest_site, session.caller
+        return cls(site, caller.name, caller.host or site.name, folder, environment, zone)
+
     @property
     def server(self) -> str:
         return self.site.name
+
+    def file_host(self, name: str) -> str | None:
+        """Return the host so named, if files may go there: this one, a server or a submit host."""
+        if names_host(name, self.host):
+            return self.host
+        host = self.site.host_named(name)
+        member = self.site.trust.hosts.get(host or "")
+        return host if member is None or member.is_server or member.submit_only else None
 
 
 Apply = Callable[[Draft, str, Circumstances], None]
@@ -108,6 +126,11 @@ def _folder(value: str, given: Circumstances) -> bytes:
     return path if b".." in path else os.path.normpath(path)
 
 
+def _output(draft: Draft, value: str, given: Circumstances) -> Output:
+    _path(value)
+    return values.parse_output(value, given.folder, given.file_host, draft.notices)
+
+
 @_option("a", "TIME", "start no earlier than [[[[CC]YY]MM]DD]hhmm[.SS]")
 def _start_time(draft: Draft, value: str, given: Circumstances) -> None:
     _set(draft, start_after=values.parse_time(value, time.time(), given.zone))
@@ -126,8 +149,7 @@ def _start_folder(draft: Draft, value: str, given: Circumstances) -> None:
 
 @_option("e", "PATH", "the file or folder for stderr, instead of NAME.eNUMBER")
 def _stderr(draft: Draft, value: str, given: Circumstances) -> None:
-    _path(value)
-    _set_detail(draft, stderr=values.parse_output(value, given.folder, given.server, draft.notices))
+    _set_detail(draft, stderr=_output(draft, value, given))
 
 
 @_option("F", "ARGUMENTS", "arguments for the script, split as a shell would")
@@ -207,8 +229,7 @@ def _name(draft: Draft, value: str, _: Circumstances) -> None:
 
 @_option("o", "PATH", "the file or folder for stdout, instead of NAME.oNUMBER")
 def _stdout(draft: Draft, value: str, given: Circumstances) -> None:
-    _path(value)
-    _set_detail(draft, stdout=values.parse_output(value, given.folder, given.server, draft.notices))
+    _set_detail(draft, stdout=_output(draft, value, given))
 
 
 @_option("p", "PRIORITY", "from -1024 to 1023; higher runs sooner")
@@ -271,7 +292,12 @@ def _work_folder(draft: Draft, value: str, given: Circumstances) -> None:
     draft.environment[b"PBS_O_WORKDIR"] = draft.details.submit_folder
 
 
-@_option("W", "NAME=VALUE,...", "depend=TYPE:ID[:ID...][,TYPE:...], group_list=GROUP, umask=MASK")
+@_option(
+    "W",
+    "NAME=VALUE,...",
+    "depend=TYPE:ID[:ID...][,TYPE:...], group_list=GROUP, umask=MASK, "
+    "stagein=PATH@HOST:PATH[,...], stageout=PATH@HOST:PATH[,...]",
+)
 def _attributes(draft: Draft, value: str, given: Circumstances) -> None:
     name = ""
     for item in filter(None, map(str.strip, value.split(","))):
@@ -285,10 +311,26 @@ def _attributes(draft: Draft, value: str, given: Circumstances) -> None:
                 draft.group = _text(item.partition("@")[0])
             case "umask":
                 _set_detail(draft, umask=_umask(item))
+            case "stagein":
+                _set_detail(draft, stage_in=_staged(draft.details.stage_in, item, given))
+            case "stageout":
+                _set_detail(draft, stage_out=_staged(draft.details.stage_out, item, given))
             case "x":
                 draft.notices.append("-W x= has no effect")
             case _:
-                _refuse(name, "supported; depend, group_list and umask are")
+                _refuse(name, "supported; depend, group_list, stagein, stageout and umask are")
+
+
+def _staged(earlier: tuple[Staged, ...], item: str, given: Circumstances) -> tuple[Staged, ...]:
+    """Add `ON_NODE@HOST:ELSEWHERE`. As in Torque, relative paths start from the home directory."""
+    limits.enforce(len(earlier) + 1, limits.STAGED_FILES, "files to stage in, or out")
+    found = _STAGED.fullmatch(_path(item.strip("'\"")))
+    if not found:
+        _refuse(item, "PATH@HOST:PATH, the file on the job's node and on that host")
+    host = given.file_host(found[2].decode())
+    if host is None:
+        _refuse(found[2].decode(), f"{given.host}, a server or a submit host of this cluster")
+    return (*earlier, Staged(found[1], Output(b"", found[3], host)))
 
 
 def _umask(text: str) -> int:

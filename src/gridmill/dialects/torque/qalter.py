@@ -32,9 +32,7 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
     if not arguments.options:
         raise RefusedError(Fault.USAGE, "give at least one option: what is to change")
     environment = await invocation.environment() if arguments.has("v") else {}
-    given = Circumstances(
-        session.latest_site, session.caller.name, invocation.folder, environment, invocation.zone
-    )
+    given = Circumstances.of(session, invocation.folder, environment, invocation.zone)
     options = [option for option in arguments.options if option[0] in _SHARED_WITH_QSUB]
     array, holds = arguments.get("t"), arguments.get("h")
     indices, running_limit = (None, None) if array is None else parse_array(array)

@@ -45,9 +45,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     if len(arguments.operands) > 1:
         raise RefusedError(Fault.USAGE, "only one script can be named; give it arguments with -F")
     session, environment = invocation.session, await invocation.environment()
-    given = Circumstances(
-        session.latest_site, session.caller.name, invocation.folder, environment, invocation.zone
-    )
+    given = Circumstances.of(session, invocation.folder, environment, invocation.zone)
     if arguments.operands in ([], ["-"]):
         # A mistake in the options should not wait until a script has been typed in.
         _read(b"", "STDIN", arguments, given, invocation.umask)
@@ -79,9 +77,7 @@ def drafter(request: Submit, session: Session) -> Callable[[bytes], Awaitable[Dr
         each for each, _ in arguments.options if each.startswith("--")
     ]:
         raise RefusedError(Fault.USAGE, f"{quoted(stray[0])} is not an option of a job")
-    given = Circumstances(
-        session.latest_site, session.caller.name, request.folder, request.environment
-    )
+    given = Circumstances.of(session, request.folder, request.environment)
 
     async def read(script: bytes) -> Draft:
         script, notices = await _prepared(session, script, request.options, given.folder)
@@ -112,7 +108,7 @@ def _read(
         Spec(_default_name(path)),
         Details(submit_folder=given.folder, umask=umask, stdout=here, stderr=here),
         script,
-        environment=submitter_variables(given.environment, given.folder, given.server),
+        environment=submitter_variables(given.environment, given.folder, given.host),
     )
     prefix = arguments.get("C")
     if prefix is None:

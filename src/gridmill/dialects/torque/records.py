@@ -58,7 +58,8 @@ def _start_fields(job: Job, run: Run, server: str) -> str:
         f"user={user} group={_word(job.owner.group)} {account}jobname={_word(job_name(job))} "
         f"queue={job.spec.queue} ctime={submitted} qtime={submitted} "
         f"etime={int(job.eligible_at) or submitted} "
-        f"start={int(run.started_at)} owner={user}@{server} exec_host={exec_host(run)}"
+        f"start={int(run.started_at)} owner={user}@{job.spec.submit_host or server} "
+        f"exec_host={exec_host(run)}"
         f"{_resource_fields(job.resources)}"
     )
 

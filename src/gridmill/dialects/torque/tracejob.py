@@ -56,7 +56,8 @@ TRACEJOB = Command(_SYNTAX, _tracejob)
 
 
 def _lines(job: Job, server: str) -> list[tuple[float, str, str]]:
-    queued = f"Job Queued at request of {job.owner.name}@{server}, job name = {job_name(job)}"
+    host = job.spec.submit_host or server
+    queued = f"Job Queued at request of {job.owner.name}@{host}, job name = {job_name(job)}"
     lines = [(job.submitted_at, "S", queued), *((at, "S", text) for at, text in job.history)]
     run, outcome = job.run, job.outcome
     if run:

@@ -1,13 +1,12 @@
 """The small languages in the values of Torque's options."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta, tzinfo
 
 from gridmill.model import limits
 from gridmill.model.details import Environment, Output
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.ids import names_host
 from gridmill.model.indices import IndexSet
 from gridmill.model.resources import Resources, canonical
 from gridmill.model.text import quoted, to_bytes
@@ -133,18 +132,20 @@ def _bad_time(text: str) -> RefusedError:
     )
 
 
-def parse_output(text: str, folder: bytes, server: str, notices: list[str]) -> Output:
+def parse_output(
+    text: str, folder: bytes, host_named: Callable[[str], str | None], notices: list[str]
+) -> Output:
     """Read `[host:]path`. After a host's name, a relative path starts from the home directory."""
     if not text:
         raise RefusedError(Fault.BAD_VALUE, "the path is empty")
     if _OWN_STREAM.fullmatch(text):
         raise RefusedError(Fault.BAD_VALUE, f"a job has no {text}; gridmill run shows output live")
     found = _HOST_PREFIX.fullmatch(text)
-    if found and names_host(found[1], server):
-        return Output(b"" if found[2] else folder, to_bytes(found[2]))
+    if found and (host := host_named(found[1])):
+        return Output(b"" if found[2] else folder, to_bytes(found[2]), host)
     if found and found[2].startswith("/"):
         notices.append(
-            f"{quoted(found[1] + ':')} has no effect: output is written on the job's node"
+            f"{quoted(found[1] + ':')} has no effect: it is not a server or a submit host here"
         )
         return Output(folder, to_bytes(found[2]))
     # Anything else with a colon in it, such as run-12:30.log, is a file's name.

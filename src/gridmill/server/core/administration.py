@@ -9,7 +9,7 @@ from gridmill.model.site import Site
 from gridmill.scheduler.masks import mask_of
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.views import Now
-from gridmill.server.core import dispatch, lifecycle, policy, routing, wording
+from gridmill.server.core import dispatch, health, lifecycle, membership, policy, routing, wording
 from gridmill.server.core.cluster import Cluster
 
 
@@ -22,17 +22,24 @@ def check_change(cluster: Cluster, site: Site) -> None:
             raise RefusedError(Fault.QUEUE_BUSY, f"queue {name} has {jobs} unfinished jobs")
     if site.nodes is not cluster.site.nodes:
         for name in cluster.site.nodes.keys() - site.nodes.keys():
-            if cluster.loads[name].shares:
+            if cluster.runs_on(name):
+                remedy = "drain it" if cluster.loads[name].connected else "declare it lost"
                 raise RefusedError(
-                    Fault.WRONG_STATE, f"node {name} is running jobs; drain it first"
+                    Fault.WRONG_STATE, f"node {name} is running jobs; {remedy} first"
                 )
 
 
 def configure(cluster: Cluster, site: Site) -> None:
     check_change(cluster, site)
-    for name in cluster.site.nodes.keys() - site.nodes.keys():
+    before = cluster.site
+    deleted = before.nodes.keys() - site.nodes.keys()
+    for name in deleted:
         cluster.tell(name, Rejected(f"node {name} has been deleted"))
-    cluster.configure(site)
+    members = [n for n in deleted if n in site.trust.hosts and not site.is_server_host(n)]
+    cluster.configure(membership.without_hosts(site, members) if members else site)
+    if (orders := health.orders_for(site.settings)) != health.orders_for(before.settings):
+        for name in site.nodes:
+            cluster.tell(name, orders)
 
 
 def move(cluster: Cluster, job: Job, queue_name: str, by: str) -> None:

@@ -71,6 +71,7 @@ def _admitted(cluster: Cluster, job: Job, admitted: dict[Hashable, Resources]) -
         spec.queue,
         spec.resources,
         spec.rerunnable,
+        spec.submit_host,
         job.owner,
         job.array and policy.size_of(job),
     )

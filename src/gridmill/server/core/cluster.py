@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterable
 from heapq import heappush
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gridmill.link.node import Order, RunId
 from gridmill.model.ids import JobKey
 from gridmill.model.job import NO_DEPENDS, Job, State
@@ -17,6 +19,7 @@ from gridmill.model.record import Happening, Record
 from gridmill.model.site import Site
 from gridmill.scheduler.nodes import NodeLoad
 from gridmill.scheduler.state import Scheduler
+from gridmill.server.core.conditions import Conditions
 from gridmill.server.core.table import Archive, JobTable
 from gridmill.server.core.watches import Watches
 
@@ -53,8 +56,7 @@ class Cluster:
         """A heap of deferred jobs. Entries may be out of date."""
         self.finished: defaultdict[str, deque[tuple[float, int]]] = defaultdict(deque)
         """For each queue, when its listed jobs finished, and their numbers, oldest first."""
-        self.resting: dict[str, float] = {}
-        """When each troubled node is to be tried again."""
+        self.conditions = Conditions()
         self._records: list[Record] = []
         self._effects: list[Effect] = []
         self._committed_site = site
@@ -64,6 +66,7 @@ class Cluster:
         for queue, ends in self.finished.items():
             self.finished[queue] = deque(sorted(ends))
         self.watches.notice_all()
+        self.conditions.silent = {node: 0.0 for node in site.nodes if self.runs_on(node)}
 
     def put(self, job: Job) -> None:
         old = self.jobs.get(job.key)
@@ -77,7 +80,9 @@ class Cluster:
         self.jobs.put(job, self.jobs[job.key])
 
     def configure(self, site: Site) -> None:
-        self.site = site
+        before, self.site = self.site, site
+        if replace(site, trust=before.trust) == before:
+            return
         self.scheduler.configure(site)
         self.next_number = max(self.next_number, site.settings.next_job_number)
         self.routing_due = self.now if self.unrouted else None
@@ -86,6 +91,11 @@ class Cluster:
     def loads(self) -> dict[str, NodeLoad]:
         return self.scheduler.pool.loads
 
+    def runs_on(self, node: str) -> list[Job]:
+        """Return the jobs that hold part of a node, or whose output is still on it."""
+        held = self.loads[node].shares if node in self.loads else ()
+        return [self.jobs[key] for key in (*held, *self.conditions.delivering.get(node, ()))]
+
     def record(self, happening: Happening, job: Job, by: str = "") -> None:
         self._records.append(Record(happening, self.now, job, by))
 
@@ -93,6 +103,9 @@ class Cluster:
         """Queue a message for a node. One that is away is brought up to date when it returns."""
         if node in self.loads and self.loads[node].connected:
             self._effects.append(Effect(node, message))
+
+    def has_effects_for(self, node: str) -> bool:
+        return any(effect.node == node for effect in self._effects)
 
     def take_changes(self) -> Changes:
         changes = Changes(
@@ -109,7 +122,7 @@ class Cluster:
 
     def _replace(self, job: Job, old: Job | None) -> None:
         self.jobs.put(job, old)
-        self.scheduler.replace(old, job)
+        self.scheduler.replace(old and self._as_scheduled(old, -1), self._as_scheduled(job, 1))
         if job.depends is not (old.depends if old else NO_DEPENDS):
             self.watches.index(job)
         if old and self.unrouted and (group := self.unrouted.get(likeness := _route_likeness(old))):
@@ -128,6 +141,14 @@ class Cluster:
                 if not job.is_task:
                     self.unrouted.setdefault(_route_likeness(job), OrderedDict())[job.key] = None
 
+    def _as_scheduled(self, job: Job, sign: int) -> Job:
+        """A run that only has its output to deliver has given its slots back."""
+        if not (job.run and job.run.ending and job.state is State.RUNNING):
+            return job
+        keys = self.conditions.delivering[job.run.shares[0].node]
+        (keys.add if sign > 0 else keys.discard)(job.key)
+        return replace(job, state=State.FINISHED)
+
 
 def run_id(job: Job) -> RunId:
     return RunId(job.key.number, job.key.task, job.attempt)
@@ -138,4 +159,12 @@ def _route_likeness(job: Job) -> Hashable:
     has_own_rules = job.array or job.depends.gang_leader
     spec = job.spec
     own = job.key if has_own_rules else None
-    return (spec.queue, spec.resources, spec.rerunnable, job.owner, job.state, own)
+    return (
+        spec.queue,
+        spec.resources,
+        spec.rerunnable,
+        spec.submit_host,
+        job.owner,
+        job.state,
+        own,
+    )

@@ -39,7 +39,7 @@ def cancel(
     cluster.record(Happening.DELETED, job, by)
     for member in members:
         if member.state is State.RUNNING:
-            _halt(cluster, member, Cause.CANCELLED, detail, grace_seconds)
+            halt(cluster, member, Cause.CANCELLED, detail, grace_seconds)
         else:
             lifecycle.finish(cluster, member, outcome)
     parent = cluster.jobs.get(job.key)
@@ -91,7 +91,7 @@ def rerun(cluster: Cluster, job: Job, detail: str, *, force: bool) -> None:
     if any(member.run and member.run.stop for member in running):
         raise RefusedError(Fault.WRONG_STATE, "invalid state for job - EXITING")
     for member in running:
-        _halt(cluster, member, Cause.RERUN, detail, None)
+        halt(cluster, member, Cause.RERUN, detail, None)
 
 
 def alter(
@@ -169,7 +169,7 @@ def _check_running_change(job: Job, wanted: Submission) -> None:
         )
 
 
-def _halt(cluster: Cluster, job: Job, cause: Cause, detail: str, grace_seconds: int | None) -> None:
+def halt(cluster: Cluster, job: Job, cause: Cause, detail: str, grace_seconds: int | None) -> None:
     assert job.run is not None
     if grace_seconds is None:
         grace_seconds = kill_delay(cluster, job)
@@ -211,7 +211,8 @@ def _members(cluster: Cluster, job: Job, indices: IndexSet | None) -> list[Job]:
 
 
 def _running(cluster: Cluster, job: Job) -> list[Job]:
-    running = [task for task in _recorded(cluster, job, None) if task.state is State.RUNNING]
+    running = [task for task in _recorded(cluster, job, None) if task.run and not task.run.ending]
     if not running:
-        raise RefusedError(Fault.WRONG_STATE, f"invalid state for job - {job.state.upper()}")
+        state = "EXITING" if job.run else job.state.upper()
+        raise RefusedError(Fault.WRONG_STATE, f"invalid state for job - {state}")
     return running

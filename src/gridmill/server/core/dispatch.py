@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gridmill.model.job import State
 from gridmill.scheduler.passes import Pass, Start
-from gridmill.server.core import dependencies, lifecycle, routing
+from gridmill.server.core import dependencies, health, lifecycle, loss, routing
 from gridmill.server.core.cluster import Cluster
 
 _UNLISTED_PER_TURN = 5000
@@ -29,7 +29,7 @@ def next_timer(cluster: Cluster) -> float | None:
     times = [
         ends[0][0] + site.keep_completed(queue) for queue, ends in cluster.finished.items() if ends
     ]
-    times += cluster.resting.values()
+    times += [*cluster.conditions.resting.values(), *loss.next_due(cluster)]
     times += [start_after for start_after, _ in cluster.start_times[:1]]
     times += [each.end for each in site.reservations.values() if each.end is not None]
     times += [cluster.routing_due] if cluster.routing_due is not None else []
@@ -57,10 +57,9 @@ def _fire_timers(cluster: Cluster) -> None:
         job = cluster.jobs.get(heappop(cluster.start_times)[1])
         if job and job.state is State.DEFERRED and job.spec.start_after <= now:
             lifecycle.wait(cluster, job)
-    for node in [node for node, until in cluster.resting.items() if until <= now]:
-        del cluster.resting[node]
-        if load := cluster.loads.get(node):
-            cluster.scheduler.pool.set_condition(node, connected=load.connected)
+    for node in [node for node, until in cluster.conditions.resting.items() if until <= now]:
+        health.end_rest(cluster, node)
+    loss.give_up_overdue(cluster)
     for queue, ends in cluster.finished.items():
         oldest_kept = now - site.keep_completed(queue)
         for _ in range(min(len(ends), _UNLISTED_PER_TURN)):

@@ -41,6 +41,7 @@ _REMEDIES = {
     Cause.LAUNCH_FAILED: "check its #! line, -S and -d, and submit it again",
     Cause.DEPENDENCY: "see why that job did not do as expected, and submit both again",
     Cause.REBOOT: "submit it again; with -r y it would have been rerun",
+    Cause.LOST: "see whether it did its work; with -r y it would have been rerun",
     Cause.UNKNOWN: "look at its output to see whether it did its work",
 }
 _CONDITIONS_SHOWN = 10
@@ -62,6 +63,23 @@ def comment_likeness(job: Job) -> Hashable:
         job.resources,
         own,
     )
+
+
+def run_comment(cluster: Cluster, job: Job) -> str:
+    """Return what is unusual about a running job, if anything."""
+    assert job.run is not None
+    run = job.run
+    silent = [
+        share.node
+        for share in run.shares[: 1 if run.ending else None]
+        if (load := cluster.loads.get(share.node)) and not load.connected
+    ]
+    if silent:
+        state = "its output is still there" if run.ending else "the job may still be running"
+        return f"out of touch with {some_of(silent, len(silent))}; {state}"
+    if run.undelivered:
+        return f"its output is kept on {run.shares[0].node}: {run.undelivered}"
+    return "its output is on its way" if run.ending else ""
 
 
 class Explainer:
@@ -121,16 +139,22 @@ class Explainer:
 
     def _of_running(self, job: Job) -> Explanation:
         assert job.run is not None
-        run, details = job.run, []
+        run, comment = job.run, run_comment(self._cluster, job)
+        details, remedy = [comment] if comment else [], ""
+        if run.ending:
+            summary = f"it ended at {format_time(run.ending.ended_at)}, but is not complete"
+            if run.undelivered:
+                remedy = f"it is tried again and again; to give up: qdel -p {self._name(job.key)}"
+            return Explanation(summary, details, remedy)
+        if comment:
+            remedy = "it is settled when its nodes return, or an operator runs: gridmill lost NODE"
         if seconds := job.request.walltime_seconds:
             details.append(f"its walltime is up at {format_time(run.started_at + seconds)}")
-        if not self._cluster.loads[run.shares[0].node].connected:
-            details.append("its node is out of touch; the job is settled when that returns")
         if run.stop:
             details.append("it is being ended")
         nodes = some_of((share.node for share in run.shares), len(run.shares))
         return Explanation(
-            f"it has been running on {nodes} since {format_time(run.started_at)}", details
+            f"it has been running on {nodes} since {format_time(run.started_at)}", details, remedy
         )
 
     def _of_waiting(self, job: Job, *, brief: bool) -> Explanation:
@@ -146,6 +170,11 @@ class Explainer:
             return self._of_dependent(job)
         if job.state is State.DEFERRED:
             summary = f"it was asked not to start before {format_time(job.spec.start_after)}"
+            last = job.history[-1][1] if job.history and self._may_see(job) else ""
+            if job.attempt > job.run_count and last.startswith("requeued: "):
+                summary = "it has been put off, since a file could not be staged in"
+                details = [last.removeprefix("requeued: ")]
+                return Explanation(summary, details, "", job.spec.start_after)
             return Explanation(
                 summary, [], f"change that with: qalter -a TIME {name}", job.spec.start_after
             )

@@ -192,7 +192,9 @@ class _Survey:
             return True
 
         site, settings = self._site, self._site.settings
-        if settings.acl_user_enable and not acl.allows_user(settings.acl_users, _ANYONE, site.name):
+        if settings.acl_user_enable and not acl.allows_user(
+            settings.acl_users, _ANYONE, site.names_of("")
+        ):
             return False
         return is_open(queue) and bool(_routes_through(site, queue, is_open))
 

@@ -110,21 +110,28 @@ def check_feasible(cluster: Cluster, gang: Sequence[Entry]) -> None:
         raise RefusedError(Fault.UNSATISFIABLE, f"cannot locate feasible nodes ({reason})")
 
 
-def admits_own_host(site: Site, queue: Queue) -> bool:
-    """Every job is submitted on the server's own host, which an empty list admits."""
-    hosts = queue.acl_hosts if queue.acl_host_enable else ()
-    return not hosts or acl.allows(hosts, lambda pattern: acl.is_local(pattern, site.name))
+def admits_host(site: Site, queue: Queue, host: str) -> bool:
+    """Tell whether a queue takes jobs from a host. An empty list admits the server's own."""
+    if not queue.acl_host_enable:
+        return True
+    if not queue.acl_hosts:
+        return site.is_server_host(host)
+    return acl.allows_host(queue.acl_hosts, site.names_of(host))
 
 
 def _check_access(site: Site, queue: Queue, job: Job) -> None:
-    owner, settings = job.owner, site.settings
-    if not admits_own_host(site, queue):
-        raise RefusedError(Fault.BAD_HOST, f"queue {queue.name} takes no jobs from {site.name}")
+    owner, settings, host = job.owner, site.settings, job.spec.submit_host
+    if not admits_host(site, queue, host):
+        raise RefusedError(
+            Fault.BAD_HOST, f"queue {queue.name} takes no jobs from {host or site.name}"
+        )
     sloppy = queue.acl_group_sloppy or settings.acl_group_sloppy
     groups = (owner.group, *(owner.other_groups if sloppy else ()))
     verdicts = {}
     if queue.acl_user_enable:
-        verdicts[f"user {owner.name}"] = acl.allows_user(queue.acl_users, owner.name, site.name)
+        verdicts[f"user {owner.name}"] = acl.allows_user(
+            queue.acl_users, owner.name, site.names_of(host)
+        )
     if queue.acl_group_enable:
         verdicts[f"group {owner.group}"] = acl.allows(queue.acl_groups, groups.__contains__)
     either = queue.acl_logic_or or settings.acl_logic_or

@@ -7,40 +7,51 @@ and remembers it until told to forget. So whatever is lost in between can simply
 from msgspec.structs import replace
 
 from gridmill.link.node import Ended, Forget, Halt, Hello, Measured, RunId, SetWalltime, Started
+from gridmill.model import limits
 from gridmill.model.job import Job, State, Stop
-from gridmill.model.outcome import Cause, Outcome, Usage
+from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
 from gridmill.model.site import Declaration, Node
-from gridmill.server.core import lifecycle
+from gridmill.model.text import printable
+from gridmill.server.core import health, lifecycle
 from gridmill.server.core.cluster import Cluster, run_id
 
-REST_SECONDS = 2.0
-"""How long a node that could not start a run is left alone."""
+POSTPONED_SECONDS = 15.0
+"""How long a job waits for another try at staging in."""
+
+_STALE = Stop(Cause.CANCELLED, "the server has given this run up", 0)
+_FINAL_STOPS = (Cause.CANCELLED, Cause.LOST)
+_RERUN_AFTER = (Cause.REBOOT, Cause.LOST)
 
 
 def on_hello(cluster: Cluster, hello: Hello) -> None:
-    node = _described(cluster.site.nodes.get(hello.name), hello)
-    if node != cluster.site.nodes.get(hello.name):
+    known = cluster.site.nodes.get(hello.name)
+    node = _described(known, hello)
+    if node != known:
         cluster.configure(replace(cluster.site, nodes={**cluster.site.nodes, node.name: node}))
-    cluster.scheduler.pool.set_condition(node.name, connected=True)
-    load = cluster.loads[node.name]
-    on_node = set(hello.runs)
-    for run in hello.runs:
-        if _current(cluster, node.name, run) is None:
-            stop = Stop(Cause.CANCELLED, "the server does not know this run", 0)
-            cluster.tell(node.name, Halt(run, stop))
-    for job in [cluster.jobs[key] for key in load.shares]:
+    stale = {run for run in hello.runs if current(cluster, node.name, run) is None}
+    cluster.conditions.of[node.name].stale = stale
+    cluster.conditions.silent.pop(node.name, None)
+    health.on_arrival(cluster, node.name)
+    for run in stale:
+        cluster.tell(node.name, Halt(run, _STALE))
+    on_node, is_new_boot = set(hello.runs), bool(known and known.boot_id not in ("", hello.boot_id))
+    for job in cluster.runs_on(node.name):
         assert job.run is not None
-        if job.run.shares[0].node == node.name:
-            _repeat_orders(cluster, node.name, job, taken=run_id(job) in on_node)
+        if job.run.shares[0].node != node.name:
+            continue
+        if run_id(job) in on_node:
+            _repeat_orders(cluster, node.name, job)
+        else:
+            _on_missing(cluster, node.name, job, is_new_boot=is_new_boot)
 
 
 def _described(known: Node | None, hello: Hello) -> Node:
     """What a manager has set stands, until the agent is told something other than before."""
     declared = hello.declared
     node = known or Node(name=hello.name)
-    before = node.declared or Declaration(0)
-    node = replace(node, memory_bytes=hello.memory_bytes, declared=declared)
-    if declared != before and not (declared.detected and "np" in node.explicit):
+    before, is_news = node.declared or Declaration(0), declared != node.declared
+    node = replace(node, memory_bytes=hello.memory_bytes, declared=declared, boot_id=hello.boot_id)
+    if "np" not in node.explicit or (is_news and not declared.detected):
         node = replace(node, slots=declared.slots)
     if declared.gpus != before.gpus:
         node = replace(node, gpus=declared.gpus)
@@ -49,41 +60,57 @@ def _described(known: Node | None, hello: Hello) -> Node:
     return node
 
 
-def _repeat_orders(cluster: Cluster, node: str, job: Job, *, taken: bool) -> None:
+def _repeat_orders(cluster: Cluster, node: str, job: Job) -> None:
     assert job.run is not None
-    run, stop = run_id(job), job.run.stop
-    if taken:
-        cluster.tell(node, SetWalltime(run, job.request.walltime_seconds))
-        if stop:
-            cluster.tell(node, Halt(run, stop))
-    elif stop:
-        _conclude(cluster, job, Outcome(Cause.NOT_STARTED, cluster.now))
+    cluster.tell(node, SetWalltime(run_id(job), job.request.walltime_seconds))
+    if job.run.stop:
+        cluster.tell(node, Halt(run_id(job), job.run.stop))
+
+
+def _on_missing(cluster: Cluster, node: str, job: Job, *, is_new_boot: bool) -> None:
+    """The start was lost on its way, and is sent again; unless either side may have forgotten."""
+    run, now = job.run, cluster.now
+    assert run is not None
+    if run.ending:
+        conclude(cluster, job, run.ending)
+    elif run.started_at < cluster.site.restored_at:
+        detail = "it ended after the backup from which the server was restored"
+        conclude(cluster, job, Outcome(Cause.UNKNOWN, now, detail=detail))
+    elif is_new_boot:
+        conclude(cluster, job, Outcome(Cause.REBOOT, now, detail="its node was rebooted"))
+    elif run.stop:
+        conclude(cluster, job, Outcome(Cause.NOT_STARTED, now))
     else:
         cluster.tell(node, job)
 
 
 def on_disconnect(cluster: Cluster, node: str) -> None:
     """Its jobs stay as they are: they are most likely still running."""
-    if node in cluster.loads:
-        cluster.scheduler.pool.set_condition(node, connected=False)
+    health.refresh(cluster, node, connected=False)
+    if cluster.runs_on(node):
+        cluster.conditions.silent.setdefault(node, cluster.now)
 
 
 def on_started(cluster: Cluster, node: str, report: Started) -> None:
-    if (job := _current(cluster, node, report.run)) and job.run:
+    if (job := current(cluster, node, report.run)) and job.run:
         outputs = report.outputs or job.run.outputs
         cluster.observe(replace(job, run=replace(job.run, session=report.pid, outputs=outputs)))
+        health.on_launched(cluster, node, job)
 
 
 def on_measured(cluster: Cluster, node: str, report: Measured) -> None:
-    if (job := _current(cluster, node, report.run)) and job.run:
+    if (job := current(cluster, node, report.run)) and job.run:
         usage = _highest(job.run.usage, report.usage)
         cluster.observe(replace(job, run=replace(job.run, usage=usage)))
 
 
 def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
-    cluster.tell(node, Forget(report.run))
-    job = _current(cluster, node, report.run)
+    job = current(cluster, node, report.run)
+    if job is None or report.undelivered is None:
+        cluster.tell(node, Forget(report.run))
     if job is None or job.run is None:
+        cluster.conditions.of[node].stale.discard(report.run)
+        health.refresh(cluster, node)
         return
     run = replace(
         job.run,
@@ -91,29 +118,53 @@ def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
         outputs=report.outputs or job.run.outputs,
         usage=_highest(job.run.usage, report.usage),
     )
-    if report.outcome.cause is Cause.NOT_STARTED:
-        cluster.scheduler.pool.set_condition(node, connected=True, trouble=report.outcome.detail)
-        cluster.resting[node] = cluster.now + REST_SECONDS
-    _conclude(cluster, replace(job, run=run), report.outcome)
+    outcome = _believable(report.outcome, run.started_at, cluster.now)
+    if report.pid and not run.ending:
+        health.on_launched(cluster, node, job)
+    if report.undelivered is not None:
+        run = replace(run, ending=outcome, undelivered=_brief(report.undelivered))
+        if run != job.run:
+            lifecycle.update(cluster, replace(job, run=run))
+        return
+    job = replace(job, run=run)
+    if outcome.cause is Cause.POSTPONED:
+        job = replace(job, spec=replace(job.spec, start_after=cluster.now + POSTPONED_SECONDS))
+    elif outcome.cause in DECLINED and not health.takes_blame(cluster, node, job, outcome):
+        outcome = replace(outcome, cause=Cause.LAUNCH_FAILED)
+    conclude(cluster, job, outcome)
 
 
-def _conclude(cluster: Cluster, job: Job, outcome: Outcome) -> None:
+def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> None:
     """Decide whether the end of a run is the end of its job."""
     assert job.run is not None
     stop, cause = job.run.stop, outcome.cause
-    ran = cause is not Cause.NOT_STARTED
-    if stop and stop.cause is Cause.CANCELLED:
+    ran, was_delivering = cause not in DECLINED, job.run.ending is not None
+    if was_delivering:
+        job = replace(job, run=replace(job.run, ending=None, undelivered=""))
+    if stop and stop.cause in _FINAL_STOPS:
         # A script that ended by itself before the order reached it keeps its own outcome.
-        if cause is not Cause.EXITED:
+        if cause is not Cause.EXITED and not was_delivering:
             outcome = replace(outcome, cause=stop.cause, detail=stop.detail)
         lifecycle.finish(cluster, job, outcome)
-    elif stop or not ran or (cause is Cause.REBOOT and job.spec.rerunnable):
+    elif stop or not ran or (cause in _RERUN_AFTER and job.spec.rerunnable):
         lifecycle.requeue(cluster, job, stop.detail if stop else outcome.detail, ran=ran)
     else:
         lifecycle.finish(cluster, job, outcome)
 
 
-def _current(cluster: Cluster, node: str, run: RunId) -> Job | None:
+def _believable(outcome: Outcome, started_at: float, now: float) -> Outcome:
+    """Another host's clock may be wrong, and its words are not to be printed as they come."""
+    if started_at <= outcome.ended_at <= now and not outcome.detail:
+        return outcome
+    ended_at = outcome.ended_at if started_at <= outcome.ended_at <= now else now
+    return replace(outcome, ended_at=ended_at, detail=_brief(outcome.detail))
+
+
+def _brief(text: str) -> str:
+    return printable(text[: 2 * limits.PATH_BYTES])
+
+
+def current(cluster: Cluster, node: str, run: RunId) -> Job | None:
     """Return the job if this is its present run, and this node's: nodes report only on theirs."""
     job = cluster.jobs.get(run.job)
     if job and job.state is State.RUNNING and job.attempt == run.attempt:

@@ -13,7 +13,7 @@ from gridmill.model.job import Job, State
 from gridmill.model.resources import request_of
 from gridmill.server import intake
 from gridmill.server.access import Verb, verb_for_holds
-from gridmill.server.core import administration, control
+from gridmill.server.core import administration, control, loss
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
@@ -42,10 +42,13 @@ async def cancel(
     grace_seconds: int | None = None,
     note: str = "",
     finished_ok: bool = False,
+    purge: bool = False,
 ) -> list[Failure]:
     def act(cluster: Cluster, job: Job) -> None:
         if not (finished_ok and job.state is State.FINISHED):
             control.cancel(cluster, job, indices, session.caller.name, note, grace_seconds)
+            if purge:
+                loss.purge(cluster, job, session.caller.name, running_too=session.may(Verb.OPERATE))
 
     return await _each(session, job_ids, act)
 

@@ -12,7 +12,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.server.access import Verb, verb_for_change
-from gridmill.server.core import administration
+from gridmill.server.core import administration, health
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.session import Session
 from gridmill.server.usage import Totals
@@ -66,6 +66,10 @@ async def mark_nodes(
         return replace(site, nodes=site.nodes | nodes)
 
     await change(session, edit)
+    if offline is False:
+        cluster = session.services.engine.edit()
+        for name in cluster.conditions.resting.keys() & names:
+            health.end_rest(cluster, name)
 
 
 def checked_note(text: str) -> str:
@@ -79,7 +83,7 @@ def checked_note(text: str) -> str:
 
 async def until_empty(session: Session, names: Sequence[str]) -> None:
     full_names = [session.site.node(name).name for name in names]
-    while any((load := session.cluster().loads.get(name)) and load.shares for name in full_names):
+    while any(map(session.cluster().runs_on, full_names)):
         await asyncio.sleep(_EMPTY_POLL_SECONDS)
 
 

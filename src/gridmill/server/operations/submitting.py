@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
@@ -67,4 +69,6 @@ def _prepare(session: Session, cluster: Cluster, draft: Draft) -> Submission:
     if owner.gid != account.owner.gid:
         session.require(Verb.CHOOSE_GROUP)
     check_targets(session, cluster, draft)
+    if session.caller.host:
+        draft.spec = replace(draft.spec, submit_host=session.caller.host)
     return intake.submission_of(session.services.engine, draft, owner)

@@ -7,7 +7,7 @@ from gridmill.model import acl
 from gridmill.model.resources import is_built_in
 from gridmill.model.site import Queue, Rules, Site
 from gridmill.scheduler.locks import lock_of
-from gridmill.server.core.policy import admits_own_host
+from gridmill.server.core.policy import admits_host
 from gridmill.server.core.wording import some_of
 
 _FOR_RUNNING_JOBS = (
@@ -41,7 +41,7 @@ def of_rules(site: Site) -> Iterator[str]:
         subject = f"queue {queue.name}"
         yield from _of_resources(site, subject, queue)
         yield from _of_users(site, f"{subject}'s acl_users", queue.acl_users)
-        if not admits_own_host(site, queue):
+        if not any(admits_host(site, queue, host) for host in ("", *site.trust.hosts)):
             yield f"{subject} takes no jobs: its acl_hosts is enabled, and lacks {site.name}"
         for destination in queue.route_destinations:
             if site.local_queue(destination) is None:
@@ -53,8 +53,9 @@ def of_rules(site: Site) -> Iterator[str]:
 
 def _of_users(site: Site, subject: str, entries: tuple[str, ...]) -> Iterator[str]:
     for entry in entries:
-        if "@" in entry and not acl.is_local(entry.partition("@")[2], site.name):
-            yield f"{entry} in {subject} has no effect: this server is {site.name}"
+        _, at, host = entry.partition("@")
+        if at and not acl.allows_host([host], [*site.names_of(""), *site.trust.hosts]):
+            yield f"{entry} in {subject} has no effect until {host} joins; this is {site.name}"
 
 
 def _of_locks(site: Site) -> Iterator[str]:

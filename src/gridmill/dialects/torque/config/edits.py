@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -84,6 +85,17 @@ def unassigned(target: Target, attribute: str) -> Target:
             if key not in (member, member.lower())
         }
     return replace(_with(target, path, value), explicit=target.explicit - {name})
+
+
+def revived(settings: Settings) -> Settings:
+    """Give effect to the attributes that were stored when they had none, if they can be read."""
+    for name, values in settings.inert.items():
+        if field := FIELDS["server"].get(name):
+            settings = replace(settings, inert=_with_member(settings.inert, name, ()))
+            text = ",".join(values) if field.form is Form.LIST else values[-1]
+            with suppress(RefusedError):
+                settings = assigned(settings, Assignment(name, "=", text), [])
+    return settings
 
 
 def shown(target: Settings | Queue | Node) -> Iterator[Shown]:

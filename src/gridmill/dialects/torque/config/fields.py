@@ -10,7 +10,13 @@ from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import BUILT_IN, DERIVED, LABEL, canonical, parse_nodes
 from gridmill.model.text import quoted
-from gridmill.model.units import format_duration, parse_boolean, parse_duration, parse_integer
+from gridmill.model.units import (
+    LARGEST_COUNT,
+    format_duration,
+    parse_boolean,
+    parse_duration,
+    parse_integer,
+)
 from gridmill.scheduler.priority import DEFAULT_WEIGHTS
 from gridmill.server.operations.site import checked_note
 
@@ -24,7 +30,7 @@ _JOB_TYPES = (
     "fault_intolerant",
     "job_array",
 )
-_MOST_GPUS = 1024
+_SHORTEST_SILENCE_SECONDS = 3
 _MOST_WINDOWS = 1000
 
 
@@ -171,6 +177,9 @@ _BOOLEAN = Field(parse_boolean)
 _COUNT = Field(parse_integer)
 _SECONDS = Field(parse_duration)
 _NAMES = Field(_matching(r"""[+-]|[+-]?[^\s"'+-][^"']*""", "a name"), Form.LIST)
+_HOSTS = Field(
+    _matching(r"[+-]|[+-]?[\w.*]([\w.*-]|\[\d{1,9}-\d{1,9}\]){0,254}", "a host"), Form.LIST
+)
 
 _RULES: Mapping[str, Field] = {
     "acl_user_enable": _BOOLEAN,
@@ -193,6 +202,15 @@ SERVER: Mapping[str, Field] = {
     "operators": _NAMES,
     "default_queue": Field(lambda text: queue_name(text.partition("@")[0])),
     "query_other_jobs": _BOOLEAN,
+    "acl_host_enable": _BOOLEAN,
+    "acl_hosts": _HOSTS,
+    "acl_roots": _NAMES,
+    "submit_hosts": _HOSTS,
+    "allow_node_submit": _BOOLEAN,
+    "node_check_rate": Field(_integer(_SHORTEST_SILENCE_SECONDS, LARGEST_COUNT)),
+    "node_lost_time": Field(parse_duration, show=format_duration),
+    "node_check_script": Field(_program),
+    "node_check_interval": Field(_interval, show=format_duration),
     "resources_available": _map(_resource),
     **_RULES,
     "max_job_array_size": _COUNT,
@@ -244,9 +262,7 @@ QUEUE: Mapping[str, Field] = {
     "max_slots": _COUNT,
     "fairshare_target": Field(_target),
     "acl_host_enable": _BOOLEAN,
-    "acl_hosts": Field(
-        _matching(r"[+-]|[+-]?[\w.*]([\w.*-]|\[\d{1,9}-\d{1,9}\]){0,254}", "a host"), Form.LIST
-    ),
+    "acl_hosts": _HOSTS,
     "acl_group_enable": _BOOLEAN,
     "acl_groups": _NAMES,
     "from_route_only": _BOOLEAN,
@@ -269,7 +285,7 @@ NODE: Mapping[str, Field] = {
     ),
     "np": Field(_integer(0, limits.NODE_SLOTS), path=("slots",)),
     "properties": Field(node_label, Form.LIST),
-    "gpus": Field(_integer(0, _MOST_GPUS)),
+    "gpus": Field(_integer(0, limits.NODE_GPUS)),
     "note": Field(checked_note),
 }
 FIELDS = {"server": SERVER, "queue": QUEUE, "node": NODE}
@@ -278,10 +294,6 @@ INERT = {
     "server": frozenset(
         [
             "accounting_keep_days",
-            "acl_host_enable",
-            "acl_hosts",
-            "acl_roots",
-            "allow_node_submit",
             "allow_proxy_user",
             "auto_node_np",
             "automatic_requeue_exit_code",
@@ -331,7 +343,6 @@ INERT = {
             "moab_array_compatible",
             "mom_job_sync",
             "no_mail_force",
-            "node_check_rate",
             "node_pack",
             "node_ping_rate",
             "node_submit_exceptions",
@@ -347,7 +358,6 @@ INERT = {
             "resources_cost",
             "scheduler_iteration",
             "server_name",
-            "submit_hosts",
             "tcp_incoming_timeout",
             "tcp_timeout",
             "thread_idle_seconds",

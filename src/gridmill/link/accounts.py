@@ -8,19 +8,23 @@ import asyncio
 import grp
 import os
 import pwd
+import re
 import time
 from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
+from gridmill.link.threads import in_thread
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Owner
 from gridmill.model.text import printable
-from gridmill.server.threads import in_thread
 
 _FRESH_SECONDS = 10.0
 _STALE_SECONDS = 0.1
 """How long a known user's request waits for a fresh answer before it takes the old one."""
 _TIMEOUT_SECONDS = 15.0
+_USUAL_FIRST_UID, _NOBODY = 1000, 65_534
 
 
 class Account(NamedTuple):
@@ -69,6 +73,19 @@ def look_up(uid: int) -> Account | None:
         name, gid, gids = entry.pw_name, entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid)
     owner = Owner(uid, printable(name), gid, _group_name(gid))
     return Account(owner, {_group_name(member): member for member in gids})
+
+
+def is_system_account(uid: int) -> bool:
+    return uid < _first_user_uid() or uid == _NOBODY
+
+
+@cache
+def _first_user_uid() -> int:
+    try:
+        found = re.search(rb"(?m)^\s*UID_MIN\s+([0-9]+)", Path("/etc/login.defs").read_bytes())
+    except OSError:
+        found = None
+    return max(int(found[1]), 1) if found else _USUAL_FIRST_UID
 
 
 def unknown_names(users: Iterable[str], groups: Iterable[str]) -> list[str]:

@@ -1,0 +1,83 @@
+"""What a job's node and a courier say to each other, through the server, about one file.
+
+The node connects to the server's socket for files and says `Visit`. The server has a shepherd on
+the file's host become the job's owner, connect too and say `Answer`. From then on it only passes
+bytes. The courier is told by the server which file it is, so a node can reach no other.
+"""
+
+from msgspec import Struct, msgpack
+
+from gridmill.link.node import Item, RunId
+
+
+class _Message(Struct, frozen=True, gc=False, tag=True):
+    pass
+
+
+class Visit(_Message, frozen=True):
+    run: RunId
+    item: Item
+
+
+class Answer(_Message, frozen=True):
+    ticket: bytes
+
+
+class Met(_Message, frozen=True):
+    """From the server to both."""
+
+
+class Failed(_Message, frozen=True):
+    reason: str
+    path: bytes | None = None
+    """None if the host was not reached."""
+
+
+class Prepare(_Message, frozen=True):
+    """Create an output file, unless it turns out to be the very file that the node would write."""
+
+    truncate: bool
+    probe: bytes = b""
+    below_probe: bytes = b""
+    """The name of a file that the node has just made, and the output's path from there."""
+
+
+class Prepared(_Message, frozen=True):
+    path: bytes
+    size: int = 0
+    is_shared: bool = False
+    is_folder: bool = False
+
+
+class Append(_Message, frozen=True):
+    """After `Prepared`: add the chunks that follow to the file."""
+
+    cut_to: int | None
+    """Where an attempt began that may have been broken off."""
+
+
+class Put(_Message, frozen=True):
+    """After `Prepared`: write the entries that follow at the path or, as a folder, `into` it."""
+
+    into: bool
+
+
+class Entry(_Message, frozen=True):
+    """A staged file, whose chunks follow, or a folder."""
+
+    path: bytes
+    mode: int
+    modified_ns: int
+    is_one_of_several: bool
+
+
+class Chunk(_Message, frozen=True):
+    data: bytes
+
+
+class End(_Message, frozen=True):
+    """That was all; or, in reply, all of it is on disk."""
+
+
+Message = Visit | Answer | Met | Failed | Prepare | Prepared | Append | Put | Entry | Chunk | End
+MESSAGES: msgpack.Decoder[Message] = msgpack.Decoder(Message)

@@ -1,0 +1,71 @@
+"""Giving up a node that has fallen silent. Until then its jobs count as running, as they may be."""
+
+from msgspec.structs import replace
+
+from gridmill.link.node import Forget
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Job, State
+from gridmill.model.outcome import Cause, Outcome
+from gridmill.server.core import control, runs
+from gridmill.server.core.cluster import Cluster, run_id
+
+
+def check_is_down(cluster: Cluster, node: str) -> None:
+    if cluster.loads[node].connected:
+        raise RefusedError(Fault.WRONG_STATE, f"node {node} is in touch, and so is not lost")
+
+
+def give_up_node(cluster: Cluster, node: str, why: str) -> None:
+    """Settle its jobs without it. Should it return, it is told to kill what is left of them."""
+    detail = f"its node {node} was {why}"
+    for job in cluster.runs_on(node):
+        assert job.run is not None
+        if job.run.shares[0].node == node:
+            _settle(cluster, job, Outcome(Cause.LOST, cluster.now, detail=detail))
+        elif not job.run.stop:
+            cause = Cause.RERUN if job.spec.rerunnable else Cause.LOST
+            control.halt(cluster, job, cause, detail, None)
+    cluster.conditions.silent.pop(node, None)
+
+
+def purge(cluster: Cluster, job: Job, by: str, *, running_too: bool) -> None:
+    """After a job has been deleted, stop waiting for its output or, `running_too`, its node."""
+    for member in cluster.jobs.tasks_of(job.key.number) if job.array else [job]:
+        current = cluster.jobs.get(member.key)
+        if current and current.state is State.RUNNING and current.run and current.run.stop:
+            node = current.run.shares[0].node
+            is_silent = not cluster.loads[node].connected
+            if current.run.undelivered or (is_silent and (running_too or current.run.ending)):
+                cluster.tell(node, Forget(run_id(current)))
+                _settle(
+                    cluster, current, Outcome(Cause.LOST, cluster.now, detail=f"purged by {by}")
+                )
+
+
+def next_due(cluster: Cluster) -> list[float]:
+    seconds, conditions = cluster.site.settings.node_lost_time, cluster.conditions
+    if not (seconds and conditions.silent):
+        return []
+    return [max(min(conditions.silent.values()), conditions.serving_since) + seconds]
+
+
+def give_up_overdue(cluster: Cluster) -> None:
+    """An outage of the server itself does not count against its nodes."""
+    seconds, conditions = cluster.site.settings.node_lost_time, cluster.conditions
+    conditions.serving_since = conditions.serving_since or cluster.now
+    for node, since in list(conditions.silent.items()) if seconds else ():
+        if max(since, conditions.serving_since) + seconds <= cluster.now:
+            give_up_node(cluster, node, f"silent for {seconds} s, the site's node_lost_time")
+
+
+def _settle(cluster: Cluster, job: Job, outcome: Outcome) -> None:
+    run = job.run
+    assert run is not None
+    if run.ending:
+        left = f"its output is in spool/undelivered on {run.shares[0].node}: {outcome.detail}"
+        outcome = replace(run.ending, detail="; ".join(filter(None, [run.ending.detail, left])))
+    else:
+        last_heard = cluster.conditions.silent.get(run.shares[0].node) or cluster.now
+        usage = replace(run.usage, wall_seconds=max(0, last_heard - run.started_at))
+        job = replace(job, run=replace(run, usage=usage))
+    runs.conclude(cluster, job, outcome)

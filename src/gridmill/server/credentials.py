@@ -1,0 +1,62 @@
+"""Checking MUNGE credentials without ever stalling the event loop: munged can hang."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TypeVar
+
+from gridmill.link.munge import Munge, MungeError, Seals
+from gridmill.model.errors import Fault, RefusedError
+
+Result = TypeVar("Result")
+
+_THREADS = 4
+_PATIENCE_SECONDS = 15.0
+
+
+class Credentials:
+    def __init__(self, socket: str) -> None:
+        self._socket = os.fsencode(socket)
+        self._threads = ThreadPoolExecutor(_THREADS)
+
+    async def using(self, work: Callable[[Munge], Result]) -> Result:
+        """Raise `MungeError` as `work` does."""
+        pending = asyncio.get_running_loop().run_in_executor(self._threads, work, self._munge)
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await pending
+        except TimeoutError:
+            raise MungeError("munged does not answer") from None
+
+    @cached_property
+    def _munge(self) -> Munge:
+        return Munge(self._socket)
+
+
+class Checker:
+    """Checks, frame by frame, that one connection is its user's."""
+
+    def __init__(self, credentials: Credentials, uid: int, challenge: bytes) -> None:
+        self._credentials = credentials
+        self._uid = uid
+        self._seals = Seals(challenge)
+
+    async def check(self, kind: bytes, body: bytes, credential: bytes) -> None:
+        seal = self._seals.next(kind, body)
+        try:
+            uid, said = await self._credentials.using(lambda munge: munge.decode(credential))
+        except MungeError as error:
+            raise _refusal(f"on the server, {error}") from None
+        if uid != self._uid:
+            raise _refusal(f"the MUNGE credential is that of uid {uid}, not {self._uid}")
+        if said != seal:
+            raise _refusal(
+                "the MUNGE credential was made for another request or another server, "
+                "or the request has been altered"
+            )
+
+
+def _refusal(reason: str) -> RefusedError:
+    return RefusedError(Fault.UNAUTHORIZED, f"cannot tell who you are: {reason}")

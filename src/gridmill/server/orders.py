@@ -1,0 +1,82 @@
+"""From a job that is to start to the orders for its node, and where that job's files are."""
+
+from functools import lru_cache
+
+from gridmill.link.frames import pack
+from gridmill.link.node import Destination, Item, Layout, Payload, Start
+from gridmill.model.details import Details, Output
+from gridmill.model.job import Job
+from gridmill.model.site import Site
+from gridmill.server.core.cluster import run_id
+from gridmill.server.core.control import kill_delay
+from gridmill.server.dialect import Dialects
+from gridmill.server.engine import Engine
+
+_ON_THE_NODE = Output()
+_NOWHERE = b"/dev/null"
+
+
+class Orders:
+    def __init__(self, engine: Engine, dialects: Dialects, own_host: str) -> None:
+        self._engine = engine
+        self._layouts = dialects.layouts
+        self._own_host = own_host
+        self.packed_payload = lru_cache(maxsize=4)(self._packed_payload)
+        """An array's tasks go to many nodes, each of which needs it once."""
+
+    def layout(self, job: Job, details: Details) -> Layout:
+        return self._layouts[job.spec.dialect](job, details, self._engine.cluster.site.name)
+
+    def start(self, job: Job, node_host: str) -> Start:
+        cluster, details = self._engine.cluster, self._engine.details(job.details)
+        site, layout = cluster.site, self.layout(job, details)
+        hosts = [
+            host_of(each.output, job, site, self._own_host) if _can_travel(each) else node_host
+            for each in (layout.destinations if site.trust.hosts else ())
+        ]
+        others = tuple("" if host == node_host else host for host in hosts)
+        return Start(
+            run_id(job),
+            job.owner,
+            layout,
+            login_shell=site.settings.login_shell,
+            append=job.run_count > 1,
+            walltime_seconds=job.request.walltime_seconds,
+            grace_seconds=kill_delay(cluster, job),
+            overtime_seconds=site.kill_delay(job.spec.queue),
+            output_hosts=others if any(others) else (),
+            stage_in=tuple(each.on_node for each in details.stage_in),
+            stage_out=tuple(each.on_node for each in details.stage_out),
+        )
+
+    def _packed_payload(self, digest: bytes) -> bytes:
+        details = self._engine.details(digest)
+        payload = Payload(
+            self._engine.blob(details.script),
+            self._engine.environment(details),
+            details.arguments,
+            details.shell,
+            details.start_folder,
+            details.umask,
+        )
+        return pack(payload)
+
+
+def destination_of(item: Item, details: Details, layout: Layout) -> Destination | None:
+    """Return the far end of one of a job's files, if it has such a file."""
+    if item.kind == "output":
+        found = [each if _can_travel(each) else None for each in layout.destinations]
+    else:
+        staged = details.stage_in if item.kind == "stagein" else details.stage_out
+        found = [Destination(each.elsewhere, b"", b"") for each in staged]
+    return found[item.position] if 0 <= item.position < len(found) else None
+
+
+def host_of(output: Output, job: Job, site: Site, own_host: str) -> str:
+    """The server stands in for the host that it is named after, if that is not known otherwise."""
+    host = output.host or job.spec.submit_host or site.name
+    return own_host if host == site.name and host not in site.trust.hosts else host
+
+
+def _can_travel(destination: Destination) -> bool:
+    return destination.output != _ON_THE_NODE and destination.output.path != _NOWHERE
