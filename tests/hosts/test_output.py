@@ -1,0 +1,216 @@
+"""Output and staged files, between hosts that share `work` but not `lab.local`."""
+
+import os
+import random
+import subprocess
+
+import pytest
+
+from gridmill import State
+from gridmill.model.outcome import Cause
+from harness.cluster import number, task
+from harness.waiting import eventually, wait_until_gone
+
+
+@pytest.fixture
+def node(lab, head):
+    return lab.member("n1")
+
+
+@pytest.fixture
+def login(lab, node):
+    return lab.member("login", slots=0)
+
+
+def give(user, host, path, content=None):
+    """Make a user's file, or with no content a folder, on one host."""
+    path = host.machine.path(path)
+    path.mkdir() if content is None else path.write_bytes(content)
+    os.chown(path, user.uid, user.gid)
+    return path
+
+
+def test_output_is_live_where_the_folder_is_shared(head, login, users):
+    gate = head.gate()
+    job = login.qsub(f"echo early; {gate.wait_command}", user=users.ana)
+    assert login.read_when_written(f"STDIN.o{number(job)}") == "early"
+    assert head.state(job) is State.RUNNING
+    assert not list(login.work.glob(".*"))
+
+
+def test_output_reaches_the_submit_host_where_it_is_not(lab, head, node, login, users):
+    ana, here = users.ana, lab.local / "project"
+    give(ana, login, here)
+    give(ana, login, here / "logs")
+    give(ana, login, here / "both", b"from an older job\n" * 9)
+    script, submit = "echo out; echo err > /dev/stderr", {"user": ana, "cwd": here}
+    plain = login.qsub(script, **submit)
+    named = login.qsub(
+        script, "-o", "new/$PBS_JOBID.$USER", "-e", "logs", "-W", "umask=027", **submit
+    )
+    same = login.qsub("echo out; echo err >&2", "-o", "both", "-e", "both", **submit)
+    array = login.qsub("echo $PBS_ARRAYID", "-t", "1-12", "-j", "oe", **submit)
+    to_head = login.qsub(script, "-o", f"head:{lab.local}/far", "-e", "/dev/null", **submit)
+    head.client.wait_all([plain, named, same, array, to_head], timeout=60)
+
+    assert [login.read(here / f"STDIN.{s}{number(plain)}") for s in "oe"] == ["out\n", "err\n"]
+    delivered = login.machine.path(here / f"new/{named}.{ana.name}")
+    assert (delivered.read_text(), delivered.stat().st_uid) == ("out\n", ana.uid)
+    assert delivered.stat().st_mode & 0o777 == 0o640
+    assert login.read(here / f"logs/STDIN.e{number(named)}") == "err\n"
+    assert head.client.job(named).outputs[1] == bytes(here / f"logs/STDIN.e{number(named)}")
+    assert login.read(here / "both") == "out\nerr\n"
+    assert login.read(here / f"STDIN.o{number(array)}-12") == "12\n"
+    assert head.client.job(task(array, 12)).exit_status == 0
+    assert head.read(lab.local / "far") == "out\n"
+    assert list(node.machine.path(lab.local).iterdir()) == []
+    assert list(node.home.undelivered.iterdir()) == []
+
+
+def test_output_that_the_user_cannot_write_fails_the_job_before_it_runs(lab, head, login, users):
+    login.machine.path(lab.local / "roots").mkdir()
+    job = login.qsub(f"touch {head.work}/ran", "-o", "roots/out", user=users.ana, cwd=lab.local)
+    ended = head.wait_until_finished(job)
+    assert ended.cause is Cause.NO_OUTPUT
+    complaint = f"cannot write, on login: {lab.local}/roots/out: Permission denied"
+    assert ended.comment == complaint
+    assert complaint in login.read(lab.local / f"STDIN.e{number(job)}")
+    assert not (head.work / "ran").exists()
+
+
+def test_output_is_kept_through_crashes_until_its_host_returns_and_holds_no_slot(
+    lab, head, node, login, users
+):
+    submit = {"user": users.ana, "cwd": lab.local}
+    give(users.ana, login, lab.local / "out-1", b"from an older job\n")
+    jobs = login.qsub("echo $PBS_ARRAYID", "-t", "1-6", "-h", "-o", "out", **submit)
+    after = login.qsub("true", "-W", f"depend=afterok:{jobs}", **submit)
+    login.ok("gridmill", "down")
+    head.ok("qrls", jobs)
+
+    last = task(jobs, 6)
+    eventually(lambda: head.client.job(last).comment.endswith("n1: login is out of touch"))
+    assert (head.attributes(last)["job_state"], head.state(after)) == ("E", State.HELD)
+    assert "out of touch" not in head.attributes(last, user=users.ben)["comment"]
+    assert "qdel -p" in head.ok("gridmill", "why", last)
+    eventually(lambda: head.node_state(node).used_slots == 0)
+    with node.crashed("agent", "launcher"), head.crashed("server"):
+        pass
+
+    login.ok("gridmill", "up")
+    assert head.wait_until_finished(after).exit_status == 0
+    assert [login.read(lab.local / f"out-{i}") for i in range(1, 7)] == [
+        f"{i}\n" for i in range(1, 7)
+    ]
+    assert sum(line[1] == "E" and line[2] == last for line in head.accounting()) == 1
+
+
+def test_a_shared_folder_does_not_wait_for_its_submit_host(head, node, login, users):
+    head.wait_until_finished(login.qsub("true", user=users.ana))
+    job = login.qsub("echo alone", "-h", user=users.ana)
+    login.ok("gridmill", "down")
+    for finding in node.home.shared_folders.iterdir():
+        os.utime(finding, (0, finding.stat().st_mtime - 3600))
+    head.ok("qrls", job)
+    assert head.output(job) == "alone\n"
+
+
+def test_a_delivery_that_breaks_off_is_made_whole_and_once(lab, head, node, login, users):
+    folder, gate = lab.local / "small", head.gate()
+    login.machine.path(folder).mkdir()
+    mount = [*login.machine.prefix, "mount", "-t", "tmpfs", "none", folder, "-o"]
+    subprocess.run([*mount, "size=1m,mode=1777"], check=True)
+    script = f"seq 500000; {gate.wait_command}"
+    job = login.qsub(script, "-o", "out", "-e", "/dev/null", user=users.ana, cwd=folder)
+    pid = head.wait_until_running(job)
+    eventually(lambda: any(p.stat().st_size > 3_388_000 for p in node.home.undelivered.glob("*/*")))
+    head.ok("qrerun", job)
+    wait_until_gone(pid)
+    eventually(lambda: "out: No space left on device" in head.client.job(job).comment)
+
+    subprocess.run([*mount, "remount,size=20m"], check=True)
+    gate.open()
+    assert head.wait_until_finished(job).run_count == 2
+    assert login.read(folder / "out") == "".join(f"{n}\n" for n in range(1, 500_001)) * 2
+
+
+def test_the_owner_can_give_up_on_output_which_then_stays_on_the_node(
+    lab, head, node, login, users
+):
+    job = login.qsub("echo precious; exit 5", "-h", "-j", "oe", user=users.ana, cwd=lab.local)
+    login.ok("gridmill", "down")
+    head.ok("qrls", job)
+    eventually(lambda: "out of touch" in head.client.job(job).comment)
+    head.ok("qdel", job, user=users.ana)
+    assert head.state(job) is State.RUNNING
+    head.ok("qdel", "-p", job, user=users.ana)
+    ended = head.client.job(job)
+    assert (ended.exit_status, "spool/undelivered on n1" in ended.comment) == (5, True)
+    (kept,) = node.home.undelivered.glob(f"{number(job)}.*/output-0")
+    assert kept.read_text() == "precious\n"
+
+
+def test_files_and_folders_are_staged_in_and_out(lab, head, node, login, users):
+    ana, here, data = users.ana, lab.local, random.Random(1).randbytes(3_000_000)
+    give(ana, login, here / "input", data).chmod(0o750)
+    give(ana, login, here / "set")
+    give(ana, login, here / "set/a b", b"nested")
+    give(ana, login, here / "results")
+    script = f"""#PBS -W stagein=$TMPDIR/in@login:{here}/input,$TMPDIR@localhost:{here}/set
+        #PBS -W stageout=$TMPDIR/*.out@login:{here}/results
+        #PBS -W stageout=$TMPDIR/set@head.example.org:{here}/copy.$PBS_JOBID
+        cd $TMPDIR; test -x in && cp in one.out; echo 2 > two.out; mkdir set/empty
+    """
+    job = login.qsub(script, user=ana)
+    assert f"$TMPDIR/in@login:{here}/input," in login.attributes(job, user=ana)["stagein"]
+    assert (head.wait_until_finished(job).exit_status, head.output(job, 1)) == (0, "")
+    assert login.machine.path(here / "results/one.out").read_bytes() == data
+    assert login.read(here / "results/two.out") == "2\n"
+    copy = head.machine.path(here / f"copy.{job}")
+    assert {path.name: path.stat().st_uid for path in copy.iterdir()} == dict.fromkeys(
+        ["a b", "empty"], ana.uid
+    )
+
+
+def test_staging_has_only_the_users_rights_and_says_what_is_missing(lab, head, login, users):
+    login.machine.path(lab.local / "secret").touch(0o600)
+    stolen = login.qsub("true", "-W", f"stagein=$TMPDIR/x@login:{lab.local}/secret", user=users.ana)
+    ended = head.wait_until_finished(stolen)
+    assert (ended.cause, ended.exit_status) == (Cause.LAUNCH_FAILED, -8)
+    assert f"{lab.local}/secret: Permission denied" in head.output(stolen, 1)
+
+    for source, error in [("/etc/shadow", "Permission denied"), ("$TMPDIR/none", "No such file")]:
+        job = login.qsub("true", "-W", f"stageout={source}@login:{lab.local}/x", user=users.ana)
+        assert error in head.wait_until_finished(job).comment
+        assert "cannot stage out" in head.output(job, 1)
+    assert not login.machine.path(lab.local / "x").exists()
+
+    for value in ("stagein=a@n1:b", "stageout=a@elsewhere:b"):
+        assert "a server or a submit host" in login.refused("qsub", "-W", value, user=users.ana)
+    assert "PATH@HOST:PATH" in login.refused("qsub", "-W", "stagein=a", user=users.ana)
+
+
+def test_a_job_waits_for_the_host_from_which_it_stages_in(lab, head, node, login, users):
+    give(users.ana, login, lab.local / "input", b"late\n")
+    staging = f"stagein=$TMPDIR/in@login:{lab.local}/input"
+    job = head.qsub("cat $TMPDIR/in", "-h", "-r", "n", "-W", staging, user=users.ana)
+    login.ok("gridmill", "down")
+    head.ok("qrls", job)
+    eventually(lambda: head.state(job) is State.DEFERRED)
+    assert "login is out of touch" in head.ok("gridmill", "why", job)
+    assert head.node_state(node).state == "free"
+    login.ok("gridmill", "up")
+    assert (head.output(job), head.client.job(job).run_count) == ("late\n", 1)
+
+
+def test_staging_on_one_machine_copies_and_never_harms_the_original(cluster):
+    work = cluster.work
+    (work / "data").mkdir()
+    (work / "data/file").write_text("kept\n")
+    staging = (
+        f"stagein={work}/data@localhost:{work}/data,stageout={work}/data/file@localhost:{work}/"
+    )
+    job = cluster.qsub("true", "-W", staging)
+    assert cluster.wait_until_finished(job).comment == ""
+    assert [path.name for path in (work / "data").iterdir()] == ["file"]
+    assert (work / "data/file").read_text() == (work / "file").read_text() == "kept\n"
