@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from gridmill.model.job import State
     from gridmill.model.outcome import Cause
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Cause",
     "Client",

@@ -14,7 +14,7 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Condition, Depends, Event, State
 from gridmill.model.outcome import Cause
 from gridmill.model.resources import merged, request_of
-from gridmill.server.core import control, dispatch, runs
+from gridmill.server.core import control, dispatch, loss, runs
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import run_id
 from harness.simulation import GB, ModelNode, Simulation
@@ -46,6 +46,7 @@ class Promises(RuleBasedStateMachine):
         self.conditions = {}
         self.rerun_allowances = Counter()
         self.final = {}
+        self.given_up = set()
 
     def pick(self, pick):
         keys = self.submitted + self.accepted
@@ -53,6 +54,10 @@ class Promises(RuleBasedStateMachine):
 
     def node(self, pick):
         return list(self.world.nodes.values())[pick % len(self.world.nodes)]
+
+    def live_runs(self):
+        runs = (each for node in self.world.nodes.values() for each in node.running.items())
+        return {run: job for run, job in runs if run not in self.given_up}
 
     def act(self, handler, *arguments, **options):
         """A refusal is an answer too, but it must leave everything as it was."""
@@ -162,6 +167,26 @@ class Promises(RuleBasedStateMachine):
             self.world.end_run(node, run, returncode, Cause.NOT_STARTED if declined else None)
 
     @rule(pick=picks)
+    def end_run_with_output_to_deliver(self, pick):
+        node = self.node(pick)
+        if node.running:
+            self.world.end_run(node, list(node.running)[pick % len(node.running)], undelivered="")
+
+    @rule(pick=picks)
+    def deliver_output(self, pick):
+        self.world.deliver_output(self.node(pick))
+
+    @rule(pick=picks)
+    def give_up_node(self, pick):
+        node = self.node(pick)
+        self.world.disconnect(node)
+        for job in self.world.core.runs_on(node.name):
+            self.rerun_allowances[run_id(job)] |= job.spec.rerunnable
+            if job.run.shares[0].node == node.name:
+                self.given_up.add(run_id(job))
+        self.world.event(loss.give_up_node, node.name, "lost")
+
+    @rule(pick=picks)
     def reboot(self, pick):
         node = self.node(pick)
         self.world.disconnect(node)
@@ -189,7 +214,9 @@ class Promises(RuleBasedStateMachine):
     @invariant()
     def no_node_is_oversubscribed(self):
         """Judged by what really runs, and by what it asked for rather than what it was given."""
-        running = [job for node in self.world.nodes.values() for job in node.running.values()]
+        for node in self.world.nodes.values():
+            assert len({run in self.given_up for run in node.running}) <= 1
+        running = self.live_runs().values()
         for job in running:
             request = request_of(job.resources)
             assert sum(len(share.slots) for share in job.run.shares) == request.slots
@@ -211,7 +238,7 @@ class Promises(RuleBasedStateMachine):
 
     @invariant()
     def no_array_runs_over_its_limit(self):
-        running = Counter(run.number for node in self.world.nodes.values() for run in node.running)
+        running = Counter(run.number for run in self.live_runs())
         for number, count in running.items():
             array = self.world.job(JobKey(number)).array
             assert count <= (array.running_limit or count if array else 1)
@@ -236,7 +263,8 @@ class Promises(RuleBasedStateMachine):
                     self.final.setdefault(key, job.outcome.exit_status) == job.outcome.exit_status
                 )
             if job.outcome and job.outcome.cause is Cause.EXITED:
-                assert job.outcome == self.world.results[run_id(job)]
+                real = self.world.results[run_id(job)]
+                assert replace(job.outcome, detail="") == real
 
     @invariant()
     def nothing_runs_before_what_it_needs_has_ended(self):
@@ -266,7 +294,11 @@ class Promises(RuleBasedStateMachine):
             self.act(control.set_holds, self.world.job(key), None, "ana", remove="u")
         self.world.pass_time(400)
         while running := self.world.running():
-            self.world.finish(running[0])
+            if self.world.job(running[0]).run.ending:
+                for node in self.world.nodes.values():
+                    self.world.deliver_output(node)
+            else:
+                self.world.finish(running[0])
             self.world.pass_time(400)
         for job in map(self.world.job, self.accepted):
             depends = job.depends

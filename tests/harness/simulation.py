@@ -5,13 +5,14 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from gridmill.dialects.torque.config import statements
 from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.values import parse_array, parse_resources
 from gridmill.link.node import NODE_PROTOCOL, Ended, Forget, Halt, Hello
 from gridmill.model.job import Job, Owner, Spec, State
-from gridmill.model.outcome import Cause, Outcome, Usage
+from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
 from gridmill.model.resources import merged
 from gridmill.model.site import Declaration, new_site
 from gridmill.server.core import administration, admission, dispatch, runs
@@ -38,6 +39,7 @@ class ModelNode:
     gpus: int = 0
     properties: tuple = ()
     connected: bool = False
+    boot_id: str = "first"
     running: dict = field(default_factory=dict)
     halted: dict = field(default_factory=dict)
     ended: dict = field(default_factory=dict)
@@ -109,6 +111,7 @@ class Simulation:
                     Declaration(node.slots, node.gpus, node.properties),
                     node.memory_bytes,
                     known,
+                    boot_id=node.boot_id,
                 ),
             )
             node.reports.extend(node.ended.values())
@@ -126,13 +129,23 @@ class Simulation:
     def deliver_report(self, node):
         self.event(runs.on_ended, node.name, node.reports.popleft())
 
-    def end_run(self, node, run, returncode=0, cause=None):
+    def end_run(self, node, run, returncode=0, cause=None, undelivered=None):
         job = node.running.pop(run)
         stop = node.halted.pop(run, None)
         cause = cause or (stop.cause if stop else Cause.EXITED)
         self.results[run] = Outcome(cause, self.now, returncode if cause is Cause.EXITED else None)
         usage = Usage(wall_seconds=self.now - job.run.started_at)
-        node.ended[run] = Ended(run, self.results[run], usage)
+        pid = 0 if cause in DECLINED else 1
+        self._report(node, Ended(run, self.results[run], usage, pid, undelivered=undelivered))
+
+    def deliver_output(self, node):
+        for ended in list(node.ended.values()):
+            if ended.undelivered is not None:
+                self._report(node, replace(ended, undelivered=None))
+
+    def _report(self, node, ended):
+        run = ended.run
+        node.ended[run] = ended
         if node.connected:
             node.reports.append(node.ended[run])
 

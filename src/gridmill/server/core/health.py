@@ -55,7 +55,7 @@ def takes_blame(cluster: Cluster, node: str, job: Job, outcome: Outcome) -> bool
         seconds = min(REST_SECONDS * 2 ** min(condition.strikes, 16), _LONGEST_REST_SECONDS)
         conditions.resting[node] = cluster.now + seconds
         condition.strikes += 1
-    condition.refusal = outcome.detail
+    condition.refusal = outcome.detail or "it could not start a job"
     refresh(cluster, node)
     return True
 
