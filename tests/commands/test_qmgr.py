@@ -18,6 +18,7 @@ VALUES = {
     "site_location": "'Zürich, Switzerland'",
     "site_web": "'https://example.org/#grid'",
     "fairshare_decay": "0.00001",
+    "dialect": "torque",
     "node_check_rate": "150",
     "node_check_script": "/bin/true",
     "fairshare_target": "20+",

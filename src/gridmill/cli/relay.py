@@ -34,7 +34,9 @@ class _Relay:
         self._has_printed = False
         umask = posix.umask(0o077)
         circumstances = [current_folder(), b"%d" % umask, b"%d" % time.localtime().tm_gmtoff]
-        fields = [dial.request_id(), name.encode(), *circumstances, *arguments]
+        in_sge_job = b"SGE_ROOT" in posix.environ and b"JOB_ID" in posix.environ
+        dialects = [posix.environ.get(b"GRIDMILL_DIALECT", b""), b"sge" * in_sge_job]
+        fields = [dial.request_id(), name.encode(), *circumstances, *dialects, *arguments]
         self._request = dial.PROTOCOL + b"\0".join(fields)
 
     def run(self) -> int:

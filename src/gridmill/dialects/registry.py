@@ -1,6 +1,10 @@
 """All the dialects, put together for the server."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from gridmill.dialects import adoption
+from gridmill.dialects.choice import Choice, Command
 from gridmill.dialects.maui import jobs, reservations
 from gridmill.dialects.torque import (
     environment,
@@ -18,22 +22,30 @@ from gridmill.dialects.torque import (
 from gridmill.dialects.torque.config import edits
 from gridmill.server.dialect import Dialects
 
-COMMANDS = {
-    command.syntax.name: command
-    for command in (
-        qsub.QSUB,
-        qstat.QSTAT,
-        qalter.QALTER,
-        qselect.QSELECT,
-        pbsnodes.PBSNODES,
-        qmgr.QMGR,
-        tracejob.TRACEJOB,
-        *jobcontrol.COMMANDS,
-        *queuecontrol.COMMANDS,
-        *jobs.COMMANDS,
-        *reservations.COMMANDS,
-    )
-}
+_TORQUE = (
+    qsub.QSUB,
+    qstat.QSTAT,
+    qalter.QALTER,
+    qselect.QSELECT,
+    pbsnodes.PBSNODES,
+    qmgr.QMGR,
+    tracejob.TRACEJOB,
+    *jobcontrol.COMMANDS,
+    *queuecontrol.COMMANDS,
+    *jobs.COMMANDS,
+    *reservations.COMMANDS,
+)
+
+
+def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:
+    found: defaultdict[str, dict[str, Command]] = defaultdict(dict)
+    for dialect, commands in dialects.items():
+        for command in commands:
+            found[command.syntax.name][dialect] = command
+    return {name: Choice(commands) for name, commands in found.items()}
+
+
+COMMANDS = _by_name(torque=_TORQUE)
 DIALECTS = Dialects(
     COMMANDS,
     layouts={"torque": environment.layout},

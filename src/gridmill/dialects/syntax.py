@@ -1,7 +1,7 @@
 """A classic command's options: one table gives both its parser and its `--help`."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from gridmill.model.errors import Fault, RefusedError
@@ -25,7 +25,8 @@ class Arguments(NamedTuple):
     """Letters and values, in the order given."""
     operands: list[str]
 
-    def has(self, letters: str) -> bool:
+    def has(self, letters: Container[str]) -> bool:
+        """Options that are whole words must be given as a set or a list, not as one string."""
         return any(letter in letters for letter, _ in self.options)
 
     def get(self, wanted: str) -> str | None:
@@ -56,7 +57,7 @@ class Syntax:
             elif word.startswith("-") and word != "-":
                 self._parse_letters(word, remaining, parsed)
             else:
-                _check_dash(word)
+                check_dash(word)
                 parsed.operands.append(word)
         return parsed
 
@@ -86,7 +87,7 @@ class Syntax:
         return "\n".join(lines) + "\n"
 
 
-def _check_dash(word: str) -> None:
+def check_dash(word: str) -> None:
     """A word processor or web page turns the hyphen of an option into a dash that looks alike."""
     word = word[:1].translate(_WINDOWS_DASHES) + word[1:]
     if len(word) > 1 and word[0] in _FALSE_DASHES:

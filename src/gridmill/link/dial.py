@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridmill.link.munge import Munge, Seals
 
-PROTOCOL = b"\x01"
+PROTOCOL = b"\x02"
 """The first byte of each request's body. It changes when either protocol does."""
 
 # From a client:

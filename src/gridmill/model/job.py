@@ -50,6 +50,11 @@ class Spec(Struct, frozen=True, gc=False, omit_defaults=True):
     mail_points: str = "a"
     mail_users: str = ""
     dialect: str = "torque"
+    project: str = ""
+    environment: str = ""
+    """The parallel environment through which it asked for its slots, if any."""
+    notify: bool = False
+    """It gets SIGUSR2, and some time, before it is killed."""
     submit_host: str = ""
     """Empty: the host after which the server is named."""
 
@@ -156,6 +161,8 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     """When the job last became free to run."""
     holds: str = ""
     """Any of `u`ser, `o`perator and `s`ystem."""
+    error: str = ""
+    """Why it is in the error state, which is a system hold. Private, like `Details`."""
     depends: Depends = NO_DEPENDS
     array: Array | None = None
     attempt: int = 0

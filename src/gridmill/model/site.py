@@ -4,13 +4,15 @@ These structs are stored by field name, and the fields are named as in `qmgr`. T
 dictionaries are never changed in place.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gridmill.model.acl import matches_host
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.ids import names_host
 from gridmill.model.text import quoted
 from gridmill.model.trust import Trust
+
+DIALECTS = ("torque", "pbspro", "sge")
 
 
 class Configurable(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -60,6 +62,8 @@ class SiteDetails(Struct, frozen=True, omit_defaults=True):
 class Settings(Rules, frozen=True, kw_only=True):
     scheduling: bool = True
     default_queue: str = ""
+    dialect: str = "torque"
+    """Of the commands whose options and scripts would suit any."""
     managers: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
     query_other_jobs: bool = True
@@ -138,6 +142,8 @@ class Queue(Rules, frozen=True, kw_only=True):
     route_waiting_jobs: bool = False
     keep_completed: int | None = None
     kill_delay: int | None = None
+    environments: tuple[str, ...] | None = None
+    """The parallel environments that its jobs may use. None: all."""
 
 
 class Declaration(Struct, frozen=True, omit_defaults=True):
@@ -183,6 +189,26 @@ class Reservation(Struct, frozen=True, omit_defaults=True):
     queues: tuple[str, ...] = ()
 
 
+class ParallelEnvironment(Configurable, frozen=True, kw_only=True):
+    """A name under which a job asks for some number of slots, and the way they are laid out."""
+
+    name: str
+    slots: int = 0
+    """For all of its running jobs together. 0: no limit."""
+    allocation_rule: str = "$pe_slots"
+    """`$pe_slots`: on one node; `$fill_up`, `$round_robin`: on any; a number: so many on each."""
+    control_slaves: bool = True
+    job_is_first_task: bool = False
+    acl_users: tuple[str, ...] = ()
+    """As an access list, in which `@name` is a group. Empty: everyone."""
+
+
+STARTER_ENVIRONMENTS = {
+    "smp": ParallelEnvironment(name="smp", job_is_first_task=True),
+    "mpi": ParallelEnvironment(name="mpi", allocation_rule="$fill_up"),
+}
+
+
 class Site(Struct, frozen=True):
     name: str
     """The server's name, the last part of every job id. It stays when the host is renamed."""
@@ -190,6 +216,7 @@ class Site(Struct, frozen=True):
     queues: dict[str, Queue] = {}
     nodes: dict[str, Node] = {}
     reservations: dict[str, Reservation] = {}
+    environments: dict[str, ParallelEnvironment] = field(default_factory=STARTER_ENVIRONMENTS.copy)
     trust: Trust = Trust()
     restored_at: float = 0.0
     """When it was last loaded from a backup. A run that began before may have ended unrecorded."""

@@ -19,12 +19,15 @@ class Invocation:
     """The command's circumstances, its streams, and what its relay can be asked for."""
 
     def __init__(self, connection: Connection, session: Session, fields: list[bytes]) -> None:
-        name, self.folder, umask, utc_offset, *arguments = fields
+        name, self.folder, umask, utc_offset, setting, surrounding, *arguments = fields
         self.session = session
         self.name = to_text(name)
         self.arguments = list(map(to_text, arguments))
         self.umask = int(umask) & 0o777
         self.zone = _zone(int(utc_offset))
+        self.dialect_setting = to_text(setting)
+        self.usual_dialect = to_text(surrounding) or session.latest_site.settings.dialect
+        """For a command that shows no sign of its own."""
         self._connection = connection
         self._stdout: list[str] = []
         self._stderr: list[str] = []

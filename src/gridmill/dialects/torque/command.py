@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from gridmill import __version__
+from gridmill.dialects.choice import Claim
 from gridmill.dialects.syntax import Arguments, Syntax
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import names_host
@@ -57,6 +58,7 @@ class Command:
     run: Callable[[Invocation, Arguments], Awaitable[int]]
     server_error: str = "{}"
     """How this command words what in Torque is its server's error."""
+    claim: Callable[[list[str]], Claim] = lambda _: Claim.NONE
 
     def about(self, option: str) -> tuple[str, str]:
         """Return stdout and stderr for `--help` or `--version`, which need no server."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from gridmill.dialects import choice
 from gridmill.dialects.glite.ldif import in_ascii
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, suggestion
@@ -201,6 +202,7 @@ SERVER: Mapping[str, Field] = {
     "managers": _NAMES,
     "operators": _NAMES,
     "default_queue": Field(lambda text: queue_name(text.partition("@")[0])),
+    "dialect": Field(choice.checked),
     "query_other_jobs": _BOOLEAN,
     "acl_host_enable": _BOOLEAN,
     "acl_hosts": _HOSTS,

@@ -1,0 +1,1 @@
+"""Grid Engine's commands, as a thin layer over the one job model."""
