@@ -15,7 +15,9 @@ def connect(cluster):
 
 
 def command(*words):
-    return dial.PROTOCOL + b"\0".join([dial.request_id(), words[0], b"/", b"18", b"0", *words[1:]])
+    return dial.PROTOCOL + b"\0".join(
+        [dial.request_id(), words[0], b"/", b"18", b"0", b"", b"", *words[1:]]
+    )
 
 
 def test_the_longest_script_runs_and_one_byte_more_is_refused(shared):
