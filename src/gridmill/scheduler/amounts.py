@@ -1,6 +1,6 @@
 """Amounts of a node: what it has free, or what a job needs of it."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 UNLIMITED_SECONDS = 1e12
 """The walltime of a job that has none. As a number, it orders such jobs by when they started."""
@@ -8,7 +8,9 @@ FORESEEABLE = UNLIMITED_SECONDS / 10
 """A later time than this, in the year 5138, is not worth telling."""
 
 
-class Amount(NamedTuple):
+class Amount(Struct, frozen=True, gc=False, cache_hash=True):
+    """A pass makes and reads thousands, which is quicker with a struct than with a named tuple."""
+
     slots: int
     gpus: int
     memory_bytes: int
@@ -21,6 +23,14 @@ class Amount(NamedTuple):
             and need.memory_bytes <= self.memory_bytes
             and need.gpus <= self.gpus
             and need.whole <= self.whole
+        )
+
+    def within(self, other: "Amount") -> "Amount":
+        return Amount(
+            min(self.slots, other.slots),
+            min(self.gpus, other.gpus),
+            min(self.memory_bytes, other.memory_bytes),
+            self.whole and other.whole,
         )
 
     def less(self, need: "Amount") -> "Amount":

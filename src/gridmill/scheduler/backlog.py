@@ -61,8 +61,8 @@ class Lines:
     def place_of(self, shape: Shape, rank: Rank) -> Rank:
         """Return a job's rank among all of the party's, given its rank in its line."""
         own_priority, eligible_at, turn, key = rank
-        _, at_first, per_second = shape.growth
-        return (own_priority, -at_first - per_second * (self.as_of - eligible_at), turn, key)
+        growth, waited = shape.growth, self.as_of - eligible_at
+        return (own_priority, -growth.at_first - growth.per_second * waited, turn, key)
 
 
 class Backlog:

@@ -101,7 +101,8 @@ class NodeLoad:
 
     def _future(self) -> list[tuple[float, Amount]]:
         if not self._timeline:
-            slots, gpus, memory_bytes, _ = free = self.capacity
+            free = self.capacity
+            slots, gpus, memory_bytes = free.slots, free.gpus, free.memory_bytes
             for job, end in sorted(self._ends.items(), key=itemgetter(1), reverse=True):
                 self._timeline.append((end, free))
                 share = self.shares[job]

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec.structs import asdict, replace
+
 from gridmill.model.resources import Request
 from gridmill.scheduler.amounts import Amount
 from gridmill.scheduler.forecast import Claim
@@ -90,9 +92,9 @@ def _filters(
 
 
 def _shortages(kind: Kind, view: View, need: Amount) -> Iterator[tuple[Obstacle, View]]:
-    nothing = Amount(0, 0, 0, False)
-    for position, (field, wanted) in enumerate(zip(Amount._fields, need, strict=True)):
+    partial = Amount(0, 0, 0, False)
+    for field, wanted in asdict(need).items():
         # Each step asks for one more of the need's fields, so that the last asks for all.
-        partial = Amount._make((*need[: position + 1], *nothing[position + 1 :]))
+        partial = replace(partial, **{field: wanted})
         if wanted or partial == need:
             yield Obstacle(kind, ~view.covering(partial), field, wanted), view

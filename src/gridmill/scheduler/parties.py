@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gridmill.model.job import Job
 from gridmill.model.site import Site, Terms
 
@@ -39,7 +41,7 @@ class Target(NamedTuple):
     """`+`: it only raises priority. `-`: it only lowers it. Empty: it does both."""
 
 
-class Limit(NamedTuple):
+class Limit(Struct, frozen=True, gc=False, cache_hash=True):
     attribute: str
     """What an administrator would change."""
     scope: Scope

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gridmill.model.limits import MIB
 from gridmill.model.resources import Request
@@ -27,7 +28,7 @@ DEFAULT_WEIGHTS = {
 _RANGE_OF_BOUND = {"": (-inf, inf), "+": (0.0, inf), "-": (-inf, 0.0)}
 
 
-class Growth(NamedTuple):
+class Growth(Struct, frozen=True, gc=False):
     """The part of a priority that comes from what a job asks for, and from waiting."""
 
     resources: float
@@ -36,7 +37,7 @@ class Growth(NamedTuple):
     per_second: float
 
 
-class Profile(NamedTuple):
+class Profile(Struct, frozen=True):
     """A party's terms, weighed, and tied to the tallies that they are measured by."""
 
     credentials: float

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
 from gridmill.model.resources import is_built_in
@@ -27,7 +29,7 @@ class Jobs(Protocol):
         """Return the job and any that are to start together with it."""
 
 
-class Breach(NamedTuple):
+class Breach(Struct, frozen=True):
     limit: Limit
     in_use: int
     kept_for: Job | None = None

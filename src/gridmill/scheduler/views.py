@@ -125,7 +125,7 @@ class Within:
 
     def free(self, load: NodeLoad) -> Amount:
         free, spare = self._view.free(load), self._spare.nodes.get(load)
-        return Amount._make(map(min, free, spare)) if spare else free
+        return free.within(spare) if spare else free
 
     def countable(self, name: str) -> int:
         free = self._view.countable(name)
