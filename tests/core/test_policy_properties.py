@@ -17,6 +17,7 @@ from gridmill.model.job import WAITING, State
 from gridmill.model.record import Happening
 from gridmill.model.resources import merged
 from gridmill.model.site import Reservation
+from gridmill.scheduler.amounts import Amount
 from gridmill.scheduler.passes import Pass
 from gridmill.server.core import administration, control
 from gridmill.server.core.admission import Submission
@@ -219,6 +220,21 @@ def test_every_wait_has_a_reason_and_an_end(seed):
         let_a_job_end(world, chance)
     for job in world.core.jobs:
         assert job.outcome or job.holds or "can never run" in world.why(job.key).remedy, job
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_what_the_pool_remembers_is_what_its_nodes_say(seed, monkeypatch):
+    """Needs are asked about at odd times, some so seldom that the log of changes has moved on."""
+    monkeypatch.setattr("gridmill.scheduler.pool._SHORTEST_LOG", 8)
+    chance, world = random.Random(seed), new_world()
+    pool = world.core.scheduler.pool
+    needs = [Amount(slots, 0, size * GB, slots == 3) for slots in range(1, 5) for size in (0, 5)]
+    for _ in range(150):
+        submit_some(world, chance) if chance.random() < 0.6 else let_a_job_end(world, chance)
+        for need in chance.choices(needs, k=3):
+            covering = [load for load in pool.by_position if load.free.covers(need)]
+            assert list(pool.loads_in(pool.covering(need))) == covering
+            assert pool.ready_times(need) == [load.ready_at(need) for load in pool.by_position]
 
 
 def start_if_nothing_else_starts(world, job):

@@ -50,7 +50,10 @@ class Pool:
         self.work = 0
         """A measure of the work done, by which a long pass knows to make way."""
         self._log: list[NodeLoad] = []
-        self._log_start = 0
+        self._changes = 0
+        """How many there have been. The log has the latest of them."""
+        self._grouped: dict[int, dict[Amount, int]] = {}
+        """The answers of `_free_since`, until the next change."""
         self._covering: dict[Amount, _Memo[int]] = {}
         self._ready: dict[Amount, _Memo[list[float]]] = {}
         self._labels: dict[str, int] = {}
@@ -145,10 +148,11 @@ class Pool:
         if memo is None:
             self.work += len(self.by_position)
             mask = mask_of([load.free.covers(need) for load in self.by_position])
-            memo = self._covering[need] = _Memo(mask, self._log_start + len(self._log))
-        for load in self._changed_since(memo):
-            bit = 1 << load.position
-            memo.value = memo.value | bit if load.free.covers(need) else memo.value & ~bit
+            memo = self._covering[need] = _Memo(mask, self._changes)
+        if memo.seen < self._changes:
+            for free, mask in self._free_since(memo.seen).items():
+                memo.value = memo.value | mask if free.covers(need) else memo.value & ~mask
+            memo.seen = self._changes
         return memo.value
 
     def ready_times(self, need: Amount) -> list[float]:
@@ -157,15 +161,27 @@ class Pool:
         if memo is None:
             self.work += 10 * len(self.by_position)
             times = [load.ready_at(need) for load in self.by_position]
-            memo = self._ready[need] = _Memo(times, self._log_start + len(self._log))
-        for load in self._changed_since(memo):
+            memo = self._ready[need] = _Memo(times, self._changes)
+        for load in self._changed_since(memo.seen):
             memo.value[load.position] = load.ready_at(need)
+        memo.seen = self._changes
         return memo.value
 
-    def _changed_since(self, memo: _Memo[Value]) -> Collection[NodeLoad]:
-        unseen = self._log[memo.seen - self._log_start :]
-        memo.seen += len(unseen)
+    def _changed_since(self, seen: int) -> Collection[NodeLoad]:
+        unseen = self._log[len(self._log) - (self._changes - seen) :]
         return set(unseen) if len(unseen) > 1 else unseen
+
+    def _free_since(self, seen: int) -> dict[Amount, int]:
+        """Return the nodes that have changed, by what they have free.
+
+        A wide job leaves its nodes alike, and a pass asks about the same changes for every need.
+        """
+        alike = self._grouped.get(seen)
+        if alike is None:
+            alike = self._grouped[seen] = {}
+            for load in self._changed_since(seen):
+                alike[load.free] = alike.get(load.free, 0) | 1 << load.position
+        return alike
 
     def _note(self, load: NodeLoad) -> None:
         bit, in_service = 1 << load.position, load.in_service
@@ -173,11 +189,12 @@ class Pool:
         self.occupied = self.occupied | bit if load.shares else self.occupied & ~bit
         self.open = self.open | bit if in_service and load.free.slots > 0 else self.open & ~bit
         self._log.append(load)
+        self._changes += 1
+        self._grouped.clear()
         kept = max(_SHORTEST_LOG, len(self.by_position))
         if len(self._log) > 2 * kept:
             # What no one has asked about for this long is as quick to work out anew.
-            self._log_start += len(self._log) - kept
             del self._log[:-kept]
-            start = self._log_start
+            start = self._changes - kept
             self._covering = {need: m for need, m in self._covering.items() if m.seen >= start}
             self._ready = {need: m for need, m in self._ready.items() if m.seen >= start}
