@@ -222,6 +222,31 @@ def test_every_wait_has_a_reason_and_an_end(seed):
         assert job.outcome or job.holds or "can never run" in world.why(job.key).remedy, job
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_glance_tells_what_a_search_for_nodes_would(seed):
+    chance, world, answers = random.Random(seed), new_world(), set()
+    for step in range(100):
+        if step % 25 == 0:
+            world.qmgr(chance.choice(SETTINGS))
+        submit_some(world, chance) if chance.random() < 0.7 else let_a_job_end(world, chance)
+        scheduler = world.core.scheduler
+        promises = Pass.with_promises(scheduler, world.now).promises
+        promised = [promise.gang[0] for promise in promises.of_queue.values()]
+        if chance.random() < 0.5:
+            scheduler.standings.protected.clear()
+        for job in world.core.jobs:
+            if job.spec.queue in NODES_OF and job not in promised:
+                protected = dict(scheduler.standings.protected)
+                answer = promises.glance(job.spec.queue, job.request)
+                fits = promises.fit([job]) is not None
+                assert answer is None or (fits, scheduler.standings.protected) == (
+                    answer,
+                    protected,
+                )
+                answers.add(answer)
+    assert answers == {True, False, None}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_what_the_pool_remembers_is_what_its_nodes_say(seed, monkeypatch):
     """Needs are asked about at odd times, some so seldom that the log of changes has moved on."""

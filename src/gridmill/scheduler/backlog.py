@@ -34,6 +34,8 @@ class Shape:
     key: Hashable
     request: Request
     growth: Growth
+    of_gang: bool
+    """If so, `request` is that of the gang's leader alone."""
     lines: int = 0
     hopeless_in: int = -1
     hopeful_in: int = -1
@@ -43,6 +45,7 @@ class Shape:
 @dataclass(eq=False, slots=True)
 class Line:
     shape: Shape
+    of_array: bool
     jobs: SortedList[Rank]
     first: Rank
     front: Rank
@@ -82,12 +85,12 @@ class Backlog:
         shape = self.shapes[party.queue].get(key)
         if shape is None:
             shape = self.shapes[party.queue][key] = Shape(
-                key, job.request, self._weights.growth(job.request)
+                key, job.request, self._weights.growth(job.request), bool(job.depends.gang_size)
             )
         line = lines.by_likeness.get((shape, _array_number(job)))
         if line is None:
             line = lines.by_likeness[shape, _array_number(job)] = Line(
-                shape, SortedList(), rank, rank
+                shape, bool(_array_number(job)), SortedList(), rank, rank
             )
             shape.lines += 1
         elif rank < line.first:

@@ -3,13 +3,18 @@
 The first job of each queue that has to wait is promised the earliest time at which it is sure
 to fit, and the nodes for it. A later job starts only if it will have ended by then, or if it
 leaves the promised job what it needs. This is EASY backfilling, once for each queue.
+
+Most of the jobs that a pass looks at do not start. So it asks only whether a shape fits, which
+can mostly be told without fetching a job, and leaves choosing nodes until one does start.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from heapq import heapify, heappop, heapreplace
 from math import inf
-from typing import NamedTuple, Self
+from typing import Self
+
+from msgspec import Struct, field
 
 from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Line, Lines, Shape
@@ -29,11 +34,13 @@ _PROMISE_ATTEMPTS = 8
 Start = list[tuple[Job, Allotment]]
 
 
-class _Candidate(NamedTuple):
-    line: Line
-    gang: list[Job]
-    allotments: list[Allotment] | None
-    """None if it cannot start, but may have something kept for it."""
+class _Ground(Struct):
+    """What has been found out for the jobs of one queue to which the same reservations are open."""
+
+    fits: dict[Shape, bool] = field(default_factory=dict)
+    """Whether shapes fit. This holds until the next start or promise."""
+    ruled_out: set[Shape] = field(default_factory=set)
+    """Those that can neither start nor be promised anything for the rest of the pass."""
 
 
 class Pass:
@@ -46,11 +53,9 @@ class Pass:
         self._now = now
         self._attempts: Counter[str] = Counter()
         self._dealt_with: set[Line] = set()
-        self._ruled_out: defaultdict[Hashable, set[Shape]] = defaultdict(set)
+        self._grounds: defaultdict[Hashable, _Ground] = defaultdict(_Ground)
         self._exhausted: set[Hashable] = set()
-        """The shapes that do not fit on each ground, and the grounds on which none does."""
-        self._fits: dict[tuple[Hashable, Shape], list[Allotment]] = {}
-        """Where shapes fit on each ground, until the next start or promise."""
+        """The grounds on which every shape is ruled out."""
         self._work_limit: float = scheduler.pool.work + _WORK_PER_PASS
 
     def starts(self) -> Iterator[Start]:
@@ -95,84 +100,103 @@ class Pass:
             if found is None:
                 heappop(heap)
                 continue
-            line, gang, allotments = found
+            line, can_start = found
             if len(heap) > 1:
                 heapreplace(heap, (standing(party, line.shape, line.first), party))
                 if heap[0][1] is not party:
                     continue
-            if allotments:
-                self._fits.clear()
+            gang = self._gang_of(line)
+            if can_start:
+                allotments = self.promises.fit(gang)
+                assert allotments is not None
+                self._forget_fits()
                 self.promises.admit(gang, allotments)
                 yield list(zip(gang, allotments, strict=True))
             else:
                 self._dealt_with.add(line)
-                self._keep_room_for(gang)
+                self._keep_room_for(party, gang)
 
-    def _candidate(self, party: Party) -> _Candidate | None:
-        """Return the party's first job that can start, or that may have something kept for it."""
+    def _candidate(self, party: Party) -> tuple[Line, bool] | None:
+        """Return the party's first line that is to be acted on, and whether its job can start.
+
+        If it cannot, it may have nodes or room in a limit kept for it.
+        """
         scheduler, promises = self._scheduler, self.promises
         lines: Lines | None = scheduler.backlog.parties.get(party)
-        if lines is None:
+        if lines is None or (name := self._ground_of(party, lines)) in self._exhausted:
             return None
-        ground = self._ground_of(scheduler.jobs[lines.ordered[0].first[-1]])
         room, owed = promises.room(party), promises.owed_to(party)
-        if ground in self._exhausted or not (room.slots or owed):
+        if not (room.slots or owed):
             return None
-        ruled_out, generation = self._ruled_out[ground], self._pool.generation
-        may_promise = (
-            party.queue not in promises.of_queue and self._attempts[party.queue] < _PROMISE_ATTEMPTS
-        )
+        ground, queue, generation = self._grounds[name], party.queue, self._pool.generation
+        ruled_out = ground.ruled_out
+        may_promise = queue not in promises.of_queue and self._attempts[queue] < _PROMISE_ATTEMPTS
         for line in lines.ordered:
             shape = line.shape
             if shape in ruled_out or shape.hopeless_in == generation or line in self._dealt_with:
                 continue
-            key = line.first[-1]
-            is_over_limit = shape.request.slots > room.slots
-            if is_over_limit and shape.request.slots > room.keepable_slots and key != owed:
+            slots = shape.request.slots
+            is_over_limit = slots > room.slots
+            if is_over_limit and slots > room.keepable_slots and line.first[-1] != owed:
                 continue
-            job = scheduler.jobs[key]
-            gang = scheduler.jobs.gang_of(job)
-            if scheduler.is_throttled(job) or (gang[1:] and not scheduler.are_started(gang)):
+            if (line.of_array or shape.of_gang) and self._is_held_back(line):
                 continue
-            if allotments := self._fits.get((ground, shape)) or promises.fit(gang):
-                self._fits[ground, shape] = allotments
-            if allotments and not is_over_limit:
-                if not promises.breach(gang):
-                    return _Candidate(line, gang, allotments)
-            elif not (allotments or may_promise):
+            fits = ground.fits.get(shape)
+            if fits is None:
+                fits = ground.fits[shape] = self._fits(queue, line)
+            if fits and not is_over_limit:
+                if not promises.breach(self._gang_of(line)):
+                    return line, True
+            elif not (fits or may_promise):
                 ruled_out.add(shape)
-            elif not self._is_hopeless(shape, gang):
-                return _Candidate(line, gang, None)
+            elif not self._is_hopeless(line):
+                return line, False
             if self._must_make_way():
                 return None
-        shapes = scheduler.backlog.shapes[party.queue]
+        shapes = scheduler.backlog.shapes[queue]
         if len(ruled_out) >= len(shapes) and ruled_out.issuperset(shapes.values()):
-            self._exhausted.add(ground)
+            self._exhausted.add(name)
         return None
 
-    def _keep_room_for(self, gang: list[Job]) -> None:
-        queue = gang[0].spec.queue
+    def _fits(self, queue: str, line: Line) -> bool:
+        shape = line.shape
+        fits = None if shape.of_gang else self.promises.glance(queue, shape.request)
+        return bool(self.promises.fit(self._gang_of(line))) if fits is None else fits
+
+    def _forget_fits(self) -> None:
+        for ground in self._grounds.values():
+            ground.fits.clear()
+
+    def _keep_room_for(self, party: Party, gang: list[Job]) -> None:
         breach = self.promises.breach(gang)
-        if breach and gang[0].key != self.promises.owed_to(self._scheduler.ranked_party(gang[0])):
+        if breach and gang[0].key != self.promises.owed_to(party):
             self.promises.keep_limit(gang[0], breach)
-        elif queue not in self.promises.of_queue:
-            self._attempts[queue] += 1
-            self._fits.clear()
+        elif party.queue not in self.promises.of_queue:
+            self._attempts[party.queue] += 1
+            self._forget_fits()
             self.promises.make(gang)
 
-    def _is_hopeless(self, shape: Shape, gang: list[Job]) -> bool:
+    def _is_held_back(self, line: Line) -> bool:
+        """Tell whether its array is at its own limit, or its gang is partly in a stopped queue."""
+        gang, scheduler = self._gang_of(line), self._scheduler
+        return scheduler.is_throttled(gang[0]) or (
+            line.shape.of_gang and not scheduler.are_started(gang)
+        )
+
+    def _is_hopeless(self, line: Line) -> bool:
         """Tell whether it would not fit the nodes in service even if they were empty."""
-        if shape.hopeful_in != self._pool.generation or gang[1:]:
-            demands = [
-                self._scheduler.claim(job)._replace(closures=()).starting_at(0) for job in gang
-            ]
-            if place(self._pool, Empty(self._pool), demands) is None:
-                if not gang[1:]:  # A gang's members can be altered without its shape changing.
-                    self._pool.work += _WORK_OF_CHECK
-                    shape.hopeless_in = self._pool.generation
-                return True
+        shape = line.shape
+        if shape.hopeful_in == self._pool.generation and not shape.of_gang:
+            return False
+        gang = self._gang_of(line)
+        demands = [self._scheduler.claim(job)._replace(closures=()).starting_at(0) for job in gang]
+        if place(self._pool, Empty(self._pool), demands):
             shape.hopeful_in = self._pool.generation
-        return False
+            return False
+        if not gang[1:]:  # A gang's members can be altered without its shape changing.
+            self._pool.work += _WORK_OF_CHECK
+            shape.hopeless_in = self._pool.generation
+        return True
 
     def _note_overtaken(self) -> None:
         """Find wide jobs that narrow ones keep getting ahead of, each taking the slot just freed.
@@ -192,15 +216,21 @@ class Pass:
             key = lines.ordered[0].first[-1]
             has_waited, lines.first_at_review = lines.first_at_review == key, key
             if has_waited and scheduler.profile(party).user.slots <= even_share:
-                gang = scheduler.jobs.gang_of(scheduler.jobs[key])
+                gang = self._gang_of(lines.ordered[0])
                 if not self.promises.fit(gang):
                     standings.overtaken[party] = key
 
-    def _ground_of(self, job: Job) -> Hashable:
+    def _gang_of(self, line: Line) -> list[Job]:
+        jobs = self._scheduler.jobs
+        job = jobs[line.first[-1]]
+        return jobs.gang_of(job) if line.shape.of_gang else [job]
+
+    def _ground_of(self, party: Party, lines: Lines) -> Hashable:
         """Jobs on the same ground may use the same nodes: by their queue and by reservations."""
-        closures = self._scheduler.locks.closed_to(job)
-        names = tuple(each.reservation.name for each in closures)
-        return (job.spec.queue, names) if names else job.spec.queue
+        if not self._scheduler.site.reservations:
+            return party.queue
+        closures = self._scheduler.locks.closed_to(self._gang_of(lines.ordered[0])[0])
+        return party.queue, tuple(each.reservation.name for each in closures)
 
     def _must_make_way(self) -> bool:
         self.cut_short = self._pool.work > self._work_limit

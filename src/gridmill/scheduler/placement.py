@@ -25,12 +25,25 @@ def loose_need(request: Request) -> Amount:
     return Amount(1, 0, request.loose_slot_memory_bytes, request.exclusive)
 
 
+def least_of(request: Request) -> tuple[Amount, int]:
+    """Return a need, and how many nodes must cover it for the request to have a chance."""
+    if not request.chunks:
+        return loose_need(request), 1
+    chunk = request.chunks[0]
+    return need_of(request, chunk), chunk.nodes
+
+
+def is_uniform(request: Request) -> bool:
+    """Tell whether it asks for nothing but what `least_of` says."""
+    return len(request.chunks) == 1 and not (
+        request.chunks[0].labels or request.labels or request.loose_slots or request.countables
+    )
+
+
 def may_fit(view: View, request: Request, allowed: int) -> bool:
     """A quick look that spares most of the searches which would fail on a busy cluster."""
-    if not request.chunks:
-        return bool(view.covering(loose_need(request)) & allowed)
-    chunk = request.chunks[0]
-    return (view.covering(need_of(request, chunk)) & allowed).bit_count() >= chunk.nodes
+    need, nodes = least_of(request)
+    return (view.covering(need) & allowed).bit_count() >= nodes
 
 
 def place(pool: Pool, view: View, demands: Sequence[Demand]) -> list[Allotment] | None:

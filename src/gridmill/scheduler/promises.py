@@ -1,25 +1,27 @@
 """What one pass keeps back for jobs that cannot start yet: nodes, licences and room in limits."""
 
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
+from gridmill.model.resources import Request
 from gridmill.scheduler.forecast import earliest
 from gridmill.scheduler.parties import Limit, Party
-from gridmill.scheduler.placement import Demand, may_fit, place
+from gridmill.scheduler.placement import Demand, is_uniform, least_of, may_fit, place
 from gridmill.scheduler.state import Breach, Owed, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
 
 
-class Promise(NamedTuple):
+class Promise(Struct, frozen=True):
     gang: list[Job]
     time: float
     spare: Spare
     """What will be left of its nodes then, for jobs that start before and end after."""
 
 
-class Room(NamedTuple):
+class Room(Struct, frozen=True, gc=False):
     """How wide a job a party's limits leave room for."""
 
     slots: float
@@ -32,6 +34,8 @@ class Promises:
         self.of_queue: dict[str, Promise] = {}
         self._kept: dict[Limit, Job] = {}
         """Limits on slots whose room is being gathered for a wide job."""
+        self._due: dict[float, list[Promise]] = {}
+        """For each walltime, the promises that a job which starts now would outlast."""
         self._scheduler = scheduler
         self._pool = scheduler.pool
         self._standings = scheduler.standings
@@ -51,6 +55,7 @@ class Promises:
             for job, allotment in zip(gang, forecast.allotments, strict=True):
                 spare.set_aside(then, allotment, job.request.countables)
             self.of_queue[gang[0].spec.queue] = Promise(gang, forecast.time, spare)
+            self._due.clear()
 
     def keep_limit(self, job: Job, breach: Breach) -> None:
         if breach.limit.of_slots and job.request.slots <= breach.limit.hard:
@@ -71,6 +76,27 @@ class Promises:
             elif tally.jobs >= limit.hard:
                 return Room(0, 0)
         return Room(max(slots, 0), keepable)
+
+    def glance(self, queue: str, request: Request) -> bool | None:
+        """Tell by counting nodes whether a job would `fit`, or return None if that takes a search.
+
+        The job must have no gang and no promise. Where `fit` would fail but protect a promised
+        job in doing so, this returns None as well.
+        """
+        need, nodes = least_of(request)
+        free = self._pool.covering(need) & self._pool.open & self._scheduler.locks.of_queue(queue)
+        if free.bit_count() < nodes:
+            return False
+        if self._scheduler.site.reservations:
+            return None
+        are_protected = True
+        for promise in self._due_within(request.walltime_seconds or inf):
+            are_protected = are_protected and self._is_protected(promise)
+            if free & promise.spare.mask:
+                free &= ~promise.spare.lacking(need)
+        if free.bit_count() < nodes:
+            return False if are_protected else None
+        return True if is_uniform(request) else None
 
     def fit(self, gang: list[Job]) -> list[Allotment] | None:
         """Return where a gang can start now without breaking a promise."""
@@ -114,7 +140,7 @@ class Promises:
                     promise.spare.use(allotment, job.request.countables)
             elif self._scheduler.profile(party := self._scheduler.ranked_party(first)).limits:
                 before = self._standings.owed.get(party)
-                until = max(before.until if before else 0, self._end_of(gang))
+                until = max(before.until if before else 0, self._now + _seconds_of(gang))
                 self._standings.owed[party] = Owed(first.key, until)
 
     def in_the_way(self, gang: list[Job]) -> Promise | None:
@@ -128,12 +154,13 @@ class Promises:
 
     def _protect(self, promises: list[Promise], gang: list[Job]) -> None:
         """If only promises keep this gang waiting, their jobs win ties from now on."""
-        protected = self._standings.protected
-        for promise in promises:
-            first = promise.gang[0]
-            is_news = protected.get(first.spec.queue) != first.key
-            if is_news and place(self._pool, self._present, self._demands(gang)):
-                protected[first.spec.queue] = first.key
+        news = [promise.gang[0] for promise in promises if not self._is_protected(promise)]
+        if news and place(self._pool, self._present, self._demands(gang)):
+            self._standings.protected |= {job.spec.queue: job.key for job in news}
+
+    def _is_protected(self, promise: Promise) -> bool:
+        first = promise.gang[0]
+        return self._standings.protected.get(first.spec.queue) == first.key
 
     def _fit_own_reservation(self, gang: list[Job]) -> list[Allotment] | None:
         """Nodes that are reserved for a job are its to use, whoever waits for them afterwards."""
@@ -149,15 +176,19 @@ class Promises:
     def _outlasted_by(self, gang: list[Job]) -> list[Promise]:
         if not self.of_queue:
             return []
-        end = self._end_of(gang) if self._scheduler.site.settings.backfill else inf
-        return [
-            promise
-            for promise in self.of_queue.values()
-            if end > promise.time and promise.gang[0].key != gang[0].key
-        ]
+        due = self._due_within(_seconds_of(gang))
+        return [promise for promise in due if promise.gang[0].key != gang[0].key]
+
+    def _due_within(self, seconds: float) -> list[Promise]:
+        due = self._due.get(seconds)
+        if due is None:
+            end = self._now + seconds if self._scheduler.site.settings.backfill else inf
+            due = self._due[seconds] = [each for each in self.of_queue.values() if end > each.time]
+        return due
 
     def _demands(self, gang: list[Job]) -> list[Demand]:
         return [self._scheduler.claim(job).starting_at(self._now) for job in gang]
 
-    def _end_of(self, gang: list[Job]) -> float:
-        return self._now + max(job.request.walltime_seconds or inf for job in gang)
+
+def _seconds_of(gang: list[Job]) -> float:
+    return max([job.request.walltime_seconds or inf for job in gang])
