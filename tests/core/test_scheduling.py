@@ -328,6 +328,36 @@ def test_a_promise_outlasts_the_backfilled_job_that_fills_its_owners_limit():
     assert world.states(short, world.submit(user="ben")) == [RUNNING, QUEUED]
 
 
+def promised_job_over_its_owners_limit():
+    """Its nodes have come free early, but a job that passed it has its limit for 600 seconds."""
+    world = one_node(4)
+    world.qmgr("set server user_max_slots.ana = 3, priority_weight.queuetime = 1")
+    blocker = world.submit("ncpus=2,walltime=1000", user="cyd")
+    wide = world.submit("ncpus=3,walltime=1000")
+    world.pass_time(1)
+    passer = world.submit("walltime=600")
+    world.finish(blocker)
+    assert world.states(wide, passer) == [QUEUED, RUNNING]
+    return world, wide, passer
+
+
+def test_a_promise_is_for_when_the_limit_has_room_too():
+    world, wide, passer = promised_job_over_its_owners_limit()
+    long, short = (world.submit(f"ncpus=3,walltime={each}", user="ben") for each in (601, 600))
+    assert world.states(long, short) == [QUEUED, RUNNING]
+    world.pass_time(600)
+    world.finish(short)
+    world.finish(passer)
+    assert world.states(wide, long) == [RUNNING, QUEUED]
+
+
+def test_a_promise_lapses_if_more_than_backfilled_jobs_fill_the_limit():
+    world, _, _ = promised_job_over_its_owners_limit()
+    world.qmgr("create queue urgent Priority = 1000, enabled = t, started = t")
+    world.submit("walltime=5000", queue="urgent")
+    assert world.states(world.submit("ncpus=2,walltime=9000", user="ben")) == [RUNNING]
+
+
 def test_why_names_the_promise_that_is_really_in_the_way():
     world = Simulation(ModelNode("a", 2, properties=("x",)), ModelNode("b", 2, properties=("y",)))
     for queue, seconds in (("x", 100), ("y", 5000)):

@@ -8,8 +8,10 @@ run counts in full while it lasts, and belongs to the window in which it ends.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from gridmill.model.ids import JobKey
+from gridmill.model.job import Job
 from gridmill.model.site import Settings
-from gridmill.scheduler.parties import EVERYONE, Party, Scope, scopes_of
+from gridmill.scheduler.parties import EVERYONE, Party, Scope, party_of, scopes_of
 
 
 @dataclass(slots=True, eq=False)
@@ -18,6 +20,8 @@ class Tally:
     slots: int = 0
     slot_starts: float = 0.0
     """The sum, over running slots, of when they were taken."""
+    runs: dict[JobKey, tuple[float, int]] = field(default_factory=dict)
+    """By when each running job must have ended, and its slots."""
     windows: dict[int, float] = field(default_factory=dict)
     decayed: float = 0.0
     """The sum of `windows`, as of the ledger's present one."""
@@ -51,8 +55,13 @@ class Ledger:
             self._present = window
             self._sum_up()
 
-    def count_running(self, party: Party, slots: int, started_at: float, sign: int) -> None:
-        for tally in self._of(party):
+    def count_running(self, job: Job, started_at: float, end: float, sign: int) -> None:
+        key, slots = job.key, job.request.slots
+        for tally in self._of(party_of(job)):
+            if sign > 0:
+                tally.runs[key] = (end, slots)
+            else:
+                del tally.runs[key]
             tally.jobs += sign
             tally.slots += sign * slots
             tally.slot_starts = tally.slot_starts + sign * slots * started_at if tally.jobs else 0.0

@@ -169,12 +169,14 @@ class Pass:
 
     def _keep_room_for(self, party: Party, gang: list[Job]) -> None:
         breach = self.promises.breach(gang)
-        if breach and gang[0].key != self.promises.owed_to(party):
+        not_before = self.promises.owed_from(gang, breach) if breach else self._now
+        if not_before is None:
+            assert breach is not None
             self.promises.keep_limit(gang[0], breach)
         elif party.queue not in self.promises.of_queue:
             self._attempts[party.queue] += 1
             self._forget_fits()
-            self.promises.make(gang)
+            self.promises.make(gang, not_before)
 
     def _is_held_back(self, line: Line) -> bool:
         """Tell whether its array is at its own limit, or its gang is partly in a stopped queue."""

@@ -46,11 +46,11 @@ class Promises:
                 party: each for party, each in owed.items() if each.until >= now
             }
 
-    def make(self, gang: list[Job]) -> None:
+    def make(self, gang: list[Job], not_before: float) -> None:
         """Promise nodes that no better job has been promised, if there are such."""
         unpromised = ~sum(promise.spare.mask for promise in self.of_queue.values())
         claims = [self._scheduler.claim(job, unpromised) for job in gang]
-        if forecast := earliest(self._pool, claims, self._now):
+        if forecast := earliest(self._pool, claims, not_before):
             spare, then = Spare(), Later(self._pool, forecast.time)
             for job, allotment in zip(gang, forecast.allotments, strict=True):
                 spare.set_aside(then, allotment, job.request.countables)
@@ -65,6 +65,20 @@ class Promises:
         """Return the party's job that keeps its promise even if backfilled jobs fill its limits."""
         owed = self._standings.owed.get(party)
         return owed and owed.job
+
+    def owed_from(self, gang: list[Job], breach: Breach) -> float | None:
+        """Return the earliest time that a gang at a limit may be promised, if it is owed one.
+
+        It is owed nothing if the limit will still be full once the jobs that passed it have ended.
+        """
+        owed = self._standings.owed.get(self._scheduler.ranked_party(gang[0]))
+        if owed is None or owed.job != gang[0].key:
+            return None
+        time = max(self._scheduler.room_at(gang), self._now)
+        if time > owed.until:
+            return None
+        # Where a better job has the first call on the room, an earlier time could not be kept.
+        return owed.until if breach.kept_for else time
 
     def room(self, party: Party) -> Room:
         slots, keepable = inf, inf

@@ -1,7 +1,10 @@
 """Everything that the scheduler knows, kept in step with the jobs and the site."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from heapq import nsmallest
+from math import inf
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -140,6 +143,23 @@ class Scheduler:
                         return Breach(limit, in_use, job)
         return None
 
+    def room_at(self, gang: list[Job]) -> float:
+        """Return by when its limits are sure to have room for a gang: -inf if they have now."""
+        wanted: Counter[Limit] = Counter()
+        for job in gang:
+            for limit, _ in self.profile(self.ranked_party(job)).limits:
+                wanted[limit] += job.request.slots if limit.of_slots else 1
+        time = -inf
+        for limit, more in wanted.items():
+            tally = self.ledger.tallies[limit.scope]
+            excess = (tally.slots if limit.of_slots else tally.jobs) + more - limit.hard
+            for end, slots in nsmallest(excess, tally.runs.values()):
+                if excess > 0:
+                    time, excess = max(time, end), excess - (slots if limit.of_slots else 1)
+            if excess > 0:
+                return inf
+        return time
+
     def are_started(self, gang: list[Job]) -> bool:
         return all(self.site.queues[job.spec.queue].started for job in gang)
 
@@ -167,7 +187,7 @@ class Scheduler:
         end = started_at + (request.walltime_seconds or UNLIMITED_SECONDS)
         change = self.pool.take if sign > 0 else self.pool.give_back
         change(job.key, job.run.shares, request.countables, end)
-        self.ledger.count_running(party_of(job), request.slots, started_at, sign)
+        self.ledger.count_running(job, started_at, end, sign)
 
 
 def is_candidate(job: Job) -> bool:
