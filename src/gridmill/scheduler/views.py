@@ -79,6 +79,7 @@ class Spare:
         self.countables: dict[str, int] = {}
         self.mask = 0
         self._alike: dict[Amount, int] = {}
+        self._lacking: dict[Amount, int] = {}
 
     def set_aside(
         self, view: View, allotment: Allotment, countables: Iterable[tuple[str, int]]
@@ -99,7 +100,10 @@ class Spare:
                 self.countables[name] -= count
 
     def lacking(self, need: Amount) -> int:
-        return sum(mask for spare, mask in self._alike.items() if not spare.covers(need))
+        if need not in self._lacking:
+            short = (mask for spare, mask in self._alike.items() if not spare.covers(need))
+            self._lacking[need] = sum(short)
+        return self._lacking[need]
 
     def _set(self, load: NodeLoad, spare: Amount) -> None:
         bit = 1 << load.position
@@ -110,6 +114,7 @@ class Spare:
         self.nodes[load] = spare
         self._alike[spare] = self._alike.get(spare, 0) | bit
         self.mask |= bit
+        self._lacking.clear()
 
 
 class Within:
