@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 from itertools import permutations
+from math import inf
 
 import pytest
 from hypothesis import given
@@ -18,7 +19,12 @@ from gridmill.model.record import Happening
 from gridmill.model.resources import merged
 from gridmill.model.site import Reservation
 from gridmill.scheduler.amounts import Amount
+from gridmill.scheduler.limits import Limits
+from gridmill.scheduler.order import Order
+from gridmill.scheduler.parties import party_of, scopes_of
 from gridmill.scheduler.passes import Pass
+from gridmill.scheduler.prospects import is_held_back, is_hopeless
+from gridmill.scheduler.views import Empty, Spare
 from gridmill.server.core import administration, control
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.explain import Explainer
@@ -237,7 +243,7 @@ def test_a_glance_tells_what_a_search_for_nodes_would(seed):
         for job in world.core.jobs:
             if job.spec.queue in NODES_OF and job not in promised:
                 protected = dict(scheduler.standings.protected)
-                answer = promises.glance(job.spec.queue, job.request)
+                answer = promises.glance(job.spec.queue, scheduler.backlog.entry_of(job)[0])
                 fits = promises.fit([job]) is not None
                 assert answer is None or (fits, scheduler.standings.protected) == (
                     answer,
@@ -260,6 +266,102 @@ def test_what_the_pool_remembers_is_what_its_nodes_say(seed, monkeypatch):
             covering = [load for load in pool.by_position if load.free.covers(need)]
             assert list(pool.loads_in(pool.covering(need))) == covering
             assert pool.ready_times(need) == [load.ready_at(need) for load in pool.by_position]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_what_is_spare_lacks_what_its_nodes_lack(seed):
+    chance, pool, spare = random.Random(seed), new_world().core.scheduler.pool, Spare()
+    needs = [Amount(slots, 0, size * GB, False) for slots in (1, 2, 3) for size in (0, 3)]
+    for _ in range(12):
+        spare.set_aside(Empty(pool), {chance.choice(pool.by_position): chance.choice(needs)}, ())
+        for need in needs:
+            short = {load for load, left in spare.nodes.items() if not left.covers(need)}
+            assert set(pool.loads_in(spare.lacking(need))) == short
+
+
+def worlds_under_limits(seed):
+    """Yield a busy cluster with several limits on slots, after each of many events."""
+    chance, world = random.Random(seed), new_world()
+    world.qmgr("set queue open max_slots = 6; set server user_max_slots.DEFAULT = 3,4")
+    for step in range(80):
+        if step in (40, 55, 70):
+            world.qmgr(chance.choice(SETTINGS))
+        submit_some(world, chance) if chance.random() < 0.75 else let_a_job_end(world, chance)
+        yield world
+
+
+def running_under(world, limit, time=-inf):
+    jobs = [job for job in running_jobs(world) if end_of(job) > time]
+    jobs = [job for job in jobs if limit.scope in scopes_of(party_of(job))]
+    return sum(job.request.slots for job in jobs) if limit.of_slots else len(jobs)
+
+
+def gatherers(world):
+    """Look at every line for those that are the first of their party to be too wide for a limit."""
+    scheduler, found = world.core.scheduler, []
+    for party, lines in scheduler.backlog.parties.items():
+        limits = [limit for limit, _ in scheduler.profile(party).limits]
+        if any(not each.of_slots and running_under(world, each) >= each.hard for each in limits):
+            continue
+        limits = [limit for limit in limits if limit.of_slots]
+        for limit in limits:
+            left, most = limit.hard - running_under(world, limit), min(each.hard for each in limits)
+            found += [
+                (limit, party, line)
+                for line in lines.ordered
+                if left < line.shape.request.slots <= most
+                and not (is_held_back(scheduler, line) or is_hopeless(scheduler, line))
+            ][:1]
+    return found
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_room_is_kept_from_just_the_jobs_behind_one_that_is_too_wide(seed):
+    answers = set()
+    for world in worlds_under_limits(seed):
+        scheduler, wide = world.core.scheduler, gatherers(world)
+        order = Order(scheduler, world.now)
+        limits = Limits(scheduler, order)
+        for party, lines in scheduler.backlog.parties.items():
+            profile = scheduler.profile(party)
+            is_stalled = limits.stall(profile, lines.ordered[0])
+            for line in lines.ordered:
+                standing = order.standing(party, line.shape, line.first)
+                is_behind = any(
+                    first.front < line.front
+                    if other == party
+                    else order.standing(other, first.shape, first.first) < standing
+                    for limit, other, first in wide
+                    if limit in dict(profile.limits)
+                )
+                assert bool(limits.kept_from([world.job(line.first[-1])])) == is_behind
+                is_over = scheduler.breach(party, line.shape.request.slots)
+                assert is_behind or is_over or not is_stalled
+                answers.add(is_behind)
+        sharing = scheduler.backlog.sharing
+        assert all(sharing.values())
+        assert {(scope, party) for scope in sharing for party in sharing[scope]} == {
+            (scope, party) for party in scheduler.backlog.parties for scope in scopes_of(party)
+        }
+    assert answers == {True, False}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_limits_have_room_when_enough_of_their_jobs_must_have_ended(seed):
+    for world in worlds_under_limits(seed):
+        scheduler, times = world.core.scheduler, [-inf, *map(end_of, running_jobs(world))]
+        for party, lines in scheduler.backlog.parties.items():
+            job = world.job(lines.ordered[0].first[-1])
+            with_room = [
+                time
+                for time in times
+                if all(
+                    running_under(world, limit, time) + (job.request.slots if limit.of_slots else 1)
+                    <= limit.hard
+                    for limit, _ in scheduler.profile(party).limits
+                )
+            ]
+            assert scheduler.room_at([job]) == min(with_room, default=inf)
 
 
 def start_if_nothing_else_starts(world, job):

@@ -310,6 +310,29 @@ def test_nor_does_it_starve_under_a_limit_on_slots(limit):
     assert ends_until_running(world, wide, 100) == 2
 
 
+def test_room_under_a_limit_is_kept_for_a_job_in_another_queue():
+    world = one_node(64)
+    world.qmgr("set server user_max_slots.DEFAULT = 8")
+    world.qmgr("create queue urgent Priority = 10, enabled = t, started = t")
+    narrow = world.submit("walltime=100", array="1-1000")
+    wide = world.submit("procs=4", queue="urgent")
+    assert ends_until_running(world, wide, 2) == 2
+    assert "the rest is kept for job 2.head" in world.why(narrow).details
+    assert world.states(world.submit(user="ben")) == [RUNNING]
+    assert ends_until_running(world, wide, 100) == 2
+
+
+def test_no_room_is_kept_for_a_job_that_could_not_use_it():
+    world = Simulation(ModelNode("a", 4), ModelNode("b", 4))
+    world.qmgr("set server user_max_slots.DEFAULT = 4; set node b state = offline")
+    world.qmgr("create queue stopped Priority = 10, enabled = t")
+    world.submit()
+    world.submit("ncpus=4", queue="stopped")
+    world.submit("host=b,ncpus=4")
+    world.submit("procs=5")
+    assert world.states(world.submit()) == [RUNNING]
+
+
 def test_a_job_promised_a_distant_start_does_not_use_up_a_limit_meanwhile():
     world = one_node(4)
     world.qmgr("set server max_user_run = 1")

@@ -16,7 +16,9 @@ from sortedcontainers import SortedList
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.model.resources import Request
-from gridmill.scheduler.parties import Party
+from gridmill.scheduler.amounts import Amount
+from gridmill.scheduler.parties import Party, Scope, scopes_of
+from gridmill.scheduler.placement import least_of
 from gridmill.scheduler.priority import Growth, Weights
 
 Rank = tuple[int, float, int, JobKey]
@@ -36,6 +38,8 @@ class Shape:
     growth: Growth
     of_gang: bool
     """If so, `request` is that of the gang's leader alone."""
+    least: tuple[Amount, int]
+    """A need, and how many nodes must cover it for the request to have a chance."""
     lines: int = 0
     hopeless_in: int = -1
     hopeful_in: int = -1
@@ -72,6 +76,8 @@ class Backlog:
     def __init__(self, weights: Weights, party_of: Callable[[Job], Party]) -> None:
         self.parties: OrderedDict[Party, Lines] = OrderedDict()
         """Those that were sorted longest ago come first."""
+        self.sharing: dict[Scope, set[Party]] = {}
+        """Which of them count towards each scope, and so share its limits."""
         self.shapes: defaultdict[str, dict[Hashable, Shape]] = defaultdict(dict)
         """By queue."""
         self._weights = weights
@@ -82,11 +88,11 @@ class Backlog:
         lines = self.parties.get(party)
         if lines is None:
             lines = self.parties[party] = Lines(job.eligible_at)
+            for scope in scopes_of(party):
+                self.sharing.setdefault(scope, set()).add(party)
         shape = self.shapes[party.queue].get(key)
         if shape is None:
-            shape = self.shapes[party.queue][key] = Shape(
-                key, job.request, self._weights.growth(job.request), bool(job.depends.gang_size)
-            )
+            shape = self.shapes[party.queue][key] = self._new_shape(job)
         line = lines.by_likeness.get((shape, _array_number(job)))
         if line is None:
             line = lines.by_likeness[shape, _array_number(job)] = Line(
@@ -116,6 +122,10 @@ class Backlog:
         del lines.by_likeness[shape, _array_number(job)]
         if not lines.ordered:
             del self.parties[party]
+            for scope in scopes_of(party):
+                self.sharing[scope].remove(party)
+                if not self.sharing[scope]:
+                    del self.sharing[scope]
         shape.lines -= 1
         if not shape.lines:
             del self.shapes[party.queue][shape.key]
@@ -136,6 +146,16 @@ class Backlog:
                 line.front = lines.place_of(line.shape, line.first)
             lines.ordered.sort(key=_front)
             budget -= len(lines.ordered)
+
+    def entry_of(self, job: Job) -> tuple[Shape, Rank]:
+        """Return what a job is ordered by. It need not be in the backlog."""
+        shape = self.shapes[job.spec.queue].get(_shape_key(job)) or self._new_shape(job)
+        return shape, self._rank(job)
+
+    def _new_shape(self, job: Job) -> Shape:
+        request, of_gang = job.request, bool(job.depends.gang_size)
+        growth = self._weights.growth(request)
+        return Shape(_shape_key(job), request, growth, of_gang, least_of(request))
 
     def _rank(self, job: Job) -> Rank:
         eligible_at = job.eligible_at if self._weights.uses_time else 0.0

@@ -5,7 +5,9 @@ to fit, and the nodes for it. A later job starts only if it will have ended by t
 leaves the promised job what it needs. This is EASY backfilling, once for each queue.
 
 Most of the jobs that a pass looks at do not start. So it asks only whether a shape fits, which
-can mostly be told without fetching a job, and leaves choosing nodes until one does start.
+can mostly be told without fetching a job, and leaves choosing nodes until one does start. It
+leaves out the parties that wait for room under a limit, and drops a queue's parties all at once
+when the queue has its promise and none of its shapes fits.
 """
 
 from collections import Counter, defaultdict
@@ -18,16 +20,17 @@ from msgspec import Struct, field
 
 from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Line, Lines, Shape
-from gridmill.scheduler.order import Order
+from gridmill.scheduler.limits import Limits
+from gridmill.scheduler.order import Order, Standing
 from gridmill.scheduler.parties import Party
-from gridmill.scheduler.placement import place
 from gridmill.scheduler.promises import Promises
-from gridmill.scheduler.state import Scheduler
-from gridmill.scheduler.views import Allotment, Empty
+from gridmill.scheduler.prospects import gang_of, is_held_back, is_hopeless
+from gridmill.scheduler.state import Breach, Scheduler
+from gridmill.scheduler.views import Allotment
 
 _WORK_PER_PASS = 30_000
 """About 8 ms, in units of looking at one node. A pass that has done this makes way for clients."""
-_WORK_OF_START, _WORK_OF_SHARE, _WORK_OF_CHECK = 400, 200, 100
+_WORK_OF_START, _WORK_OF_SHARE = 400, 200
 _PROMISE_ATTEMPTS = 8
 """For how many of a queue's jobs a promise is sought, where others' promises are in the way."""
 
@@ -41,11 +44,15 @@ class _Ground(Struct):
     """Whether shapes fit. This holds until the next start or promise."""
     ruled_out: set[Shape] = field(default_factory=set)
     """Those that can neither start nor be promised anything for the rest of the pass."""
+    is_swept: bool = False
+    """Every shape has had a glance since the last start or promise."""
 
 
 class Pass:
     def __init__(self, scheduler: Scheduler, now: float) -> None:
-        self.promises = Promises(scheduler, now)
+        self._order = Order(scheduler, now)
+        self._limits = Limits(scheduler, self._order)
+        self.promises = Promises(scheduler, self._limits, now)
         self.cut_short = False
         """Another pass should follow at once."""
         self._scheduler = scheduler
@@ -78,35 +85,27 @@ class Pass:
         return dry_run
 
     def _walk(self) -> Iterator[Start]:
-        scheduler, standing = self._scheduler, Order(self._scheduler, self._now).standing
+        scheduler, standing = self._scheduler, self._order.standing
         scheduler.backlog.refresh(self._now)
         self._note_overtaken()
-        queues = {
-            name
-            for name, queue in scheduler.site.queues.items()
-            if queue.started and scheduler.locks.of_queue(name) & self._pool.in_service
-        }
-        heap = [
-            (standing(party, lines.ordered[0].shape, lines.ordered[0].first), party)
-            for party, lines in scheduler.backlog.parties.items()
-            if party.queue in queues
-        ]
-        heapify(heap)
+        heap = self._ranked()
         while heap and not self._must_make_way():
-            if len(self._exhausted) == len(queues) and not scheduler.site.reservations:
-                return
             party = heap[0][1]
             found = self._candidate(party)
             if found is None:
                 heappop(heap)
+                if party.queue in self._exhausted:
+                    heap = [each for each in heap if each[1].queue != party.queue]
+                    heapify(heap)
                 continue
             line, can_start = found
             if len(heap) > 1:
                 heapreplace(heap, (standing(party, line.shape, line.first), party))
                 if heap[0][1] is not party:
                     continue
-            gang = self._gang_of(line)
-            if can_start:
+            gang = gang_of(scheduler, line)
+            kept = self._limits.kept_from(gang)
+            if can_start and not kept:
                 allotments = self.promises.fit(gang)
                 assert allotments is not None
                 self._forget_fits()
@@ -114,91 +113,107 @@ class Pass:
                 yield list(zip(gang, allotments, strict=True))
             else:
                 self._dealt_with.add(line)
-                self._keep_room_for(party, gang)
+                self._keep_room_for(gang, kept)
+
+    def _ranked(self) -> list[tuple[Standing, Party]]:
+        """Return a heap of the parties that may start or be promised a job, each by its first."""
+        scheduler, limits, standing = self._scheduler, self._limits, self._order.standing
+        queues = {
+            name
+            for name, queue in scheduler.site.queues.items()
+            if queue.started and scheduler.locks.of_queue(name) & self._pool.in_service
+        }
+        heap, owed = [], scheduler.standings.owed
+        for party, lines in scheduler.backlog.parties.items():
+            if party.queue in queues:
+                profile, line = scheduler.profile(party), lines.ordered[0]
+                if not (profile.limits and limits.stall(profile, line)) or party in owed:
+                    heap.append((standing(party, line.shape, line.first), party))
+        heapify(heap)
+        return heap
 
     def _candidate(self, party: Party) -> tuple[Line, bool] | None:
         """Return the party's first line that is to be acted on, and whether its job can start.
 
-        If it cannot, it may have nodes or room in a limit kept for it.
+        If it cannot, it may be promised nodes. Whether another party's job has the first call on
+        the room in a limit is left for when this one's turn has come.
         """
         scheduler, promises = self._scheduler, self.promises
         lines: Lines | None = scheduler.backlog.parties.get(party)
         if lines is None or (name := self._ground_of(party, lines)) in self._exhausted:
             return None
-        room, owed = promises.room(party), promises.owed_to(party)
+        queue, generation = party.queue, self._pool.generation
+        may_promise = queue not in promises.of_queue and self._attempts[queue] < _PROMISE_ATTEMPTS
+        if not (may_promise or self._pool.open & scheduler.locks.of_queue(queue)):
+            self._exhausted.add(name)
+            return None
+        room, owed = self._limits.room(party), may_promise and promises.owed_to(party)
         if not (room.slots or owed):
             return None
-        ground, queue, generation = self._grounds[name], party.queue, self._pool.generation
+        ground = self._grounds[name]
         ruled_out = ground.ruled_out
-        may_promise = queue not in promises.of_queue and self._attempts[queue] < _PROMISE_ATTEMPTS
         for line in lines.ordered:
             shape = line.shape
+            is_over_limit = shape.request.slots > room.slots
+            if is_over_limit and (line.first[-1] != owed or line in self._dealt_with):
+                if self._limits.may_gather(line, room):
+                    return None  # The room is kept from all the lines behind it.
+                continue
             if shape in ruled_out or shape.hopeless_in == generation or line in self._dealt_with:
                 continue
-            slots = shape.request.slots
-            is_over_limit = slots > room.slots
-            if is_over_limit and slots > room.keepable_slots and line.first[-1] != owed:
-                continue
-            if (line.of_array or shape.of_gang) and self._is_held_back(line):
+            if is_held_back(scheduler, line):
                 continue
             fits = ground.fits.get(shape)
             if fits is None:
                 fits = ground.fits[shape] = self._fits(queue, line)
             if fits and not is_over_limit:
-                if not promises.breach(self._gang_of(line)):
+                may_exceed = shape.of_gang or self._limits.binds_promised(party)
+                if not (may_exceed and promises.excess(gang_of(scheduler, line))):
                     return line, True
-            elif not (fits or may_promise):
+            elif not may_promise:
                 ruled_out.add(shape)
-            elif not self._is_hopeless(line):
+            elif not is_hopeless(scheduler, line):
                 return line, False
             if self._must_make_way():
                 return None
-        shapes = scheduler.backlog.shapes[queue]
-        if len(ruled_out) >= len(shapes) and ruled_out.issuperset(shapes.values()):
+        if not may_promise and self._rule_out_rest(queue, ground):
             self._exhausted.add(name)
         return None
 
+    def _rule_out_rest(self, queue: str, ground: _Ground) -> bool:
+        """Glance at the shapes that no party has brought up yet. Tell whether none is left."""
+        shapes = self._scheduler.backlog.shapes[queue].values()
+        if not ground.is_swept:
+            ground.is_swept = True
+            for shape in shapes:
+                is_new = not (shape in ground.ruled_out or shape in ground.fits or shape.of_gang)
+                if is_new and self.promises.glance(queue, shape) is False:
+                    ground.ruled_out.add(shape)
+        return len(ground.ruled_out) >= len(shapes) and ground.ruled_out.issuperset(shapes)
+
     def _fits(self, queue: str, line: Line) -> bool:
         shape = line.shape
-        fits = None if shape.of_gang else self.promises.glance(queue, shape.request)
-        return bool(self.promises.fit(self._gang_of(line))) if fits is None else fits
+        fits = None if shape.of_gang else self.promises.glance(queue, shape)
+        return bool(self.promises.fit(gang_of(self._scheduler, line))) if fits is None else fits
 
     def _forget_fits(self) -> None:
         for ground in self._grounds.values():
             ground.fits.clear()
+            ground.is_swept = False
 
-    def _keep_room_for(self, party: Party, gang: list[Job]) -> None:
-        breach = self.promises.breach(gang)
-        not_before = self.promises.owed_from(gang, breach) if breach else self._now
-        if not_before is None:
-            assert breach is not None
-            self.promises.keep_limit(gang[0], breach)
-        elif party.queue not in self.promises.of_queue:
-            self._attempts[party.queue] += 1
+    def _keep_room_for(self, gang: list[Job], kept: Breach | None) -> None:
+        """Promise a gang its nodes or, if a limit stands in its way, close that to later jobs."""
+        queue, not_before = gang[0].spec.queue, self._now
+        if breach := kept or self.promises.excess(gang):
+            owed_from = self.promises.owed_from(gang, breach)
+            if owed_from is None:
+                self._limits.close(breach.limit, (kept and kept.kept_for) or gang[0])
+                return
+            not_before = owed_from
+        if queue not in self.promises.of_queue:
+            self._attempts[queue] += 1
             self._forget_fits()
             self.promises.make(gang, not_before)
-
-    def _is_held_back(self, line: Line) -> bool:
-        """Tell whether its array is at its own limit, or its gang is partly in a stopped queue."""
-        gang, scheduler = self._gang_of(line), self._scheduler
-        return scheduler.is_throttled(gang[0]) or (
-            line.shape.of_gang and not scheduler.are_started(gang)
-        )
-
-    def _is_hopeless(self, line: Line) -> bool:
-        """Tell whether it would not fit the nodes in service even if they were empty."""
-        shape = line.shape
-        if shape.hopeful_in == self._pool.generation and not shape.of_gang:
-            return False
-        gang = self._gang_of(line)
-        demands = [self._scheduler.claim(job)._replace(closures=()).starting_at(0) for job in gang]
-        if place(self._pool, Empty(self._pool), demands):
-            shape.hopeful_in = self._pool.generation
-            return False
-        if not gang[1:]:  # A gang's members can be altered without its shape changing.
-            self._pool.work += _WORK_OF_CHECK
-            shape.hopeless_in = self._pool.generation
-        return True
 
     def _note_overtaken(self) -> None:
         """Find wide jobs that narrow ones keep getting ahead of, each taking the slot just freed.
@@ -218,20 +233,15 @@ class Pass:
             key = lines.ordered[0].first[-1]
             has_waited, lines.first_at_review = lines.first_at_review == key, key
             if has_waited and scheduler.profile(party).user.slots <= even_share:
-                gang = self._gang_of(lines.ordered[0])
+                gang = gang_of(self._scheduler, lines.ordered[0])
                 if not self.promises.fit(gang):
                     standings.overtaken[party] = key
-
-    def _gang_of(self, line: Line) -> list[Job]:
-        jobs = self._scheduler.jobs
-        job = jobs[line.first[-1]]
-        return jobs.gang_of(job) if line.shape.of_gang else [job]
 
     def _ground_of(self, party: Party, lines: Lines) -> Hashable:
         """Jobs on the same ground may use the same nodes: by their queue and by reservations."""
         if not self._scheduler.site.reservations:
             return party.queue
-        closures = self._scheduler.locks.closed_to(self._gang_of(lines.ordered[0])[0])
+        closures = self._scheduler.locks.closed_to(gang_of(self._scheduler, lines.ordered[0])[0])
         return party.queue, tuple(each.reservation.name for each in closures)
 
     def _must_make_way(self) -> bool:

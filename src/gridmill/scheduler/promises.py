@@ -1,4 +1,4 @@
-"""What one pass keeps back for jobs that cannot start yet: nodes, licences and room in limits."""
+"""What one pass keeps back for jobs that cannot start yet: nodes, licences and their limits."""
 
 from math import inf
 
@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
-from gridmill.model.resources import Request
+from gridmill.scheduler.backlog import Shape
 from gridmill.scheduler.forecast import earliest
-from gridmill.scheduler.parties import Limit, Party
-from gridmill.scheduler.placement import Demand, is_uniform, least_of, may_fit, place
+from gridmill.scheduler.limits import Limits
+from gridmill.scheduler.parties import Party
+from gridmill.scheduler.placement import Demand, is_uniform, may_fit, place
 from gridmill.scheduler.state import Breach, Owed, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
 
@@ -21,22 +22,13 @@ class Promise(Struct, frozen=True):
     """What will be left of its nodes then, for jobs that start before and end after."""
 
 
-class Room(Struct, frozen=True, gc=False):
-    """How wide a job a party's limits leave room for."""
-
-    slots: float
-    keepable_slots: float
-    """A wider job up to this size may have the room that comes free kept for it."""
-
-
 class Promises:
-    def __init__(self, scheduler: Scheduler, now: float) -> None:
+    def __init__(self, scheduler: Scheduler, limits: Limits, now: float) -> None:
         self.of_queue: dict[str, Promise] = {}
-        self._kept: dict[Limit, Job] = {}
-        """Limits on slots whose room is being gathered for a wide job."""
         self._due: dict[float, list[Promise]] = {}
         """For each walltime, the promises that a job which starts now would outlast."""
         self._scheduler = scheduler
+        self._limits = limits
         self._pool = scheduler.pool
         self._standings = scheduler.standings
         self._now = now
@@ -56,10 +48,7 @@ class Promises:
                 spare.set_aside(then, allotment, job.request.countables)
             self.of_queue[gang[0].spec.queue] = Promise(gang, forecast.time, spare)
             self._due.clear()
-
-    def keep_limit(self, job: Job, breach: Breach) -> None:
-        if breach.limit.of_slots and job.request.slots <= breach.limit.hard:
-            self._kept.setdefault(breach.limit, job)
+            self._limits.note_promise(gang)
 
     def owed_to(self, party: Party) -> JobKey | None:
         """Return the party's job that keeps its promise even if backfilled jobs fill its limits."""
@@ -80,36 +69,24 @@ class Promises:
         # Where a better job has the first call on the room, an earlier time could not be kept.
         return owed.until if breach.kept_for else time
 
-    def room(self, party: Party) -> Room:
-        slots, keepable = inf, inf
-        for limit, tally in self._scheduler.profile(party).limits:
-            if limit in self._kept:
-                return Room(0, 0)
-            if limit.of_slots:
-                slots, keepable = min(slots, limit.hard - tally.slots), min(keepable, limit.hard)
-            elif tally.jobs >= limit.hard:
-                return Room(0, 0)
-        return Room(max(slots, 0), keepable)
-
-    def glance(self, queue: str, request: Request) -> bool | None:
+    def glance(self, queue: str, shape: Shape) -> bool | None:
         """Tell by counting nodes whether a job would `fit`, or return None if that takes a search.
 
         The job must have no gang and no promise. Where `fit` would fail but protect a promised
         job in doing so, this returns None as well.
         """
-        need, nodes = least_of(request)
+        request, (need, nodes) = shape.request, shape.least
         free = self._pool.covering(need) & self._pool.open & self._scheduler.locks.of_queue(queue)
         if free.bit_count() < nodes:
             return False
         if self._scheduler.site.reservations:
             return None
-        are_protected = True
-        for promise in self._due_within(request.walltime_seconds or inf):
-            are_protected = are_protected and self._is_protected(promise)
+        due = self._due_within(request.walltime_seconds or inf)
+        for promise in due:
             if free & promise.spare.mask:
                 free &= ~promise.spare.lacking(need)
         if free.bit_count() < nodes:
-            return False if are_protected else None
+            return False if all(map(self._is_protected, due)) else None
         return True if is_uniform(request) else None
 
     def fit(self, gang: list[Job]) -> list[Allotment] | None:
@@ -131,21 +108,22 @@ class Promises:
         return None
 
     def breach(self, gang: list[Job]) -> Breach | None:
+        """Return a limit that keeps a gang from starting."""
+        return self._limits.kept_from(gang) or self.excess(gang)
+
+    def excess(self, gang: list[Job]) -> Breach | None:
         """A promised job counts as running for any job that would still run when it is due."""
         scheduler = self._scheduler
         also = [job for promise in self._outlasted_by(gang) for job in promise.gang]
         for job in gang:
-            party = scheduler.ranked_party(job)
-            for limit, tally in scheduler.profile(party).limits:
-                if (first := self._kept.get(limit)) and first.key != job.key:
-                    return Breach(limit, tally.slots, first)
-            if found := scheduler.breach(party, job.request.slots, also):
+            if found := scheduler.breach(scheduler.ranked_party(job), job.request.slots, also):
                 return found
             also.append(job)
         return None
 
     def admit(self, gang: list[Job], allotments: list[Allotment]) -> None:
         """Take account of a gang that is about to start."""
+        self._limits.note_start()
         outlasted = self._outlasted_by(gang)
         for promise in self.of_queue.values():
             first = promise.gang[0]
