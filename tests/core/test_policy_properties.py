@@ -347,6 +347,18 @@ def test_room_is_kept_from_just_the_jobs_behind_one_that_is_too_wide(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
+def test_a_shape_crowds_promised_jobs_out_of_a_limit_when_its_jobs_would(seed):
+    for world in worlds_under_limits(seed):
+        scheduler = world.core.scheduler
+        promises = Pass.with_promises(scheduler, world.now).promises
+        promised = [promise.gang[0] for promise in promises.of_queue.values()]
+        for party, lines in scheduler.backlog.parties.items():
+            for line in lines.ordered:
+                if (job := world.job(line.first[-1])) not in promised:
+                    assert promises.would_crowd(party, line.shape) == bool(promises.excess([job]))
+
+
+@pytest.mark.parametrize("seed", range(5))
 def test_limits_have_room_when_enough_of_their_jobs_must_have_ended(seed):
     for world in worlds_under_limits(seed):
         scheduler, times = world.core.scheduler, [-inf, *map(end_of, running_jobs(world))]

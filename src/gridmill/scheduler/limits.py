@@ -16,7 +16,7 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Line
 from gridmill.scheduler.order import Order, Standing
-from gridmill.scheduler.parties import Limit, Party, Scope, scopes_of
+from gridmill.scheduler.parties import Limit, Party
 from gridmill.scheduler.priority import Profile
 from gridmill.scheduler.prospects import is_held_back, is_hopeless
 from gridmill.scheduler.state import Breach, Scheduler
@@ -42,7 +42,6 @@ class Limits:
         self._closed: dict[Limit, Job] = {}
         """Limits under which nothing more starts in this pass, and for whose sake."""
         self._promised: set[JobKey] = set()
-        self._promised_scopes: set[Scope] = set()
         self._best: dict[Limit, list[tuple[Standing, Party]]] = {}
         """The answers of `_best_gatherers`, until the next start or promise."""
 
@@ -77,13 +76,6 @@ class Limits:
             and self._is_waiting_its_turn(line)
         )
 
-    def binds_promised(self, party: Party) -> bool:
-        """Tell whether any of a party's limits is also a promised job's."""
-        scopes = self._promised_scopes
-        return bool(scopes) and any(
-            limit.scope in scopes for limit, _ in self._scheduler.profile(party).limits
-        )
-
     def kept_from(self, gang: list[Job]) -> Breach | None:
         """Return a limit of a gang's whose room is kept for a job that goes before it."""
         scheduler = self._scheduler
@@ -100,12 +92,9 @@ class Limits:
         if limit.of_slots and job.request.slots <= limit.hard:
             self._closed.setdefault(limit, job)
 
-    def note_promise(self, gang: list[Job]) -> None:
+    def note_promise(self, job: Job) -> None:
         """A promised job gathers nothing: any job that will have ended in time may pass it."""
-        scheduler = self._scheduler
-        self._promised.add(gang[0].key)
-        for job in gang:
-            self._promised_scopes.update(scopes_of(scheduler.ranked_party(job)))
+        self._promised.add(job.key)
         self._best.clear()
 
     def note_start(self) -> None:

@@ -44,8 +44,8 @@ class _Ground(Struct):
     """Whether shapes fit. This holds until the next start or promise."""
     ruled_out: set[Shape] = field(default_factory=set)
     """Those that can neither start nor be promised anything for the rest of the pass."""
-    is_swept: bool = False
-    """Every shape has had a glance since the last start or promise."""
+    hope: Shape | None = None
+    """One that a glance did not rule out. This holds as long as `fits` does."""
 
 
 class Pass:
@@ -167,8 +167,7 @@ class Pass:
             if fits is None:
                 fits = ground.fits[shape] = self._fits(queue, line)
             if fits and not is_over_limit:
-                may_exceed = shape.of_gang or self._limits.binds_promised(party)
-                if not (may_exceed and promises.excess(gang_of(scheduler, line))):
+                if not self._is_in_excess(party, line):
                     return line, True
             elif not may_promise:
                 ruled_out.add(shape)
@@ -182,14 +181,20 @@ class Pass:
 
     def _rule_out_rest(self, queue: str, ground: _Ground) -> bool:
         """Glance at the shapes that no party has brought up yet. Tell whether none is left."""
-        shapes = self._scheduler.backlog.shapes[queue].values()
-        if not ground.is_swept:
-            ground.is_swept = True
-            for shape in shapes:
-                is_new = not (shape in ground.ruled_out or shape in ground.fits or shape.of_gang)
-                if is_new and self.promises.glance(queue, shape) is False:
-                    ground.ruled_out.add(shape)
-        return len(ground.ruled_out) >= len(shapes) and ground.ruled_out.issuperset(shapes)
+        if ground.hope and ground.hope not in ground.ruled_out:
+            return False
+        for shape in self._scheduler.backlog.shapes[queue].values():
+            if shape not in ground.ruled_out:
+                if shape.of_gang or self.promises.glance(queue, shape) is not False:
+                    ground.hope = shape
+                    return False
+                ground.ruled_out.add(shape)
+        return True
+
+    def _is_in_excess(self, party: Party, line: Line) -> bool:
+        if line.shape.of_gang:
+            return bool(self.promises.excess(gang_of(self._scheduler, line)))
+        return self.promises.would_crowd(party, line.shape)
 
     def _fits(self, queue: str, line: Line) -> bool:
         shape = line.shape
@@ -199,7 +204,7 @@ class Pass:
     def _forget_fits(self) -> None:
         for ground in self._grounds.values():
             ground.fits.clear()
-            ground.is_swept = False
+            ground.hope = None
 
     def _keep_room_for(self, gang: list[Job], kept: Breach | None) -> None:
         """Promise a gang its nodes or, if a limit stands in its way, close that to later jobs."""

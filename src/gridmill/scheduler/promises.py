@@ -9,7 +9,7 @@ from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Shape
 from gridmill.scheduler.forecast import earliest
 from gridmill.scheduler.limits import Limits
-from gridmill.scheduler.parties import Party
+from gridmill.scheduler.parties import Party, Scope, scopes_of
 from gridmill.scheduler.placement import Demand, is_uniform, may_fit, place
 from gridmill.scheduler.state import Breach, Owed, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
@@ -20,6 +20,8 @@ class Promise(Struct, frozen=True):
     time: float
     spare: Spare
     """What will be left of its nodes then, for jobs that start before and end after."""
+    widths: dict[Scope, list[int]]
+    """The slots of each of its jobs, by the scopes whose limits they will count towards."""
 
 
 class Promises:
@@ -44,11 +46,14 @@ class Promises:
         claims = [self._scheduler.claim(job, unpromised) for job in gang]
         if forecast := earliest(self._pool, claims, not_before):
             spare, then = Spare(), Later(self._pool, forecast.time)
+            widths: dict[Scope, list[int]] = {}
             for job, allotment in zip(gang, forecast.allotments, strict=True):
                 spare.set_aside(then, allotment, job.request.countables)
-            self.of_queue[gang[0].spec.queue] = Promise(gang, forecast.time, spare)
+                for scope in scopes_of(self._scheduler.ranked_party(job)):
+                    widths.setdefault(scope, []).append(job.request.slots)
+            self.of_queue[gang[0].spec.queue] = Promise(gang, forecast.time, spare, widths)
             self._due.clear()
-            self._limits.note_promise(gang)
+            self._limits.note_promise(gang[0])
 
     def owed_to(self, party: Party) -> JobKey | None:
         """Return the party's job that keeps its promise even if backfilled jobs fill its limits."""
@@ -120,6 +125,18 @@ class Promises:
                 return found
             also.append(job)
         return None
+
+    def would_crowd(self, party: Party, shape: Shape) -> bool:
+        """Tell from its shape whether a job that has no gang and no promise is in `excess`."""
+        request = shape.request
+        for limit, tally in self._scheduler.profile(party).limits:
+            wanted = tally.slots + request.slots if limit.of_slots else tally.jobs + 1
+            for promise in self._due_within(request.walltime_seconds or inf):
+                if widths := promise.widths.get(limit.scope):
+                    wanted += sum(widths) if limit.of_slots else len(widths)
+            if wanted > limit.hard:
+                return True
+        return False
 
     def admit(self, gang: list[Job], allotments: list[Allotment]) -> None:
         """Take account of a gang that is about to start."""
