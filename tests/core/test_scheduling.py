@@ -310,6 +310,29 @@ def test_nor_does_it_starve_under_a_limit_on_slots(limit):
     assert ends_until_running(world, wide, 100) == 2
 
 
+def test_room_under_a_limit_is_kept_for_a_job_in_another_queue():
+    world = one_node(64)
+    world.qmgr("set server user_max_slots.DEFAULT = 8")
+    world.qmgr("create queue urgent Priority = 10, enabled = t, started = t")
+    narrow = world.submit("walltime=100", array="1-1000")
+    wide = world.submit("procs=4", queue="urgent")
+    assert ends_until_running(world, wide, 2) == 2
+    assert "the rest is kept for job 2.head" in world.why(narrow).details
+    assert world.states(world.submit(user="ben")) == [RUNNING]
+    assert ends_until_running(world, wide, 100) == 2
+
+
+def test_no_room_is_kept_for_a_job_that_could_not_use_it():
+    world = Simulation(ModelNode("a", 4), ModelNode("b", 4))
+    world.qmgr("set server user_max_slots.DEFAULT = 4; set node b state = offline")
+    world.qmgr("create queue stopped Priority = 10, enabled = t")
+    world.submit()
+    world.submit("ncpus=4", queue="stopped")
+    world.submit("host=b,ncpus=4")
+    world.submit("procs=5")
+    assert world.states(world.submit()) == [RUNNING]
+
+
 def test_a_job_promised_a_distant_start_does_not_use_up_a_limit_meanwhile():
     world = one_node(4)
     world.qmgr("set server max_user_run = 1")
@@ -326,6 +349,36 @@ def test_a_promise_outlasts_the_backfilled_job_that_fills_its_owners_limit():
     short = world.submit("walltime=60")
     world.pass_time(1)
     assert world.states(short, world.submit(user="ben")) == [RUNNING, QUEUED]
+
+
+def promised_job_over_its_owners_limit():
+    """Its nodes have come free early, but a job that passed it has its limit for 600 seconds."""
+    world = one_node(4)
+    world.qmgr("set server user_max_slots.ana = 3, priority_weight.queuetime = 1")
+    blocker = world.submit("ncpus=2,walltime=1000", user="cyd")
+    wide = world.submit("ncpus=3,walltime=1000")
+    world.pass_time(1)
+    passer = world.submit("walltime=600")
+    world.finish(blocker)
+    assert world.states(wide, passer) == [QUEUED, RUNNING]
+    return world, wide, passer
+
+
+def test_a_promise_is_for_when_the_limit_has_room_too():
+    world, wide, passer = promised_job_over_its_owners_limit()
+    long, short = (world.submit(f"ncpus=3,walltime={each}", user="ben") for each in (601, 600))
+    assert world.states(long, short) == [QUEUED, RUNNING]
+    world.pass_time(600)
+    world.finish(short)
+    world.finish(passer)
+    assert world.states(wide, long) == [RUNNING, QUEUED]
+
+
+def test_a_promise_lapses_if_more_than_backfilled_jobs_fill_the_limit():
+    world, _, _ = promised_job_over_its_owners_limit()
+    world.qmgr("create queue urgent Priority = 1000, enabled = t, started = t")
+    world.submit("walltime=5000", queue="urgent")
+    assert world.states(world.submit("ncpus=2,walltime=9000", user="ben")) == [RUNNING]
 
 
 def test_why_names_the_promise_that_is_really_in_the_way():
