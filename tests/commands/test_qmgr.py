@@ -7,6 +7,8 @@ from gridmill.dialects.torque.config.fields import FIELDS, INERT, Form
 
 VALUES = {
     "default_queue": "work",
+    "shell": "/bin/bash",
+    "shell_start_mode": "unix_behavior",
     "queue_type": "Execution",
     "state": "offline",
     "note": "'disk \"sdb\"; see #4, soon'",

@@ -4,8 +4,11 @@ These structs are stored by field name, and the fields are named as in `qmgr`. T
 dictionaries are never changed in place.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct, field
 
+from gridmill.model import configuration
 from gridmill.model.acl import matches_host
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.ids import names_host
@@ -13,6 +16,8 @@ from gridmill.model.text import quoted
 from gridmill.model.trust import Trust
 
 DIALECTS = ("torque", "pbspro", "sge")
+ALL_HOSTS = "allhosts"
+"""The host group that holds every node, until the site defines it."""
 
 
 class Configurable(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -22,7 +27,16 @@ class Configurable(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Attributes from old configurations that are kept but have no effect."""
 
 
-class Rules(Configurable, frozen=True, kw_only=True):
+class Guarded(Configurable, frozen=True, kw_only=True):
+    """What can be opened or closed to the members of the site's `access_lists`."""
+
+    user_lists: tuple[str, ...] = ()
+    """If there are any, it is open only to their members."""
+    xuser_lists: tuple[str, ...] = ()
+    """It is closed to their members, whatever else they are in."""
+
+
+class Rules(Guarded, frozen=True, kw_only=True):
     """What both the server and each queue can lay down. A running limit of 0 is no limit."""
 
     acl_user_enable: bool = False
@@ -113,6 +127,12 @@ class Settings(Rules, frozen=True, kw_only=True):
     """What precedes a queue's name in its CE id."""
     vo_groups: dict[str, str] = {}
     """For each VO, the Unix groups of its members, with commas between them."""
+    access_lists: dict[str, str] = {}
+    """For each name, users and `@groups` with commas between them, or `NONE`."""
+    host_groups: tuple[str, ...] = ()
+    """A host group is the nodes that have a property. These exist even while no node has them."""
+    configuration: dict[str, str] = {}
+    """See `model.configuration`."""
 
 
 class Queue(Rules, frozen=True, kw_only=True):
@@ -134,7 +154,8 @@ class Queue(Rules, frozen=True, kw_only=True):
     acl_logic_or: bool = False
     acl_host_enable: bool = False
     acl_hosts: tuple[str, ...] = ()
-    """With `acl_host_enable`, who may submit; without, the nodes on which its jobs may run."""
+    """With `acl_host_enable`, who may submit; without, the nodes on which its jobs may run,
+    among which `@name` stands for a host group."""
     disallowed_types: tuple[str, ...] = ()
     from_route_only: bool = False
     route_destinations: tuple[str, ...] = ()
@@ -144,6 +165,12 @@ class Queue(Rules, frozen=True, kw_only=True):
     kill_delay: int | None = None
     environments: tuple[str, ...] | None = None
     """The parallel environments that its jobs may use. None: all."""
+    shell: str = "/bin/sh"
+    """Runs a Grid Engine job that names no shell."""
+    shell_start_mode: str = ""
+    """Empty: that of the configuration."""
+    notify: int = 60
+    """Seconds from the warning that a job has asked for to its kill."""
 
 
 class Declaration(Struct, frozen=True, omit_defaults=True):
@@ -189,18 +216,16 @@ class Reservation(Struct, frozen=True, omit_defaults=True):
     queues: tuple[str, ...] = ()
 
 
-class ParallelEnvironment(Configurable, frozen=True, kw_only=True):
+class ParallelEnvironment(Guarded, frozen=True, kw_only=True):
     """A name under which a job asks for some number of slots, and the way they are laid out."""
 
     name: str
-    slots: int = 0
-    """For all of its running jobs together. 0: no limit."""
+    slots: int | None = None
+    """For all of its running jobs together. None: no limit."""
     allocation_rule: str = "$pe_slots"
     """`$pe_slots`: on one node; `$fill_up`, `$round_robin`: on any; a number: so many on each."""
     control_slaves: bool = True
     job_is_first_task: bool = False
-    acl_users: tuple[str, ...] = ()
-    """As an access list, in which `@name` is a group. Empty: everyone."""
 
 
 STARTER_ENVIRONMENTS = {
@@ -258,6 +283,52 @@ class Site(Struct, frozen=True):
         if self.is_server_host(host):
             return (host or self.name, self.name, "localhost")
         return (host,)
+
+    def environment(self, name: str) -> ParallelEnvironment:
+        if name not in self.environments:
+            known = self.environments
+            hint = suggestion(name, known) or f"; there is {', '.join(known) or 'none'}"
+            raise RefusedError(
+                Fault.UNKNOWN_RESOURCE, f"no parallel environment is called {quoted(name)}{hint}"
+            )
+        return self.environments[name]
+
+    def host_group(self, name: str) -> list[str]:
+        """Return the nodes of a host group, whose name is given without its `@`."""
+        members = [node.name for node in self.nodes.values() if name in node.properties]
+        is_implied = name == ALL_HOSTS and not members and name not in self.settings.host_groups
+        return list(self.nodes) if is_implied else members
+
+    def without_groups(self, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        """Return an access list with each `@group` spelt out. An empty group admits no node."""
+        entries: list[str] = []
+        for entry in hosts:
+            sign, at, group = entry.partition("@")
+            entries += [sign + name for name in self.host_group(group)] if at else [entry]
+        return tuple(entries or (["-"] if hosts else []))
+
+    def members(self, access_lists: Iterable[str]) -> set[str]:
+        """Return the users and `@groups` in some access lists."""
+        lists = self.settings.access_lists
+        return {each for name in access_lists for each in lists.get(name, "").split(",")}
+
+    def configured(self, key: str, host: str = "") -> str:
+        """Return an entry of the configuration: the host's own, or else the global one."""
+        entries = self.settings.configuration
+        names = (f"{key}@{host}", f"{key}@{host.partition('.')[0]}", key)
+        default = configuration.DEFAULTS.get(key, "none")
+        return next((entries[name] for name in names if name in entries), default)
+
+    def shell_start_mode(self, queue: str, host: str) -> str:
+        return self.queues[queue].shell_start_mode or self.configured("shell_start_mode", host)
+
+    def login_shells(self, host: str) -> list[str]:
+        """Return the base names of the shells that start a Grid Engine job as login shells."""
+        return configuration.items_of(self.configured("login_shells", host))
+
+    def execd_params(self, host: str) -> dict[str, str]:
+        """Return a node's items. As in Grid Engine, its own entry replaces the whole global one."""
+        return configuration.parameters_of(self.configured("execd_params", host))
 
     def keep_completed(self, queue: str) -> int:
         own = self.queues[queue].keep_completed if queue in self.queues else None

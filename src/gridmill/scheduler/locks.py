@@ -33,7 +33,7 @@ def lock_of(site: Site, queue: Queue) -> Lock:
     defaults = site.settings.resources_default | queue.resources_default
     chunks = parse_nodes(defaults.get("neednodes", "1"))
     properties = frozenset(label for chunk in chunks for label in chunk.labels)
-    return Lock(properties, () if queue.acl_host_enable else queue.acl_hosts)
+    return Lock(properties, () if queue.acl_host_enable else site.without_groups(queue.acl_hosts))
 
 
 class Closure(NamedTuple):

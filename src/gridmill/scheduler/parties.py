@@ -22,15 +22,18 @@ class Party(NamedTuple):
     group: str
     account: str
     queue: str
+    environment: str = ""
+    """The parallel environment, which has a limit but no priority and no stored usage."""
 
 
 def party_of(job: Job) -> Party:
-    return Party(job.owner.name, job.owner.group, job.spec.account, job.spec.queue)
+    owner, spec = job.owner, job.spec
+    return Party(owner.name, owner.group, spec.account, spec.queue, spec.environment)
 
 
 @lru_cache(maxsize=4096)
 def scopes_of(party: Party) -> tuple[Scope, ...]:
-    named = [(kind, name) for kind, name in zip(KINDS, party, strict=True) if name]
+    named = [scope for scope in zip(Party._fields, party, strict=True) if scope[1]]
     in_queue = [("queue", party.queue, *scope) for scope in named[:2]]
     return (EVERYONE, *named, *in_queue)
 
@@ -76,6 +79,12 @@ def terms_for(site: Site, party: Party) -> PartyTerms:
                 )
     if most := queue.max_slots:
         terms.limits.append(Limit(f"queue {queue.name} max_slots", in_queue, True, most, most))
+    environment = site.environments.get(party.environment)
+    if environment and (slots := environment.slots) is not None:
+        scope = ("environment", environment.name)
+        terms.limits.append(
+            Limit(f"environment {environment.name} slots", scope, True, slots, slots)
+        )
     if queue.fairshare_target:
         terms.targets[in_queue] = _target(queue.fairshare_target)
     tables = (settings.users, settings.groups, settings.accounts)

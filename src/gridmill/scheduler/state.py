@@ -88,8 +88,10 @@ class Scheduler:
             *accounts.max_slots,
         }
         named.update(*(each.accounts for each in site.reservations.values()))
-        if self._order_settings != (site.settings.priority_weight, named):
-            self._order_settings = (site.settings.priority_weight, named)
+        limited = {name for name, each in site.environments.items() if each.slots is not None}
+        if self._order_settings != (site.settings.priority_weight, named, limited):
+            self._order_settings = (site.settings.priority_weight, named, limited)
+            self._limited_environments = limited
             self._named_accounts = named
             self.weights = Weights(site.settings.priority_weight)
             self.backlog = Backlog(self.weights, self.ranked_party)
@@ -110,10 +112,11 @@ class Scheduler:
             self._count_run(new, 1)
 
     def ranked_party(self, job: Job) -> Party:
-        """An account that the site has no terms for makes no difference, and so no party."""
+        """An account or environment with no terms makes no difference, and so no party."""
         account, named = job.spec.account, self._named_accounts
         account = account if account in named or "DEFAULT" in named else ""
-        return Party(job.owner.name, job.owner.group, account, job.spec.queue)
+        environment = job.spec.environment * (job.spec.environment in self._limited_environments)
+        return Party(job.owner.name, job.owner.group, account, job.spec.queue, environment)
 
     def profile(self, party: Party) -> Profile:
         profile = self._profiles.get(party)

@@ -10,7 +10,7 @@ from gridmill.link.accounts import Account, is_system_account
 from gridmill.model import acl
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
-from gridmill.model.site import Node, Queue, Site
+from gridmill.model.site import STARTER_QUEUE, Node, Queue, Site
 
 Part = TypeVar("Part", Queue, Node)
 
@@ -195,8 +195,12 @@ def verb_for_change(before: Site, after: Site) -> Verb:
     old, new = before.settings, after.settings
     if any(getattr(old, name) != getattr(new, name) for name in _PROGRAMS):
         return Verb.INSTALL
+    for name, queue in after.queues.items():
+        if queue.shell not in (STARTER_QUEUE.shell, before.queues.get(name, STARTER_QUEUE).shell):
+            return Verb.INSTALL
     operational = (
         replace(old, scheduling=new.scheduling, explicit=new.explicit) == new
+        and before.environments == after.environments
         and _differ_only_in(before.queues, after.queues, "enabled", "started")
         and _differ_only_in(before.nodes, after.nodes, "offline", "note")
     )

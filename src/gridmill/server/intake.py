@@ -51,6 +51,7 @@ def owner_for(site: Site, account: Account, group: str) -> Owner:
 
 def other_groups(site: Site, account: Account, own_group: str) -> tuple[str, ...]:
     named = {entry.lstrip("+-") for queue in site.queues.values() for entry in queue.acl_groups}
+    named.update(each[1:] for each in site.members(site.settings.access_lists) if "@" in each)
     return tuple(sorted(named.intersection(account.groups) - {own_group}))
 
 

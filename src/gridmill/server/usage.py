@@ -47,7 +47,7 @@ class Totals:
     def add(self, used: Used) -> None:
         period = time.strftime(_PERIOD_FORMATS[self._request.period], time.localtime(used.bucket))
         names = (
-            name * (kind in self._request.by) for kind, name in zip(KINDS, used.party, strict=True)
+            name * (kind in self._request.by) for kind, name in zip(KINDS, used.party, strict=False)
         )
         sums = self._sums[period, *names]
         for position, amount in enumerate((used.runs, used.slot_seconds, used.cpu_seconds)):

@@ -112,7 +112,7 @@ async def _checkjob(invocation: Invocation, arguments: Arguments) -> int:
     session = invocation.session
     for job_id in job_operands(arguments):
         job, cluster = session.job(job_id), session.cluster()
-        credentials = zip(("user", "group", "account", "class"), party_of(job), strict=True)
+        credentials = zip(("user", "group", "account", "class"), party_of(job), strict=False)
         lines = [
             f"checking job {job_name(job)}",
             "",

@@ -1,7 +1,7 @@
 """`qmgr`."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -23,8 +23,8 @@ from gridmill.server.operations import site as operations
 
 _LANGUAGE = (
     "A command is VERB OBJECT [NAME,...] [ATTRIBUTE = VALUE,...]. The verbs are create, delete, "
-    "set, unset, list, print, active, help and quit; the objects are server, queue and node. "
-    "Both can be shortened. += and -= change lists and numbers."
+    "set, unset, list, print, active, help and quit; the objects are server, queue, node and "
+    "environment. Both can be shortened. += and -= change lists and numbers."
 )
 _SYNTAX = Syntax(
     "qmgr",
@@ -94,9 +94,12 @@ class _Manager:
         verb, kind, names = statement.verb, statement.kind, statement.names
         site = self._session.latest_site
         if names and verb in ("unset", "list", "print") and not statement.attributes:
-            known = (
-                site.queues if kind == "queue" else site.nodes if kind == "node" else [site.name]
-            )
+            parts: Mapping[str, Container[str]] = {
+                "queue": site.queues,
+                "node": site.nodes,
+                "environment": site.environments,
+            }
+            known = parts.get(kind, [site.name])
             is_name = names[0] in known or "@" in names[0].partition(".")[0]
             if not is_name and (
                 kind == "server" or (kind in self._active and is_attribute(kind, names[0]))
@@ -195,6 +198,8 @@ class _Manager:
                 pairs = listing.server_attributes(cluster)
             elif statement.kind == "queue":
                 pairs = listing.queue_attributes(cluster, cluster.site.queues[name])
+            elif statement.kind == "environment":
+                pairs = listing.pairs_of(cluster.site.environments[name])
             else:
                 pairs = node_attributes(self._session, cluster.loads[name])
             lines = (f"\t{key} = {value}\n" for key, value in pairs if _is_wanted(statement, key))
@@ -207,6 +212,8 @@ class _Manager:
             text = listing.printed_server(site)
         elif statement.kind == "queue":
             text = listing.printed_queues(site.queues[name] for name in names)
+        elif statement.kind == "environment":
+            text = listing.printed_environments(site.environments[name] for name in names)
         else:
             text = listing.printed_nodes(site.nodes[name] for name in names)
         if not statement.attributes:

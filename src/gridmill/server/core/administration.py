@@ -14,12 +14,19 @@ from gridmill.server.core.cluster import Cluster
 
 
 def check_change(cluster: Cluster, site: Site) -> None:
-    """Refuse a configuration that would leave a job without its queue or its node."""
+    """Refuse a configuration that would leave a job without its queue, environment or node."""
     for name, queue in cluster.site.queues.items():
         after = site.queues.get(name)
         jobs = cluster.jobs.unfinished[name, None]
         if jobs and (after is None or after.routes != queue.routes):
             raise RefusedError(Fault.QUEUE_BUSY, f"queue {name} has {jobs} unfinished jobs")
+    if gone := cluster.site.environments.keys() - site.environments.keys():
+        for job in cluster.jobs:
+            if job.spec.environment in gone and not job.outcome:
+                raise RefusedError(
+                    Fault.WRONG_STATE,
+                    f"parallel environment {job.spec.environment} has unfinished jobs",
+                )
     if site.nodes is not cluster.site.nodes:
         for name in cluster.site.nodes.keys() - site.nodes.keys():
             if cluster.runs_on(name):

@@ -72,6 +72,7 @@ def _admitted(cluster: Cluster, job: Job, admitted: dict[Hashable, Resources]) -
         spec.resources,
         spec.rerunnable,
         spec.submit_host,
+        spec.environment,
         job.owner,
         job.array and policy.size_of(job),
     )

@@ -164,6 +164,7 @@ def _route_likeness(job: Job) -> Hashable:
         spec.resources,
         spec.rerunnable,
         spec.submit_host,
+        spec.environment,
         job.owner,
         job.state,
         own,

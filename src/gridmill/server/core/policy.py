@@ -16,7 +16,7 @@ from gridmill.model.resources import (
     merged,
     request_of,
 )
-from gridmill.model.site import Queue, Site
+from gridmill.model.site import Guarded, Queue, Site
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.views import Empty
@@ -41,8 +41,12 @@ def admit(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> Entry:
     if queue.from_route_only and not routed:
         raise RefusedError(Fault.QUEUE_DENIED, f"queue {queue.name} takes only routed jobs")
     _check_access(site, queue, job)
-    _check_type(queue, job)
+    _check_lists(site, job, site.settings, "this site")
+    _check_lists(site, job, queue, f"queue {queue.name}")
     resources = resources_in(site, queue.name, job.spec.resources)
+    _check_type(queue, job, resources)
+    if job.spec.environment:
+        _check_environment(site, queue, job, request_of(resources).slots)
     _check_bounds(site, queue, resources)
     entry = Entry(queue.name, resources)
     if not queue.routes:
@@ -53,7 +57,8 @@ def admit(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> Entry:
 def admit_family(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> None:
     """An array's tasks may have been altered one by one, and each must be admitted."""
     family = lifecycle.waiting_family(cluster, job)
-    for member in {(each.spec.resources, each.spec.rerunnable): each for each in family}.values():
+    kinds = {(m.spec.resources, m.spec.rerunnable, m.spec.environment): m for m in family}
+    for member in kinds.values():
         admit(cluster, member, queue, routed=routed)
 
 
@@ -140,10 +145,35 @@ def _check_access(site: Site, queue: Queue, job: Job) -> None:
         raise RefusedError(Fault.UNAUTHORIZED, f"queue {queue.name} is not open to {refused}")
 
 
-def _check_type(queue: Queue, job: Job) -> None:
+def _check_lists(site: Site, job: Job, guarded: Guarded, what: str) -> None:
+    if not (guarded.user_lists or guarded.xuser_lists):
+        return
+    owner = job.owner
+    groups = (owner.group, *(owner.other_groups if site.settings.acl_group_sloppy else ()))
+    names = {owner.name, *(f"@{group}" for group in groups)}
+    is_admitted = not guarded.user_lists or names & site.members(guarded.user_lists)
+    if not is_admitted or names & site.members(guarded.xuser_lists):
+        raise RefusedError(Fault.UNAUTHORIZED, f"{what} is not open to user {owner.name}")
+
+
+def _check_environment(site: Site, queue: Queue, job: Job, slots: int) -> None:
+    environment = site.environment(job.spec.environment)
+    what = f"parallel environment {environment.name}"
+    if queue.environments is not None and environment.name not in queue.environments:
+        raise RefusedError(Fault.QUEUE_DENIED, f"queue {queue.name} does not offer the {what}")
+    _check_lists(site, job, environment, what)
+    if environment.slots is not None and slots > environment.slots:
+        raise RefusedError(
+            Fault.UNSATISFIABLE, f"{what} has {environment.slots} slots in all, not {slots}"
+        )
+
+
+def _check_type(queue: Queue, job: Job, resources: Resources) -> None:
     types = {"batch", "rerunable" if job.spec.rerunnable else "nonrerunable", "fault_intolerant"}
     if job.array or job.is_task:
         types.add("job_array")
+    if not (job.spec.environment or queue.routes) and request_of(resources).slots == 1:
+        types.add("serial")
     if barred := types.intersection(queue.disallowed_types):
         raise RefusedError(
             Fault.QUEUE_DENIED, f"queue {queue.name} takes no jobs of type {min(barred)}"

@@ -154,7 +154,7 @@ class Store:
         if jobs := changes.jobs:
             yield _PUT_JOB, [(*job.key, _ended_at(job), _encode(job)) for job in jobs]
         if used := used_in(changes.records):
-            yield _ADD_USAGE, [(each.bucket, *each.party, *each[2:]) for each in used]
+            yield _ADD_USAGE, [(each.bucket, *each.party[:4], *each[2:]) for each in used]
         if lines := attachments.accounting:
             yield "INSERT INTO accounting_lines VALUES (?, ?, ?)", [(next(self._turns), *lines)]
         if blobs := attachments.blobs:

@@ -9,7 +9,7 @@ from gridmill.dialects.torque.config import fields
 from gridmill.dialects.torque.config.edits import Target, assigned, unassigned
 from gridmill.dialects.torque.config.statements import Statement
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.site import Node, Queue, Site
+from gridmill.model.site import Node, ParallelEnvironment, Queue, Site
 
 CHANGING_VERBS = ("create", "delete", "set", "unset")
 
@@ -21,6 +21,8 @@ def changed(site: Site, statement: Statement, notices: list[str]) -> Site:
         return replace(site, settings=_edited(site.settings, statement, notices))
     if not statement.names:
         raise RefusedError(Fault.USAGE, f"name a {statement.kind}, or make one active")
+    if statement.kind == "environment":
+        return _with_environments(site, statement, notices)
     if statement.verb == "delete":
         return _deleted(site, statement.kind, names_in(site, statement.kind, statement.names))
     if statement.verb == "create":
@@ -34,7 +36,10 @@ def changed(site: Site, statement: Statement, notices: list[str]) -> Site:
 
 
 def names_in(site: Site, kind: str, names: Iterable[str]) -> list[str]:
-    """Return the full names of queues or nodes. `@default`, or the server's name, means all."""
+    """Return full names. Of queues or nodes, `@default` or the server's name means all."""
+    if kind == "environment":
+        names = site.environments if names == ["@"] else names
+        return [site.environment(name).name for name in names]
     found: list[str] = []
     for name in names:
         own = queue_in(
@@ -45,6 +50,22 @@ def names_in(site: Site, kind: str, names: Iterable[str]) -> list[str]:
         else:
             found.append(site.queue(own).name if kind == "queue" else site.node(own).name)
     return list(dict.fromkeys(found))
+
+
+def _with_environments(site: Site, statement: Statement, notices: list[str]) -> Site:
+    environments = dict(site.environments)
+    for name in dict.fromkeys(statement.names):
+        if statement.verb != "create":
+            environment = site.environment(name)
+        elif name in environments:
+            raise RefusedError(Fault.BAD_VALUE, f"there is a parallel environment {name} already")
+        else:
+            environment = ParallelEnvironment(name=fields.node_label(name))
+        if statement.verb == "delete":
+            del environments[name]
+        else:
+            environments[name] = _edited(environment, statement, notices)
+    return replace(site, environments=environments)
 
 
 def _edited(target: Target, statement: Statement, notices: list[str]) -> Target:

@@ -11,23 +11,27 @@ from msgspec.structs import replace
 
 from gridmill.dialects.torque.config.fields import FIELDS, INERT, REPORTED, Field, Form
 from gridmill.dialects.torque.config.statements import Assignment
+from gridmill.model import configuration
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import DERIVED, STORED_ONLY, is_built_in, magnitude
-from gridmill.model.site import Node, Queue, Settings
+from gridmill.model.site import Node, ParallelEnvironment, Queue, Settings
 from gridmill.model.text import quoted
 from gridmill.server.operations.site import checked_note
 
-Target = TypeVar("Target", Settings, Queue, Node)
+Target = TypeVar("Target", Settings, Queue, Node, ParallelEnvironment)
+Part = Settings | Queue | Node | ParallelEnvironment
 Holder = TypeVar("Holder", bound=Struct)
 
-_KINDS = {Settings: "server", Queue: "queue", Node: "node"}
+_KINDS = {Settings: "server", Queue: "queue", Node: "node", ParallelEnvironment: "environment"}
 _BLANK: Mapping[str, Struct] = {
     "server": Settings(),
     "queue": Queue(name=""),
     "node": Node(name=""),
+    "environment": ParallelEnvironment(name=""),
 }
 _BY_LOWER_CASE = {kind: {name.lower(): name for name in fields} for kind, fields in FIELDS.items()}
 _ALWAYS_PRINTED = ("queue_type", "enabled", "started", "np")
+_LISTED_IF_SET = ("shell", "notify")
 # `+` parts a list, except where it is the sign of an entry.
 _LIST_SEPARATOR = re.compile(r"\s*,\s*|(?<=[^\s,])\s*\+\s*(?=[^\s,])")
 
@@ -98,7 +102,7 @@ def revived(settings: Settings) -> Settings:
     return settings
 
 
-def shown(target: Settings | Queue | Node) -> Iterator[Shown]:
+def shown(target: Part) -> Iterator[Shown]:
     """Yield every attribute that has a value, in a fixed order."""
     kind = _KINDS[type(target)]
     for name, field in FIELDS[kind].items():
@@ -108,13 +112,17 @@ def shown(target: Settings | Queue | Node) -> Iterator[Shown]:
             yield from (
                 Shown(f"{name}.{member}", [value[member]], True) for member in sorted(value)
             )
-        elif value not in (None, "", ()):
+        elif value not in (None, "", ()) or value != _get(_BLANK[kind], path):
             is_set = (
                 name in target.explicit
                 or name in _ALWAYS_PRINTED
                 or value != _get(_BLANK[kind], path)
             )
-            if is_set or value or (kind == "server" and name == "scheduling"):
+            if (
+                is_set
+                or (value and name not in _LISTED_IF_SET)
+                or (kind == "server" and name == "scheduling")
+            ):
                 yield Shown(
                     name, list(value) if field.form is Form.LIST else [field.show(value)], is_set
                 )
@@ -126,7 +134,7 @@ def is_attribute(kind: str, attribute: str) -> bool:
     return name in _BY_LOWER_CASE[kind] or name in INERT[kind] or name in REPORTED
 
 
-def _look_up(target: Settings | Queue | Node, attribute: str) -> tuple[str, str, Field | None]:
+def _look_up(target: Part, attribute: str) -> tuple[str, str, Field | None]:
     kind = _KINDS[type(target)]
     name, _, member = attribute.partition(".")
     if not is_attribute(kind, name):
@@ -195,6 +203,8 @@ def _with_member(mapping: Mapping[str, Any], member: str, value: object) -> dict
 def _lacks_effect(name: str, member: str, text: str) -> bool:
     if name == "resources_default" and member in DERIVED:
         return text != "1"
+    if name == "configuration":
+        return member.partition("@")[0] not in configuration.DEFAULTS
     if name == "resources_available":
         return is_built_in(member)
     return name == "resources_default" and member in STORED_ONLY and member != "neednodes"

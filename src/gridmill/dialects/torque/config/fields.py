@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gridmill.dialects import choice
 from gridmill.dialects.glite.ldif import in_ascii
-from gridmill.model import limits
+from gridmill.model import configuration, limits
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import BUILT_IN, DERIVED, LABEL, canonical, parse_nodes
 from gridmill.model.text import quoted
@@ -30,6 +30,7 @@ _JOB_TYPES = (
     "fault_tolerant",
     "fault_intolerant",
     "job_array",
+    "serial",
 )
 _SHORTEST_SILENCE_SECONDS = 3
 _MOST_WINDOWS = 1000
@@ -154,6 +155,25 @@ def _vo(name: str, text: str) -> tuple[str, str]:
     return _grid_name(name).lower(), ",".join(dict.fromkeys(groups))
 
 
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(node_label, configuration.items_of(text))))
+
+
+def _access_list(name: str, text: str) -> tuple[str, str]:
+    members = map(_list_member, configuration.items_of(text))
+    return _member_name(node_label(name)), ",".join(dict.fromkeys(members)) or "NONE"
+
+
+def _entry(name: str, text: str) -> tuple[str, str]:
+    key, at, host = _member_name(name).partition("@")
+    key, text = key.lower(), _entry_value(text)
+    if key == "execd_params":
+        configuration.parameters_of(text)
+    elif key == "shell_start_mode":
+        text = configuration.start_mode(text)
+    return key + at + (at and node_label(host)), text
+
+
 queue_name = _matching(
     "[A-Za-z][A-Za-z0-9_.-]{0,14}", "a queue's name: a letter, and up to 14 more characters"
 )
@@ -163,6 +183,12 @@ _number = _matching(rf"[+-]?{_DECIMAL}", "a number")
 _target = _matching(rf"{_DECIMAL}[+-]?", "a percentage such as 20, 20+ (a floor) or 20- (a cap)")
 _soft_and_hard = _matching(
     "[0-9]{1,9}(,[0-9]{1,9})?", "a limit such as 8, or 4,8 for soft and hard"
+)
+_list_member = _matching(r"@?\w[\w.$+-]*", "a user or a @group")
+_entry_value = _matching("""[^"]+|[^']+""", "some text with at most one kind of quote")
+_allocation_rule = _matching(
+    r"\$pe_slots|\$fill_up|\$round_robin|[1-9][0-9]{0,4}",
+    "$pe_slots, $fill_up, $round_robin or a number of slots for each host",
 )
 _program = _matching("""/[^"']*""", "an absolute path")
 _address = _matching(r"\w[\w.@+-]*", "a mail address or domain")
@@ -178,11 +204,13 @@ _BOOLEAN = Field(parse_boolean)
 _COUNT = Field(parse_integer)
 _SECONDS = Field(parse_duration)
 _NAMES = Field(_matching(r"""[+-]|[+-]?[^\s"'+-][^"']*""", "a name"), Form.LIST)
-_HOSTS = Field(
-    _matching(r"[+-]|[+-]?[\w.*]([\w.*-]|\[\d{1,9}-\d{1,9}\]){0,254}", "a host"), Form.LIST
-)
+_HOST = r"[+-]|[+-]?[\w.*]([\w.*-]|\[\d{1,9}-\d{1,9}\]){0,254}"
+_HOSTS = Field(_matching(_HOST, "a host"), Form.LIST)
+_LABELS = Field(node_label, Form.LIST)
 
+_GUARDS: Mapping[str, Field] = {"user_lists": _LABELS, "xuser_lists": _LABELS}
 _RULES: Mapping[str, Field] = {
+    **_GUARDS,
     "acl_user_enable": _BOOLEAN,
     "acl_users": _NAMES,
     "acl_group_sloppy": _BOOLEAN,
@@ -240,6 +268,9 @@ SERVER: Mapping[str, Field] = {
             ("max_slots", _soft_and_hard),
         )
     },
+    "access_lists": _map(_access_list),
+    "host_groups": _LABELS,
+    "configuration": _map(_entry),
     "ce_prefix": Field(_ce_prefix),
     "vo_groups": _map(_vo),
     **{
@@ -264,7 +295,7 @@ QUEUE: Mapping[str, Field] = {
     "max_slots": _COUNT,
     "fairshare_target": Field(_target),
     "acl_host_enable": _BOOLEAN,
-    "acl_hosts": _HOSTS,
+    "acl_hosts": Field(_matching(rf"{_HOST}|[+-]?@{LABEL.pattern}", "a host"), Form.LIST),
     "acl_group_enable": _BOOLEAN,
     "acl_groups": _NAMES,
     "from_route_only": _BOOLEAN,
@@ -278,6 +309,10 @@ QUEUE: Mapping[str, Field] = {
     ),
     "route_held_jobs": _BOOLEAN,
     "route_waiting_jobs": _BOOLEAN,
+    "environments": Field(_names, show=lambda names: ",".join(names) or "NONE"),
+    "shell": Field(_program),
+    "shell_start_mode": Field(configuration.start_mode),
+    "notify": _SECONDS,
     "enabled": _BOOLEAN,
     "started": _BOOLEAN,
 }
@@ -286,13 +321,23 @@ NODE: Mapping[str, Field] = {
         _node_state, show=lambda offline: "offline" if offline else "free", path=("offline",)
     ),
     "np": Field(_integer(0, limits.NODE_SLOTS), path=("slots",)),
-    "properties": Field(node_label, Form.LIST),
+    "properties": _LABELS,
     "gpus": Field(_integer(0, limits.NODE_GPUS)),
     "note": Field(checked_note),
 }
-FIELDS = {"server": SERVER, "queue": QUEUE, "node": NODE}
+ENVIRONMENT: Mapping[str, Field] = {
+    "slots": _COUNT,
+    "allocation_rule": Field(_allocation_rule),
+    "job_is_first_task": _BOOLEAN,
+    "control_slaves": _BOOLEAN,
+    **_GUARDS,
+}
+FIELDS = {"server": SERVER, "queue": QUEUE, "node": NODE, "environment": ENVIRONMENT}
+FOREIGN = "sge"
+"""`sge.KEY` keeps a key of Grid Engine's that has no effect."""
 
 INERT = {
+    "environment": frozenset([FOREIGN]),
     "server": frozenset(
         [
             "accounting_keep_days",
@@ -386,6 +431,7 @@ INERT = {
             "resources_available",
             "route_lifetime",
             "route_retry_time",
+            FOREIGN,
         ]
     ),
     "node": frozenset(
@@ -399,6 +445,7 @@ INERT = {
             "numa_board_str",
             "power_state",
             "requestid",
+            FOREIGN,
             "ttl",
         ]
     ),

@@ -9,7 +9,7 @@ from gridmill.model.text import quoted
 
 VERBS = ("create", "delete", "set", "unset", "list", "print", "active", "help", "quit", "exit")
 """A prefix means the first of these that it fits."""
-OBJECTS = ("server", "queue", "node")
+OBJECTS = ("server", "queue", "node", "environment")
 
 _STATEMENT = re.compile(r"""((?>[^;#"']++|"[^"]*+"|'[^']*+'|["'].*+)*+)(?:;|#.*+|\Z)""")
 _STATUS = re.compile(r"\s*set node \S+ (?:gpu_|mic_)?status \+?= ")
