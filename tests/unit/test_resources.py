@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from gridmill import Fault, RefusedError
 from gridmill.dialects.torque.values import parse_resources
-from gridmill.model.resources import Chunk, merged, request_of
+from gridmill.model.chunks import Chunk
+from gridmill.model.resources import merged, request_of
 from gridmill.model.units import format_duration, format_size, parse_duration, parse_size
 
 MB, GB = 2**20, 2**30

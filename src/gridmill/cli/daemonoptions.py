@@ -109,7 +109,7 @@ def _slots(text: str) -> int:
 
 
 def _name(text: str) -> str:
-    from gridmill.model.resources import LABEL
+    from gridmill.model.chunks import LABEL
 
     if not LABEL.fullmatch(text):
         raise ArgumentTypeError(f"{text!r} is not a name of letters, digits, '.', '_' and '-'")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from gridmill.dialects import adoption
 from gridmill.dialects.choice import Choice, Command
 from gridmill.dialects.maui import jobs, reservations
+from gridmill.dialects.pbspro import registry as pbspro
 from gridmill.dialects.torque import (
     environment,
     jobcontrol,
@@ -45,7 +46,7 @@ def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:
     return {name: Choice(commands) for name, commands in found.items()}
 
 
-COMMANDS = _by_name(torque=_TORQUE)
+COMMANDS = _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS)
 DIALECTS = Dialects(
     COMMANDS,
     layouts={"torque": environment.layout},

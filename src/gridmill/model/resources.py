@@ -12,6 +12,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gridmill.model import limits
+from gridmill.model.chunks import (
+    Arrangement,
+    Chunk,
+    parse_label,
+    parse_memory,
+    parse_nodes,
+    parse_place,
+    parse_select,
+)
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.text import quoted
 from gridmill.model.units import (
@@ -25,26 +34,16 @@ from gridmill.model.units import (
 Resources = tuple[tuple[str, str], ...]
 """Name and value pairs, sorted by name."""
 
-LABEL = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}")
-"""The name of a node, or of one of its properties."""
+GEOMETRIES = ("select", "nodes", "procs", "ncpus")
+"""The ways in which to say how many slots, and where."""
 
 _SIZE_WITH_UNIT = re.compile(r"([0-9]+)([kmgtpe])b?")
-_LARGEST_LIKELY_GIGABYTES = 128
 _EXCLUSIVE_POLICIES = ("singlejob", "singletask")
-
-
-class Chunk(Struct, frozen=True, gc=False, cache_hash=True):
-    """Some number of different nodes, and what is needed on each."""
-
-    nodes: int = 1
-    slots: int = 1
-    gpus: int = 0
-    memory_bytes: int = 0
-    labels: frozenset[str] = frozenset()
 
 
 class Request(Struct, frozen=True, gc=False, cache_hash=True):
     chunks: tuple[Chunk, ...]
+    """No two of these are on the same node."""
     loose_slots: int = 0
     """Slots on any nodes, besides those of the chunks."""
     loose_slot_memory_bytes: int = 0
@@ -69,10 +68,7 @@ def _duration(text: str) -> str:
 
 
 def _size(text: str) -> str:
-    size_bytes = parse_size(text)
-    if not text[-1].isalpha() and 0 < size_bytes < limits.MIB:
-        unit = "gb" if size_bytes <= _LARGEST_LIKELY_GIGABYTES else "mb"
-        raise RefusedError(Fault.BAD_VALUE, f"{text} would be bytes; did you mean {text}{unit}?")
+    size_bytes = parse_memory(text)
     if found := _SIZE_WITH_UNIT.fullmatch(text.lower()):
         return f"{int(found[1])}{found[2]}b"
     return format_size(size_bytes)
@@ -91,8 +87,18 @@ def _nodes(text: str) -> str:
     return text
 
 
+def _select(text: str) -> str:
+    parse_select(text)
+    return text
+
+
+def _place(text: str) -> str:
+    parse_place(text)
+    return text.lower()
+
+
 def _features(text: str) -> str:
-    return ":".join(map(_label, text.split(":")))
+    return ":".join(map(parse_label, text.split(":")))
 
 
 def _word(text: str) -> str:
@@ -107,23 +113,19 @@ def _access_policy(text: str) -> str:
     return text.lower()
 
 
-def _label(text: str) -> str:
-    if not LABEL.fullmatch(text):
-        raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not a node's name or property")
-    return text
-
-
 _EFFECTIVE: Mapping[str, Callable[[str], str]] = {
     "feature": _features,
     "gpus": _count,
-    "host": _label,
+    "host": parse_label,
     "mem": _size,
     "naccesspolicy": _access_policy,
     "ncpus": _positive,
     "nodes": _nodes,
+    "place": _place,
     "pmem": _size,
     "procs": _positive,
     "pvmem": _size,
+    "select": _select,
     "vmem": _size,
     "walltime": _duration,
 }
@@ -147,7 +149,8 @@ _SPELLERS = {**_EFFECTIVE, **STORED_ONLY}
 BUILT_IN = frozenset(_SPELLERS)
 _HINTS = {
     "ppn": "; write nodes=1:ppn=N",
-    "select": "; write nodes=COUNT:ppn=CPUS and mem=SIZE",
+    "mpiprocs": "; write select=1:ncpus=N:mpiprocs=N",
+    "ompthreads": "; write select=1:ncpus=N:ompthreads=N",
 }
 
 
@@ -173,35 +176,6 @@ def merged(*layers: Resources) -> Resources:
     return tuple(sorted({name: value for layer in layers for name, value in layer}.items()))
 
 
-def parse_nodes(text: str) -> list[Chunk]:
-    """Read `2:ppn=4:fast+n07:gpus=1`. As in Torque, a node's name counts among its properties."""
-    limits.enforce(text.count("+") + 1, limits.NODE_PARTS, "parts in nodes=")
-    return [_parse_chunk(part) for part in text.split("+")]
-
-
-def _parse_chunk(text: str) -> Chunk:
-    words = text.split(":")
-    nodes = parse_integer(words.pop(0), 1) if words[0].isdigit() else 1
-    slots, gpus, memory_bytes, labels = 1, 0, 0, set()
-    for word in words:
-        name, equals, value = word.partition("=")
-        match name.lower() if equals else None:
-            case None:
-                labels.add(_label(word))
-            case "ppn":
-                slots = parse_integer(value, 1)
-            case "gpus":
-                gpus = parse_integer(value)
-            case "mem":
-                memory_bytes = parse_size(_size(value))
-            case _:
-                raise RefusedError(
-                    Fault.BAD_VALUE,
-                    f"{quoted(word)} is not one of ppn=N, gpus=N, mem=SIZE or a property",
-                )
-    return Chunk(nodes, slots, gpus, memory_bytes, frozenset(labels))
-
-
 @lru_cache(maxsize=65_536)
 def request_of(resources: Resources) -> Request:
     asked = dict(resources)
@@ -225,12 +199,21 @@ def request_of(resources: Resources) -> Request:
         )
         for chunk in chunks
     ]
+    place = parse_place(asked.get("place", "free"))
+    if "select" in asked and place.arrangement is Arrangement.PACK:
+        chunks = [_packed(chunks)]
+    if (
+        "select" in asked
+        and place.arrangement is Arrangement.FREE
+        and sum(c.nodes for c in chunks) > 1
+    ):
+        raise RefusedError(Fault.BAD_VALUE, "several chunks need place=scatter or place=pack")
     return Request(
         chunks=tuple(chunks),
         loose_slots=loose_slots,
         loose_slot_memory_bytes=memory_bytes(1),
         labels=frozenset(filter(None, [asked.get("host"), *asked.get("feature", "").split(":")])),
-        exclusive=asked.get("naccesspolicy") in _EXCLUSIVE_POLICIES,
+        exclusive=place.exclusive or asked.get("naccesspolicy") in _EXCLUSIVE_POLICIES,
         walltime_seconds=parse_duration(asked["walltime"]) if "walltime" in asked else None,
         countables=tuple((name, int(value)) for name, value in resources if name not in _SPELLERS),
         slots=slots,
@@ -241,7 +224,22 @@ def request_of(resources: Resources) -> Request:
     )
 
 
+def _packed(chunks: list[Chunk]) -> Chunk:
+    return Chunk(
+        slots=sum(chunk.nodes * chunk.slots for chunk in chunks),
+        gpus=sum(chunk.nodes * chunk.gpus for chunk in chunks),
+        memory_bytes=sum(chunk.nodes * chunk.memory_bytes for chunk in chunks),
+        labels=frozenset[str]().union(*(chunk.labels for chunk in chunks)),
+    )
+
+
 def _chunks_of(asked: Mapping[str, str]) -> list[Chunk]:
+    if "select" in asked:
+        if rivals := [name for name in GEOMETRIES if name in asked and name != "select"]:
+            raise RefusedError(
+                Fault.CONFLICTING_RESOURCES, f"ask for select or for {rivals[0]}, not for both"
+            )
+        return [part.chunk for part in parse_select(asked["select"])]
     if "ncpus" in asked and "nodes" in asked:
         raise RefusedError(Fault.CONFLICTING_RESOURCES, "ask for nodes or for ncpus, not for both")
     if "nodes" in asked:

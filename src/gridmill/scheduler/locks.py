@@ -9,8 +9,8 @@ from math import inf
 from typing import NamedTuple
 
 from gridmill.model import acl
+from gridmill.model.chunks import parse_nodes
 from gridmill.model.job import Job
-from gridmill.model.resources import parse_nodes
 from gridmill.model.site import Node, Queue, Reservation, Site
 from gridmill.scheduler.masks import mask_of
 from gridmill.scheduler.pool import Pool

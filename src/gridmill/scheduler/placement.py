@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from gridmill.model.resources import Chunk, Request
+from gridmill.model.chunks import Chunk
+from gridmill.model.resources import Request
 from gridmill.scheduler.amounts import Amount
 from gridmill.scheduler.masks import positions
 from gridmill.scheduler.pool import Pool

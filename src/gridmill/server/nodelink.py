@@ -19,8 +19,8 @@ from gridmill.link.node import (
     Started,
 )
 from gridmill.model import limits
+from gridmill.model.chunks import LABEL
 from gridmill.model.job import Job
-from gridmill.model.resources import LABEL
 from gridmill.model.text import printable
 from gridmill.server.core import health, runs
 from gridmill.server.core.cluster import Effect

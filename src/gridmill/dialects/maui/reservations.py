@@ -11,8 +11,8 @@ from gridmill.dialects.torque.command import Command
 from gridmill.dialects.torque.config.fields import node_label
 from gridmill.link.accounts import unknown_names
 from gridmill.link.threads import in_thread
+from gridmill.model.chunks import LABEL
 from gridmill.model.errors import Fault, RefusedError, suggestion
-from gridmill.model.resources import LABEL
 from gridmill.model.site import Reservation, Site
 from gridmill.model.text import printable, quoted
 from gridmill.model.units import parse_duration

@@ -89,7 +89,7 @@ def _job_attributes(
     if job.depends is not NO_DEPENDS:
         yield "depend", format_depends(job.depends, server)
     if details:
-        yield "Error_Path", f"{details.stderr.host or host}:{_output_path(job, details, 'e')}"
+        yield "Error_Path", f"{details.stderr.host or host}:{output_path(job, details, 'e')}"
     if run:
         yield "exec_host", exec_host(run)
         yield (
@@ -106,7 +106,7 @@ def _job_attributes(
         yield "Mail_Users", spec.mail_users
     yield "mtime", Moment(job.changed_at)
     if details:
-        yield "Output_Path", f"{details.stdout.host or host}:{_output_path(job, details, 'o')}"
+        yield "Output_Path", f"{details.stdout.host or host}:{output_path(job, details, 'o')}"
     yield "Priority", str(spec.priority)
     yield "qtime", Moment(job.submitted_at)
     yield "Rerunable", str(spec.rerunnable)
@@ -116,8 +116,8 @@ def _job_attributes(
         yield "session_id", str(run.session)
     if private:
         yield "Shell_Path_List", to_text(private.details.shell)
-        yield "stagein", _staging(private.details.stage_in, host)
-        yield "stageout", _staging(private.details.stage_out, host)
+        yield "stagein", staging(private.details.stage_in, host)
+        yield "stageout", staging(private.details.stage_out, host)
         yield "Variable_List", _variable_list(spec.queue, private.environment)
     yield "euser", job.owner.name
     yield "egroup", job.owner.group
@@ -154,7 +154,7 @@ def _history(job: Job, details: Details | None, server: str, now: float) -> Iter
         yield "init_work_dir", to_text(details.submit_folder)
 
 
-def _output_path(job: Job, details: Details, stream: str) -> str:
+def output_path(job: Job, details: Details, stream: str) -> str:
     """Return the file that the node opened or, until it has, the path as it was asked for."""
     streams = details.streams
     if job.run and len(job.run.outputs) == len(streams) and stream in streams:
@@ -166,7 +166,7 @@ def _output_path(job: Job, details: Details, stream: str) -> str:
     return to_text(path if path == b"/dev/null" else path + wanted.suffix)
 
 
-def _staging(files: tuple[Staged, ...], submit_host: str) -> str:
+def staging(files: tuple[Staged, ...], submit_host: str) -> str:
     return ",".join(
         f"{to_text(each.on_node)}@{each.elsewhere.host or submit_host}:"
         f"{to_text(each.elsewhere.path)}"

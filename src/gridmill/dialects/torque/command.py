@@ -55,7 +55,8 @@ _CLIENT_STATUSES = {
 @dataclass(frozen=True)
 class Command:
     syntax: Syntax
-    run: Callable[[Invocation, Arguments], Awaitable[int]]
+    run: Callable[[Invocation, Arguments], Awaitable[int | list[Failure]]]
+    """Returns the exit status, or the jobs that it could not act on."""
     server_error: str = "{}"
     """How this command words what in Torque is its server's error."""
     claim: Callable[[list[str]], Claim] = lambda _: Claim.NONE
@@ -66,6 +67,9 @@ class Command:
             return self.syntax.help(), ""
         return "", f"Version: {__version__}\nCommit: gridmill\n"
 
+    def report(self, invocation: Invocation, failures: Iterable[Failure]) -> int:
+        return report(invocation, failures)
+
     async def __call__(self, invocation: Invocation) -> int:
         try:
             arguments = self.syntax.parse(invocation.arguments)
@@ -74,7 +78,8 @@ class Command:
                 invocation.write(stdout)
                 invocation.write_error(stderr)
                 return 0
-            return await self.run(invocation, arguments)
+            result = await self.run(invocation, arguments)
+            return result if isinstance(result, int) else self.report(invocation, result)
         except RefusedError as error:
             text = error_text(error.fault, error.detail)
             invocation.warn(

@@ -43,7 +43,7 @@ _SYNTAX = Syntax(
     ],
 )
 _WIDE_OPTIONS = "airunsGM"
-_MEMORY_UNITS = {"G": ("gb", 2**30), "M": ("mw", 8 * 2**20)}
+MEMORY_UNITS = {"G": ("gb", 2**30), "M": ("mw", 8 * 2**20)}
 
 
 class _Layout(NamedTuple):
@@ -63,7 +63,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
     header, failures = layout.header, []
     for operand in arguments.operands or [""]:
         try:
-            pieces = _jobs_named(session, operand, tasks=arguments.has("t"))
+            pieces = jobs_named(session, operand, tasks=arguments.has("t"))
         except RefusedError as error:
             failures.append(Failure.of(operand, error))
             continue
@@ -80,7 +80,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
 QSTAT = Command(_SYNTAX, _qstat)
 
 
-def _jobs_named(session: Session, operand: str, *, tasks: bool) -> AsyncIterator[list[Job]]:
+def jobs_named(session: Session, operand: str, *, tasks: bool) -> AsyncIterator[list[Job]]:
     if operand.strip()[:1].isdigit():
         return session.expanded([session.job(operand)], tasks=tasks)
     name = queue_in(operand, session.server_name)
@@ -121,7 +121,7 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
             f"Job Id: {job.id(server)}", attributes_of(job), invocation.zone, wrap=wrap
         )
 
-    unit = next((unit for letter, unit in _MEMORY_UNITS.items() if arguments.has(letter)), None)
+    unit = next((unit for letter, unit in MEMORY_UNITS.items() if arguments.has(letter)), None)
     with_hosts, with_comment = arguments.has("n"), arguments.has("s")
 
     def wide(job: Job) -> str:
@@ -154,7 +154,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
         full = render.as_text(f"Server: {cluster.site.name}", listed, None, wrap=wrap)
         invocation.write(full if arguments.has("f") else tables.server_table(cluster))
         return
-    queues = _queues_named(session, arguments.operands)
+    queues = queues_named(session, arguments.operands)
     if arguments.has("q"):
         invocation.write(tables.limits_table(cluster, queues))
     elif arguments.has("f"):
@@ -165,7 +165,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
         invocation.write(tables.queue_table(cluster, queues))
 
 
-def _queues_named(session: Session, operands: list[str]) -> list[Queue]:
+def queues_named(session: Session, operands: list[str]) -> list[Queue]:
     names = [queue_in(operand, session.server_name) for operand in operands]
     return (
         list(map(session.site.queue, names))

@@ -20,14 +20,14 @@ def as_text(
 ) -> str:
     lines = [heading]
     for name, value in attributes:
-        text = _date(int(value.seconds), zone) if isinstance(value, Moment) else printable(value)
+        text = date(int(value.seconds), zone) if isinstance(value, Moment) else printable(value)
         line = f"    {name} = {text}"
         lines.append(_wrapped(name, text) if wrap and len(line) >= _LINE_COLUMNS else line)
     return "\n".join(lines) + "\n\n"
 
 
 @lru_cache(maxsize=256)
-def _date(seconds: int, zone: tzinfo | None) -> str:
+def date(seconds: int, zone: tzinfo | None) -> str:
     return datetime.fromtimestamp(seconds, zone).ctime()
 
 

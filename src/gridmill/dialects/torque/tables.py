@@ -106,7 +106,7 @@ def queue_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
             queue.max_running,
             count.total(),
             *switches,
-            *_count_cells(count),
+            *count_cells(count),
             kind,
             count[State.FINISHED],
         )
@@ -121,7 +121,7 @@ def server_table(cluster: Cluster) -> str:
     cells = (
         most,
         count.total(),
-        *_count_cells(count),
+        *count_cells(count),
         count[State.FINISHED],
         server_state(cluster),
     )
@@ -132,7 +132,7 @@ def server_table(cluster: Cluster) -> str:
     )
 
 
-def _count_cells(count: Counter[State]) -> tuple[int, ...]:
+def count_cells(count: Counter[State]) -> tuple[int, ...]:
     states = (State.QUEUED, State.RUNNING, State.HELD, State.DEFERRED)
     return (*(count[state] for state in states), 0, 0)
 

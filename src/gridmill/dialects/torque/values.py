@@ -32,7 +32,7 @@ def parse_resources(text: str, countables: Collection[str] = ()) -> Resources:
     resources = []
     for item in filter(None, map(str.strip, text.split(","))):
         name, _, value = (part.strip() for part in item.partition("="))
-        name = name.lower()
+        name = "gpus" if name.lower() == "ngpus" else name.lower()
         generic = _GENERIC.fullmatch(value.lower()) if name in ("gres", "software") else None
         if generic and (generic[1] in countables or generic[1] == "gpus"):
             name, value = generic[1], generic[2] or "1"

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from gridmill.model.acl import matches_host
+from gridmill.model.chunks import LABEL
 from gridmill.model.errors import Fault, RefusedError, suggestion
-from gridmill.model.resources import LABEL
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.model.trust import Host, Trust

@@ -6,10 +6,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gridmill.model import acl
+from gridmill.model.chunks import parse_select
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.resources import (
     DERIVED,
+    GEOMETRIES,
     Resources,
     is_built_in,
     magnitude,
@@ -23,7 +25,7 @@ from gridmill.scheduler.views import Empty
 from gridmill.server.core import lifecycle, wording
 from gridmill.server.core.cluster import Cluster
 
-_GEOMETRIES = ("nodes", "procs", "ncpus")
+_MEMORIES = ("mem", "pmem", "vmem", "pvmem")
 
 
 class Arrivals(Counter[tuple[str | None, int | None]]):
@@ -203,15 +205,23 @@ def _filled_in(asked: Resources, *layers: Resources) -> Resources:
     """The slots are said in one way, by the highest layer that says them at all."""
     own = dict(asked).keys()
     kept: list[Resources] = []
-    has_geometry = bool(own & set(_GEOMETRIES))
+    has_geometry = bool(own & set(GEOMETRIES))
     for layer in reversed(layers):
         names = dict(layer).keys()
-        geometry = None if has_geometry else next((g for g in _GEOMETRIES if g in names), None)
+        geometry = None if has_geometry else next((g for g in GEOMETRIES if g in names), None)
         has_geometry = has_geometry or geometry is not None
         kept.insert(
-            0, tuple(item for item in layer if item[0] == geometry or item[0] not in _GEOMETRIES)
+            0, tuple(item for item in layer if item[0] == geometry or item[0] not in GEOMETRIES)
         )
-    return merged(*kept, asked)
+    said = _said_by_chunks(dict(asked).get("select"))
+    return merged(tuple(item for item in merged(*kept) if item[0] not in said), asked)
+
+
+def _said_by_chunks(select: str | None) -> tuple[str, ...]:
+    """Return the resources whose defaults must not add to what a `select` asks for."""
+    chunks = [part.chunk for part in parse_select(select)] if select else []
+    memories = _MEMORIES if any(chunk.memory_bytes for chunk in chunks) else ()
+    return (*memories, "gpus") if any(chunk.gpus for chunk in chunks) else memories
 
 
 def _can_be_default(site: Site, name: str) -> bool:

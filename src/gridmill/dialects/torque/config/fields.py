@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from gridmill.dialects import choice
 from gridmill.dialects.glite.ldif import in_ascii
 from gridmill.model import configuration, limits
+from gridmill.model.chunks import LABEL, parse_nodes
 from gridmill.model.errors import Fault, RefusedError, suggestion
-from gridmill.model.resources import BUILT_IN, DERIVED, LABEL, canonical, parse_nodes
+from gridmill.model.resources import BUILT_IN, DERIVED, canonical
 from gridmill.model.text import quoted
 from gridmill.model.units import (
     LARGEST_COUNT,

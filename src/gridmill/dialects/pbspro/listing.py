@@ -1,0 +1,74 @@
+"""Named lists of attributes, of jobs, queues, nodes or the server, in each full layout."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from gridmill.dialects.pbspro.attributes import Attributes, flattened
+from gridmill.dialects.pbspro.command import JsonDocument, output_format
+from gridmill.dialects.syntax import Arguments, Option
+from gridmill.dialects.torque import render
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.text import printable
+from gridmill.server.invocation import Invocation
+
+FORMAT_OPTIONS = (
+    Option("F", "json|dsv", "every attribute, as JSON or as one line each"),
+    Option("D", "DELIMITER", "what separates the attributes of -F dsv, instead of |"),
+)
+_FREE_TEXT = ("comment", "default_queue", "route_destinations", "acl_", "managers", "operators")
+
+
+class Listing:
+    def __init__(
+        self,
+        invocation: Invocation,
+        arguments: Arguments,
+        collection: str,
+        heading: str,
+        as_text: Callable[[str, Attributes], str] | None = None,
+    ) -> None:
+        self._write = invocation.write
+        self._heading = heading
+        self._wrap = not arguments.has("w1")
+        self._delimiter = arguments.get("D") or "|"
+        if len(self._delimiter) > 1:
+            raise RefusedError(Fault.USAGE, "-D takes one character")
+        name = output_format(arguments)
+        self._json = JsonDocument(invocation, collection) if name == "json" else None
+        self._render = self._as_line if name == "dsv" else as_text or self._as_text
+
+    def add(self, members: Mapping[str, Attributes]) -> None:
+        if self._json:
+            self._json.add(members)
+        else:
+            self._write("".join(map(self._render, members, members.values())))
+
+    def close(self) -> None:
+        if self._json:
+            self._json.close()
+
+    def _as_text(self, name: str, attributes: Attributes) -> str:
+        return render.as_text(self._heading + name, flattened(attributes), None, wrap=self._wrap)
+
+    def _as_line(self, name: str, attributes: Attributes) -> str:
+        delimiter = self._delimiter
+        cells = (
+            f"{key}=" + printable(value).replace(delimiter, "\\" + delimiter)
+            for key, value in flattened(attributes)
+        )
+        return delimiter.join([self._heading + name, *cells]) + "\n"
+
+
+def grouped(pairs: Iterable[tuple[str, str]]) -> Attributes:
+    """Return a queue's or the server's attributes with `a.b` nested, and counts as numbers."""
+    found: Attributes = {}
+    groups: dict[str, dict[str, str | int]] = {}
+    for name, text in pairs:
+        is_number = text.removeprefix("-").isdecimal() and not name.startswith(_FREE_TEXT)
+        value = int(text) if is_number and str(int(text)) == text else printable(text)
+        group, dot, member = name.partition(".")
+        if dot:
+            found[group] = groups.setdefault(group, {})
+            groups[group][member] = value
+        else:
+            found[name] = value
+    return found
