@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from gridmill.link import api, dial
 from gridmill.link.api import Explanation, JobInfo, Status, UsageRow
-from gridmill.link.locate import current_folder, locate_home
+from gridmill.link.locate import current_folder, locate_home, request_defaults
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, UnreachableError
 from gridmill.model.offer import Offer
@@ -109,7 +109,9 @@ class Client:
         request = api.Submit(
             scripts=[to_bytes(each) if isinstance(each, str) else each for each in scripts],
             default_name=printable(options.get("default_name", "STDIN")),
-            options=[os.fsencode(word) for word in _as_qsub_options(options)],
+            options=list(map(os.fsencode, options.get("options", ()))),
+            keywords=list(map(os.fsencode, _as_qsub_options(options))),
+            defaults=request_defaults(os.environb.get(b"HOME", b"")),
             variables={os.fsencode(k): os.fsencode(v) for k, v in options.get("env", {}).items()},
             environment=dict(os.environb),
             folder=current_folder(),
@@ -291,7 +293,7 @@ def _as_qsub_options(options: JobOptions) -> list[StrPath]:
         words += ["-W", f"depend={depend}"]
     if options.get("hold"):
         words.append("-h")
-    return [*words, *options.get("options", ())]
+    return words
 
 
 def _span(indices: range) -> str:

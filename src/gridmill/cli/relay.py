@@ -5,15 +5,22 @@ Python. It does not trust the server with more than the command needs: `_answer`
 list of what can be asked for.
 """
 
+import _signal  # type: ignore[import-not-found]
 import posix
 import sys
 import time
 
 from gridmill.link import dial
-from gridmill.link.locate import current_folder, locate_home
+from gridmill.link.locate import current_folder, locate_home, request_defaults
 
 _MAY_ASK = {
-    "qsub": (dial.ASK_STDIN, dial.ASK_FILE, dial.ASK_ENVIRONMENT, dial.ASK_IS_FOLDER),
+    "qsub": (
+        dial.ASK_STDIN,
+        dial.ASK_FILE,
+        dial.ASK_ENVIRONMENT,
+        dial.ASK_IS_FOLDER,
+        dial.ASK_DEFAULTS,
+    ),
     "qalter": (dial.ASK_ENVIRONMENT,),
     "qmgr": (dial.ASK_STDIN, dial.ASK_LINE),
 }
@@ -39,9 +46,9 @@ class _Relay:
         fields = [dial.request_id(), name.encode(), *circumstances, *dialects, *arguments]
         self._request = dial.PROTOCOL + b"\0".join(fields)
 
-    def run(self) -> int:
+    def run(self, usual_patience_seconds: float = dial.PATIENCE_SECONDS) -> int:
         patience = posix.environ.get(b"PBS_CLIENTRETRY", b"")
-        seconds = int(patience[:9]) if patience.isdigit() else dial.PATIENCE_SECONDS
+        seconds = int(patience[:9]) if patience.isdigit() else usual_patience_seconds
         dialer = dial.Dialer(locate_home(), seconds)
         while True:
             try:
@@ -70,6 +77,9 @@ class _Relay:
             elif kind == dial.EXIT:
                 self._print(held)
                 return body[0]
+            elif kind == dial.FOLLOW:
+                connection.close()
+                return self._follow(body, held)
             elif kind == dial.REFUSAL:
                 return self._fail(body.partition(b" ")[2].decode(errors="replace"))
             else:
@@ -80,6 +90,16 @@ class _Relay:
                     connection.send(dial.FAILURE, str(error.strerror).encode())
                 else:
                     connection.send(dial.ANSWER, answer)
+
+    def _follow(self, job: bytes, held: bytes) -> int:
+        """Wait for a job, through any absence of the server. An interrupt deletes it."""
+        try:
+            _signal.signal(_signal.SIGTERM, _signal.default_int_handler)
+            self._print(held)
+            return _Relay(dial.FOLLOWER, [job]).run(float("inf"))
+        except KeyboardInterrupt:
+            _Relay(dial.FOLLOWER, [job, dial.INTERRUPTED]).run()
+            raise
 
     def _answer(self, question: bytes, subject: bytes) -> bytes:
         if question not in _MAY_ASK.get(self._name, ()) or (
@@ -94,6 +114,8 @@ class _Relay:
         if question == dial.ASK_IS_FOLDER:
             posix.stat(subject + b"/.")
             return b""
+        if question == dial.ASK_DEFAULTS:
+            return request_defaults(posix.environ.get(b"HOME", b""))
         if (question, subject) not in self._answers:
             # The process's own copy of the environment is free of what Python adds to it.
             path = {dial.ASK_FILE: subject, dial.ASK_ENVIRONMENT: b"/proc/self/environ"}
@@ -107,7 +129,7 @@ class _Relay:
         return b""
 
     def _fail(self, message: str) -> int:
-        _write(2, f"{self._name}: {message}\n".encode())
+        _write(2, f"{self._name.partition(':')[0]}: {message}\n".encode())
         return 1
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 
 from gridmill.dialects import adoption
 from gridmill.dialects.choice import Choice, Command
+from gridmill.dialects.following import Follower
 from gridmill.dialects.maui import jobs, reservations
 from gridmill.dialects.pbspro import registry as pbspro
+from gridmill.dialects.submission import Readers
 from gridmill.dialects.torque import (
     environment,
     jobcontrol,
@@ -21,10 +23,10 @@ from gridmill.dialects.torque import (
     tracejob,
 )
 from gridmill.dialects.torque.config import edits
+from gridmill.link.dial import FOLLOWER
 from gridmill.server.dialect import Dialects
 
 _TORQUE = (
-    qsub.QSUB,
     qstat.QSTAT,
     qalter.QALTER,
     qselect.QSELECT,
@@ -46,11 +48,12 @@ def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:
     return {name: Choice(commands) for name, commands in found.items()}
 
 
-COMMANDS = _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS)
+_QSUB = Readers({"torque": qsub.READER}, qsub.apply_keywords)
+COMMANDS = {"qsub": _QSUB} | _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS)
 DIALECTS = Dialects(
-    COMMANDS,
+    {**COMMANDS, FOLLOWER: Follower()},
     layouts={"torque": environment.layout},
-    drafter=qsub.drafter,
+    drafter=_QSUB.drafter,
     adopt=adoption.adopt,
     accounting_line=records.accounting_line,
     mail=records.mail,

@@ -49,6 +49,12 @@ def cleaned(script: bytes, notices: list[str]) -> bytes:
     return script
 
 
+def header_of(script: bytes) -> bytes:
+    """Return what comes before the first command."""
+    found = _HEADER.match(script)
+    return found[0] if found else b""
+
+
 def directives(script: bytes, prefix: str, notices: list[str]) -> list[Directive]:
     """Return the lines that start with `prefix` and come before the first command."""
     found: list[Directive] = []

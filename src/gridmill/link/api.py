@@ -128,6 +128,9 @@ class Submit(_Request, frozen=True):
     folder: bytes
     umask: int
     key: str | None
+    keywords: list[bytes] = []
+    """Options in Torque's spelling, which apply to a script of any dialect."""
+    defaults: bytes = b""
 
 
 class Query(_Request, frozen=True):

@@ -31,12 +31,18 @@ REFUSAL = b"!"  # of the connection itself, in words
 STDOUT = b"1"
 STDERR = b"2"
 EXIT = b"X"
+FOLLOW = b"W"  # instead of EXIT: the job whose end is to be asked for, with FOLLOWER
 # The server's questions to a classic command:
 ASK_STDIN = b"i"
 ASK_LINE = b"l"  # from the terminal, after a prompt
 ASK_FILE = b"f"
 ASK_ENVIRONMENT = b"e"
 ASK_IS_FOLDER = b"d"
+ASK_DEFAULTS = b"r"  # the files called .sge_request
+
+FOLLOWER = "qsub:follow"
+"""The command that a waiting qsub turns into. Its arguments are the job, and maybe this:"""
+INTERRUPTED = b"interrupted"
 
 LENGTH_BYTES = 4
 PATIENCE_SECONDS = 20.0

@@ -6,6 +6,9 @@ Every classic command imports this module, so it uses only what the interpreter 
 import posix
 
 MACHINE_HOME = b"/var/lib/gridmill"
+_WRITABLE_BY_ALL = 0o002
+_MOST_DEFAULTS_BYTES = 256 * 1024 + 1
+"""One more than the limit, so that the server can tell that a file is too long."""
 
 
 def locate_home() -> bytes:
@@ -49,3 +52,25 @@ def _owner(path: bytes) -> int | None:
         return posix.lstat(path).st_uid
     except OSError:
         return None
+
+
+def request_defaults(home: bytes) -> bytes:
+    """Return `.sge_request` of the home and of the current folder, with a NUL between them."""
+    return b"\0".join(_defaults_in(folder) if folder else b"" for folder in (home, b"."))
+
+
+def _defaults_in(folder: bytes) -> bytes:
+    try:
+        descriptor = posix.open(folder + b"/.sge_request", posix.O_RDONLY | posix.O_NONBLOCK)
+    except OSError:
+        return b""
+    try:
+        # In a folder such as /tmp, a stranger's options could run anything as this user.
+        is_foreign = posix.fstat(descriptor).st_uid not in (0, posix.geteuid())
+        if is_foreign and posix.stat(folder).st_mode & _WRITABLE_BY_ALL:
+            return b""
+        return posix.read(descriptor, _MOST_DEFAULTS_BYTES).replace(b"\0", b"")
+    except OSError:
+        return b""
+    finally:
+        posix.close(descriptor)

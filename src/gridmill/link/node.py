@@ -5,11 +5,12 @@ order may be repeated without harm. After an upgrade, shepherds of the old versi
 they must go on understanding `Halt`, `Signal` and `Retire`, and their reports be understood.
 """
 
+from signal import SIGTERM
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, msgpack
 
-from gridmill.model.details import Environment, Output
+from gridmill.model.details import Environment, Output, StartMode
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Owner, Stop
 from gridmill.model.outcome import Outcome, Usage
@@ -18,6 +19,10 @@ from gridmill.model.site import Declaration
 NODE_PROTOCOL = 2
 
 ItemKind = Literal["output", "stagein", "stageout"]
+Place = Literal[
+    "commands", "folder", "installation", "scratch", "script", "spool", "stdin", "stdout", "stderr"
+]
+"""A path that only a run's node knows."""
 
 
 class RunId(NamedTuple):
@@ -75,6 +80,13 @@ class Layout(Struct, frozen=True, gc=False):
     host_file: bytes
     notice_prefix: str
     """Starts each line that gridmill adds to the job's stderr."""
+    places: dict[bytes, Place] = {}
+    """More variables, whose values the node fills in."""
+    stdin: bytes = b""
+    appends: bool = False
+    """Even a first run keeps what its output files hold."""
+    stop_signal: int = int(SIGTERM)
+    """What a run that is to be ended gets before its grace."""
 
 
 class Start(_Message, frozen=True):
@@ -93,6 +105,10 @@ class Start(_Message, frozen=True):
     stage_in: tuple[bytes, ...] = ()
     stage_out: tuple[bytes, ...] = ()
     """The paths on the node."""
+    warning_seconds: int = 0
+    start_mode: StartMode = StartMode.INTERPRETER
+    shell: bytes = b""
+    """For a payload that names none. Empty: the owner's login shell."""
 
 
 class Halt(_Message, frozen=True):

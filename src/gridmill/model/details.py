@@ -1,8 +1,23 @@
 """How a job is to be run: the private, bulky half of a job, which stays on disk."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 Environment = dict[bytes, bytes]
+
+
+class StartMode(StrEnum):
+    """What a job's first process is."""
+
+    INTERPRETER = "interpreter"
+    """The program on the script's `#!` line, or else the shell."""
+    SHELL = "shell"
+    """The shell, whatever the script's first line says; unless the site has `unix_behavior`."""
+    COMMAND = "command"
+    """There is no script: the shell is given the arguments, joined by blanks."""
+    PROGRAM = "program"
+    """There is no script and no shell: the first argument is the program."""
 
 
 class Output(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -30,7 +45,7 @@ class Details(Struct, frozen=True, gc=False, omit_defaults=True):
     """The digest of the variables that came with the job."""
     arguments: tuple[bytes, ...] = ()
     shell: bytes = b""
-    """Empty: the owner's login shell."""
+    """Empty: with `StartMode.INTERPRETER` the owner's login shell, and otherwise the queue's."""
     start_folder: bytes = b""
     """Empty: the owner's home."""
     submit_folder: bytes = b""
@@ -46,6 +61,13 @@ class Details(Struct, frozen=True, gc=False, omit_defaults=True):
     """The streams, `o` and `e`, that go to their default names in the owner's home."""
     stage_in: tuple[Staged, ...] = ()
     stage_out: tuple[Staged, ...] = ()
+    start_mode: StartMode = StartMode.INTERPRETER
+    script_path: bytes = b""
+    """As it was named at submission, where the dialect shows that."""
+    stdin: bytes = b""
+    """A file on the job's node. Empty: /dev/null."""
+    task_range: tuple[int, int, int] | None = None
+    """An array's first index, bound and step as they were given. No task need have the bound."""
 
     @property
     def streams(self) -> str:

@@ -57,6 +57,17 @@ class Spec(Struct, frozen=True, gc=False, omit_defaults=True):
     """It gets SIGUSR2, and some time, before it is killed."""
     submit_host: str = ""
     """Empty: the host after which the server is named."""
+    warning_seconds: int = 0
+    """After running for this long it gets SIGUSR1. 0: never."""
+    idle_requests: Resources = ()
+    """What it asked for, in its dialect's words, that has no effect."""
+    soft_requests: Resources = ()
+    """What it would have liked, in its dialect's words. What it got of that is in `resources`."""
+
+    @property
+    def has_error_state(self) -> bool:
+        """It is kept if it cannot start, and its exit status can ask for that or for a rerun."""
+        return self.dialect == "sge"
 
 
 class Event(StrEnum):

@@ -4,6 +4,8 @@ import os
 import shlex
 from typing import NamedTuple
 
+from gridmill.link.node import Payload
+from gridmill.model.details import StartMode
 from gridmill.model.text import to_bytes, to_text
 
 _LOGIN_SHELLS = frozenset(b"ash bash dash fish ksh ksh93 mksh sh yash zsh".split())
@@ -31,29 +33,40 @@ class SearchPath(NamedTuple):
 
 
 def command_for(
-    script: bytes, path: bytes, arguments: tuple[bytes, ...], shell: bytes, login: SearchPath | None
+    direct: list[bytes], shell: bytes, login: SearchPath | None, stdin: bytes
 ) -> Command:
-    """Return how to run the script saved at `path`, by its `#!` line or else by `shell`.
+    """Return how to run a job's own command line.
 
-    That line is read here rather than by the kernel, so the spool may be mounted `noexec`. A
-    login shell reads the profiles and then becomes the script, which so gets the job's signals
+    A login shell reads the profiles and then becomes the script, which so gets the job's signals
     and gives the job its status.
     """
-    interpreter = []
-    if script.startswith(b"#!"):
-        line = script[2:_LONGEST_INTERPRETER_LINE].partition(b"\n")[0]
-        interpreter = line.strip().split(maxsplit=1)
-    direct = [*(interpreter or [shell]), path, *arguments]
     name = os.path.basename(shell)
     if login is None or name not in _LOGIN_SHELLS | _C_SHELLS:
         return Command(direct)
     run = b" ".join([b"exec", *map(_quoted, direct)])
     if name in _LOGIN_SHELLS:
         return Command([shell, b"-l", b"-c", b"export PATH=%b; %b" % (login.as_word(), run)])
-    line = b"setenv PATH %b; %b" % (login.as_word(), run)
+    line = b"setenv PATH %b; %b < %b" % (login.as_word(), run, _quoted(stdin))
     # A C shell is a login shell only if -l is its one argument.
     escaped = line.replace(b"!", b"\\!").replace(b"\n", b"\\\n")
-    return Command([shell, b"-l"], stdin=escaped + b" < /dev/null\n")
+    return Command([shell, b"-l"], stdin=escaped + b"\n")
+
+
+def command_line(mode: StartMode, payload: Payload, path: bytes, shell: bytes) -> list[bytes]:
+    """Return what runs a job whose script is saved at `path`.
+
+    The `#!` line is read here rather than by the kernel, so the spool may be mounted `noexec`.
+    """
+    interpreter = []
+    match mode:
+        case StartMode.PROGRAM:
+            return list(payload.arguments)
+        case StartMode.COMMAND:
+            return [shell, b"-c", b" ".join(payload.arguments)]
+        case StartMode.INTERPRETER if payload.script.startswith(b"#!"):
+            line = payload.script[2:_LONGEST_INTERPRETER_LINE].partition(b"\n")[0]
+            interpreter = line.strip().split(maxsplit=1)
+    return [*(interpreter or [shell]), path, *payload.arguments]
 
 
 def _quoted(word: bytes) -> bytes:

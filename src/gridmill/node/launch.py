@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 from subprocess import DEVNULL, Popen
 
 from gridmill.link.home import Home
-from gridmill.link.node import Payload, Start
+from gridmill.link.node import Payload, Place, Start
 from gridmill.model.details import Environment
 from gridmill.model.outcome import Cause
 from gridmill.model.text import printable, to_text
-from gridmill.node.command import SearchPath, command_for
+from gridmill.node.command import SearchPath, command_for, command_line
 from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, spawning_as
 from gridmill.node.records import RunRecord
@@ -57,13 +57,16 @@ class Launch:
         except OSError as error:
             raise LaunchError(Cause.NO_ACCOUNT, "run as the job's owner", error) from None
         script = self._spool + b"/script"
-        shell = payload.shell or account.shell
+        shell = payload.shell or self._start.shell or account.shell
         login = self._start.login_shell
         variables = self._variables = self._environment(account, payload)
         search = SearchPath(payload.environment.get(b"PATH"), bytes(self._home.commands))
-        command = command_for(
-            payload.script, script, payload.arguments, shell, search if login else None
+        named_input = self._start.layout.stdin or os.devnull.encode()
+        input_path = expanded(
+            named_input, payload.start_folder or account.home, account.home, variables
         )
+        direct = command_line(self._start.start_mode, payload, script, shell)
+        command = command_for(direct, shell, search if login else None, input_path)
         with ExitStack() as stack:
             try:
                 _write_spool_file(script, payload.script, 0o700, account.uid)
@@ -82,6 +85,11 @@ class Launch:
             self._open_outputs(account, variables)
             self._stage_in(account)
             folder = payload.start_folder or self._home_or_root(account)
+            if self._start.layout.stdin:
+                opened = _open_input(input_path, stack)
+                stdin = stdin if command.stdin else opened
+            if self._start.layout.places:
+                variables |= self._places(script, folder, input_path)
             try:
                 with spawning_as(account.uid):
                     return Popen(
@@ -130,14 +138,29 @@ class Launch:
         layout = self._start.layout
         return {
             **account.variables,
+            **({b"SHELL": self._start.shell} if self._start.shell else {}),
             b"PATH": b"%b:%b" % (bytes(self._home.commands), _DEFAULT_PATH),
             **payload.environment,
             **layout.variables,
-            layout.host_file_variable: self._spool + b"/hosts",
+            **{name: self._spool + b"/hosts" for name in [layout.host_file_variable] if name},
             b"TMPDIR": self._record.scratch,
             b"GRIDMILL_HOME": bytes(self._home.path),
             MARKER: self._record.token.encode(),
         }
+
+    def _places(self, script: bytes, folder: bytes, stdin: bytes) -> Environment:
+        paths: dict[Place, bytes] = {
+            "commands": bytes(self._home.commands),
+            "folder": folder,
+            "installation": bytes(self._home.path),
+            "scratch": self._record.scratch,
+            "script": script,
+            "spool": self._spool,
+            "stdin": stdin,
+            "stdout": self.outputs[0],
+            "stderr": self.outputs[-1],
+        }
+        return {name: paths[place] for name, place in self._start.layout.places.items()}
 
     def _open_stdin(self, content: bytes, stack: ExitStack) -> int:
         if not content:
@@ -188,6 +211,16 @@ class Launch:
             with suppress(OSError):
                 line = f"{self._start.layout.notice_prefix}{notice}\n"
                 os.write(self._descriptors[-1], line.encode())
+
+
+def _open_input(path: bytes, stack: ExitStack) -> int:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+    except OSError as error:
+        raise LaunchError(Cause.LAUNCH_FAILED, f"read {to_text(path)}", error) from None
+    stack.callback(os.close, descriptor)
+    os.set_blocking(descriptor, True)
+    return descriptor
 
 
 def _write_spool_file(path: bytes, content: bytes, mode: int, uid: int) -> None:

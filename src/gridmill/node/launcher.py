@@ -171,6 +171,8 @@ class Launcher:
             grace_seconds=start.grace_seconds,
             overtime_seconds=start.overtime_seconds,
             walltime_seconds=start.walltime_seconds,
+            stop_signal=start.layout.stop_signal,
+            warning_seconds=start.warning_seconds,
         )
         try:
             member = self._flock.take()

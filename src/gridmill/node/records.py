@@ -1,5 +1,7 @@
 """What the launcher remembers of a run, and what only it and its shepherds say to each other."""
 
+from signal import SIGTERM
+
 from msgspec import Struct, msgpack
 
 from gridmill.link.node import (
@@ -39,6 +41,8 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     stop: Stop | None = None
     started: Started | None = None
     ended: Ended | None = None
+    stop_signal: int = int(SIGTERM)
+    warning_seconds: int = 0
 
 
 class Begin(Struct, frozen=True, tag=True):

@@ -172,10 +172,14 @@ class Shepherd:
 
         if not self._wait_until(over, _QUIET_START_SECONDS):
             self._announce(record, family, outputs)
+            until_warning = record.began + record.warning_seconds - seconds_since_boot()
+            is_ahead = record.warning_seconds and until_warning > 0
+            if is_ahead and not self._wait_until(over, until_warning):
+                family.signal(signal.SIGUSR1)
             self._wait_until(over)
         stop = self._stop if family.leader_running else None
         if not self._wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
-            family.signal(signal.SIGTERM, signal.SIGCONT)
+            family.signal(record.stop_signal if stop else signal.SIGTERM, signal.SIGCONT)
             self._wait_out_grace(family, record.grace_seconds)
             while not family.empty:
                 family.signal(signal.SIGKILL)

@@ -228,4 +228,6 @@ def _summary(job: Job) -> Job:
         job = replace(job, outcome=replace(job.outcome, detail=""))
     if job.array and job.array.first_failure:
         job = replace(job, array=replace(job.array, first_failure=None))
+    if job.error:
+        job = replace(job, error="the reason is shown to its owner")
     return replace(job, history=()) if job.history else job

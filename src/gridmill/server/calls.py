@@ -2,8 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from msgspec import msgpack
 
@@ -65,7 +64,7 @@ class Calls:
                 return await site.usage(session, request)
             case api.Drain(nodes, note, timeout_seconds):
                 await site.mark_nodes(session, nodes, offline=True, note=lambda old: note or old)
-                return await _in_time(connection, site.until_empty(session, nodes), timeout_seconds)
+                return await connection.in_time(site.until_empty(session, nodes), timeout_seconds)
             case api.RemoveNodes(nodes):
                 await site.remove_nodes(session, nodes)
             case api.DeclareLost(nodes):
@@ -94,7 +93,8 @@ class Calls:
                 if len(drafts) % _SCRIPTS_PER_TURN == 0:
                     await asyncio.sleep(0)
         # Where the caller is, and its own environment, may well differ when it tries again.
-        asked = (request.scripts, request.options, sorted(request.variables.items()))
+        words = request.keywords + request.options
+        asked = (request.scripts, words, sorted(request.variables.items()))
         fingerprint = digest_of(_encode(asked)) if request.key else b""
         in_order = [drafts[script] for script in request.scripts]
         ids = await submitting.submit(session, in_order, request.key, fingerprint)
@@ -140,27 +140,7 @@ async def _wait(connection: Connection, session: Session, request: api.Wait) -> 
     limits.enforce(len(request.ids), limits.JOBS_PER_REQUEST, "jobs in one request")
     pieces = session.expanded(map(session.job, request.ids))
     keys = [job.key async for piece in pieces for job in piece if job.state is not State.FINISHED]
-    return not keys or await _in_time(connection, session.wait(keys), request.timeout_seconds)
-
-
-async def _in_time(
-    connection: Connection, waiting: Coroutine[Any, Any, None], timeout_seconds: float | None
-) -> bool:
-    """Return whether a wait ended before the timeout. Give it up if the client hangs up."""
-    ended, hung_up = asyncio.create_task(waiting), asyncio.create_task(connection.hung_up())
-    try:
-        done, _ = await asyncio.wait(
-            [ended, hung_up], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED
-        )
-    finally:
-        ended.cancel()
-        hung_up.cancel()
-        await asyncio.gather(ended, hung_up, return_exceptions=True)
-    if hung_up in done:
-        raise ConnectionResetError
-    if ended in done:
-        ended.result()
-    return ended in done
+    return not keys or await connection.in_time(session.wait(keys), request.timeout_seconds)
 
 
 def _raise_any(failures: list[Failure]) -> None:

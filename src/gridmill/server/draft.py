@@ -21,5 +21,7 @@ class Draft:
     running_limit: int = 0
     depends: Depends = NO_DEPENDS
     precedes: tuple[Condition, ...] = ()
+    paired_arrays: tuple[int, ...] = ()
+    """The arrays for whose tasks this one's wait, each for its counterpart."""
     notices: list[str] = field(default_factory=list)
     """For the user's stderr: what was converted, ignored or has no effect."""

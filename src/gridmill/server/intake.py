@@ -31,6 +31,7 @@ def submission_of(engine: Engine, draft: Draft, owner: Owner) -> Submission:
         draft.running_limit,
         draft.depends,
         draft.precedes,
+        draft.paired_arrays,
     )
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Coroutine
 from datetime import timedelta, timezone, tzinfo
+from typing import Any
 
 from gridmill.link import dial
 from gridmill.model.details import Environment
@@ -32,6 +34,9 @@ class Invocation:
         self._stdout: list[str] = []
         self._stderr: list[str] = []
         self._unsent_characters = 0
+        self._answers: dict[tuple[bytes, bytes], bytes] = {}
+        """What was read to choose a dialect is not sent again for that dialect."""
+        self._followed = ""
 
     def write(self, text: str) -> None:
         self._stdout.append(text)
@@ -56,7 +61,20 @@ class Invocation:
     async def take_turns(self) -> None:
         await asyncio.sleep(0)
 
+    def follow(self, job_id: str) -> None:
+        """Have the command, instead of exiting, wait for a job: see `dialects.following`."""
+        self._followed = job_id
+
+    async def while_connected(self, waiting: Coroutine[Any, Any, None]) -> None:
+        """Wait for something, but give the request up if the command goes away."""
+        await self._connection.in_time(waiting, None)
+
     def exit(self, status: int) -> None:
+        if self._followed:
+            # Its id is printed last, so whoever has seen that can count on an interrupt to work.
+            streams = _frame(dial.STDERR, self._stderr) + _frame(dial.STDOUT, self._stdout)
+            self._connection.write(streams + dial.frame(dial.FOLLOW, self._followed.encode()))
+            return
         self._connection.write(
             _frame(dial.STDOUT, self._stdout)
             + _frame(dial.STDERR, self._stderr)
@@ -64,7 +82,7 @@ class Invocation:
         )
 
     async def read_stdin(self) -> bytes:
-        return await self._ask(dial.ASK_STDIN, b"")
+        return await self._ask_once(dial.ASK_STDIN, b"")
 
     async def prompt(self, text: str) -> bytes | None:
         """Return a line typed at the terminal, nothing at its end, or None if there is none."""
@@ -76,16 +94,24 @@ class Invocation:
             return None
 
     async def read_file(self, argument: str) -> bytes:
-        return await self._ask(dial.ASK_FILE, to_bytes(argument))
+        return await self._ask_once(dial.ASK_FILE, to_bytes(argument))
 
     async def environment(self) -> Environment:
-        entries = (await self._ask(dial.ASK_ENVIRONMENT, b"")).split(b"\0")
+        entries = (await self._ask_once(dial.ASK_ENVIRONMENT, b"")).split(b"\0")
         parts = (entry.partition(b"=") for entry in entries)
         return {name: value for name, equals, value in parts if name and equals}
 
     async def check_folder(self, path: bytes) -> None:
         """Refuse a path that is not a folder which the user can enter."""
         await self._ask(dial.ASK_IS_FOLDER, path)
+
+    async def request_defaults(self) -> bytes:
+        return await self._ask_once(dial.ASK_DEFAULTS, b"")
+
+    async def _ask_once(self, question: bytes, subject: bytes) -> bytes:
+        if (question, subject) not in self._answers:
+            self._answers[question, subject] = await self._ask(question, subject)
+        return self._answers[question, subject]
 
     async def _ask(self, question: bytes, subject: bytes) -> bytes:
         self._connection.write(dial.frame(question, subject))

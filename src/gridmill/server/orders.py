@@ -4,9 +4,10 @@ from functools import lru_cache
 
 from gridmill.link.frames import pack
 from gridmill.link.node import Destination, Item, Layout, Payload, Start
-from gridmill.model.details import Details, Output
+from gridmill.model.details import Details, Output, StartMode
 from gridmill.model.job import Job
 from gridmill.model.site import Site
+from gridmill.model.text import to_bytes, to_text
 from gridmill.server.core.cluster import run_id
 from gridmill.server.core.control import kill_delay
 from gridmill.server.dialect import Dialects
@@ -35,18 +36,22 @@ class Orders:
             for each in (layout.destinations if site.trust.hosts else ())
         ]
         others = tuple("" if host == node_host else host for host in hosts)
+        start_mode, shell, login_shell = _manner(site, job, details)
         return Start(
             run_id(job),
             job.owner,
             layout,
-            login_shell=site.settings.login_shell,
-            append=job.run_count > 1,
+            login_shell=login_shell,
+            append=layout.appends or job.run_count > 1,
             walltime_seconds=job.request.walltime_seconds,
             grace_seconds=kill_delay(cluster, job),
             overtime_seconds=site.kill_delay(job.spec.queue),
             output_hosts=others if any(others) else (),
             stage_in=tuple(each.on_node for each in details.stage_in),
             stage_out=tuple(each.on_node for each in details.stage_out),
+            warning_seconds=job.spec.warning_seconds,
+            start_mode=start_mode,
+            shell=shell,
         )
 
     def _packed_payload(self, digest: bytes) -> bytes:
@@ -76,6 +81,20 @@ def host_of(output: Output, job: Job, site: Site, own_host: str) -> str:
     """The server stands in for the host that it is named after, if that is not known otherwise."""
     host = output.host or job.spec.submit_host or site.name
     return own_host if host == site.name and host not in site.trust.hosts else host
+
+
+def _manner(site: Site, job: Job, details: Details) -> tuple[StartMode, bytes, bool]:
+    """Return how a run starts, the shell to fall back on, and whether profiles are read first."""
+    mode, login_shell = details.start_mode, site.settings.login_shell
+    if mode is StartMode.INTERPRETER:
+        return mode, b"", login_shell
+    assert job.run is not None
+    queue, node = site.queues[job.spec.queue], job.run.shares[0].node
+    shell = details.shell or to_bytes(queue.shell)
+    is_listed = to_text(shell).rpartition("/")[2] in site.login_shells(node)
+    if mode is StartMode.SHELL and site.shell_start_mode(queue.name, node) == "unix_behavior":
+        mode = StartMode.INTERPRETER
+    return mode, shell, login_shell and is_listed and mode is not StartMode.PROGRAM
 
 
 def _can_travel(destination: Destination) -> bool:

@@ -128,7 +128,11 @@ class Session:
         """Return an explainer for this moment. It is no good after the next `await`."""
         cluster = self._engine.view()
         if self._explainer is None or self._explainer[0] != self._engine.turns:
-            explainer = Explainer(cluster, lambda job: self.may(Verb.LIST, job))
+            explainer = Explainer(
+                cluster,
+                lambda job: self.may(Verb.LIST, job),
+                lambda job: self.may(Verb.INSPECT, job),
+            )
             self._explainer = (self._engine.turns, explainer)
         return self._explainer[1]
 

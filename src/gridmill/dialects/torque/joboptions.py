@@ -4,12 +4,11 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from datetime import tzinfo
-from typing import NoReturn, Self
+from typing import NoReturn
 
 from msgspec.structs import replace
 
+from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.script import words_of
 from gridmill.dialects.syntax import Option
 from gridmill.dialects.torque import values
@@ -18,53 +17,20 @@ from gridmill.dialects.torque.depend import add_dependency
 from gridmill.dialects.torque.environment import JOB_VARIABLES
 from gridmill.dialects.torque.records import ADDRESS
 from gridmill.model import limits
-from gridmill.model.details import Environment, Output, Staged
+from gridmill.model.details import Output, Staged
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import names_host
 from gridmill.model.resources import STORED_ONLY, merged
-from gridmill.model.site import Site
 from gridmill.model.text import quoted, to_bytes
 from gridmill.model.units import parse_boolean, parse_integer
 from gridmill.scheduler.state import countables
 from gridmill.server.draft import Draft
 from gridmill.server.programs import can_run
-from gridmill.server.session import Session
 
 _PRIORITIES = (-1024, 1023)
 _LONGEST_KILL_DELAY_SECONDS = 24 * 3600
 _LARGEST_UMASK = 0o777
 _STAGED = re.compile(rb"(.+?)@([\w.-]{1,255}):(.+)", re.DOTALL)
-
-
-@dataclass(frozen=True, slots=True)
-class Circumstances:
-    """Where, when and by whom the options were given."""
-
-    site: Site
-    user: str
-    host: str
-    folder: bytes
-    environment: Environment
-    zone: tzinfo | None = None
-
-    @classmethod
-    def of(
-        cls, session: Session, folder: bytes, environment: Environment, zone: tzinfo | None = None
-    ) -> Self:
-        site, caller = session.latest_site, session.caller
-        return cls(site, caller.name, caller.host or site.name, folder, environment, zone)
-
-    @property
-    def server(self) -> str:
-        return self.site.name
-
-    def file_host(self, name: str) -> str | None:
-        """Return the host so named, if files may go there: this one, a server or a submit host."""
-        if names_host(name, self.host):
-            return self.host
-        host = self.site.host_named(name)
-        member = self.site.trust.hosts.get(host or "")
-        return host if member is None or member.is_server or member.submit_only else None
 
 
 Apply = Callable[[Draft, str, Circumstances], None]

@@ -1,10 +1,10 @@
 """`qalter`."""
 
+from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import joboptions
 from gridmill.dialects.torque.command import Command, job_operands, report
 from gridmill.dialects.torque.jobcontrol import parse_holds
-from gridmill.dialects.torque.joboptions import Circumstances
 from gridmill.dialects.torque.values import parse_array
 from gridmill.model.details import Details
 from gridmill.model.errors import Fault, RefusedError

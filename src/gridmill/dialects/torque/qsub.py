@@ -1,18 +1,17 @@
-"""`qsub`, and the reading of scripts that the Python interface shares with it."""
+"""`qsub`."""
 
 import os
 import re
-from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from gridmill.dialects.script import cleaned, directives, words_of
+from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.script import directives, words_of
+from gridmill.dialects.submission import Reader, name_outputs, prepared
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import joboptions
 from gridmill.dialects.torque.command import Command
 from gridmill.dialects.torque.environment import submitter_variables
-from gridmill.dialects.torque.joboptions import Circumstances
-from gridmill.link.api import Submit
 from gridmill.model import limits
 from gridmill.model.details import Details, Output
 from gridmill.model.errors import Fault, RefusedError
@@ -21,7 +20,6 @@ from gridmill.model.text import printable, quoted, to_bytes, to_text
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import submitting
-from gridmill.server.session import Session
 
 _OWN_OPTIONS = {
     "C": Option("C", "PREFIX", "what starts a directive, instead of #PBS; if empty, nothing does"),
@@ -34,8 +32,6 @@ _SYNTAX = Syntax(
     "#PBS lines before the script's first command; the command line overrides those.",
     sorted((joboptions.OPTIONS | _OWN_OPTIONS).values(), key=lambda option: option.letter.lower()),
 )
-_STEM_BYTES = 200
-"""A file's name can have 255 bytes, and this leaves room for `.oNUMBER-INDEX`."""
 _SHOWN_ARGUMENT_BYTES = 4096
 _MOST_NOTICES = 20
 _MOST_ARRAY_OPTIONS = 4
@@ -53,7 +49,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     else:
         name, script = arguments.operands[0], await invocation.read_file(arguments.operands[0])
     words = list(map(to_bytes, invocation.arguments))
-    script, notices = await _prepared(session, script, words, given.folder)
+    script, notices = await prepared(session, script, words, given.folder)
     draft, quiet = _read(script, name, arguments, given, invocation.umask)
     draft.details = replace(
         draft.details, submit_arguments=b" ".join(words)[:_SHOWN_ARGUMENT_BYTES]
@@ -71,30 +67,12 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
 QSUB = Command(_SYNTAX, _qsub, server_error="submit error ({})")
 
 
-def drafter(request: Submit, session: Session) -> Callable[[bytes], Awaitable[Draft]]:
-    arguments = _SYNTAX.parse(list(map(to_text, request.options)))
-    if stray := arguments.operands or [
-        each for each, _ in arguments.options if each.startswith("--")
-    ]:
-        raise RefusedError(Fault.USAGE, f"{quoted(stray[0])} is not an option of a job")
-    given = Circumstances.of(session, request.folder, request.environment)
-
-    async def read(script: bytes) -> Draft:
-        script, notices = await _prepared(session, script, request.options, given.folder)
-        draft, _ = _read(script, request.default_name, arguments, given, request.umask & 0o777)
-        draft.environment |= request.variables
-        draft.notices += notices
-        return draft
-
-    return read
+READER = Reader(QSUB, "#PBS", lambda *given: _read(*given)[0])
 
 
-async def _prepared(
-    session: Session, script: bytes, words: list[bytes], folder: bytes
-) -> tuple[bytes, list[str]]:
-    notices: list[str] = []
-    script, said = await submitting.filtered(session, cleaned(script, notices), words, folder)
-    return script, notices + said
+def apply_keywords(draft: Draft, words: list[str], given: Circumstances) -> None:
+    """The Python interface spells its keywords as Torque's options, whatever the script is."""
+    _apply(draft, _SYNTAX.parse(words), given)
 
 
 def _read(
@@ -131,8 +109,7 @@ def _read(
             words = quoted(" ".join(found.operands))
             draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
     _apply(draft, arguments, given)
-    stem = draft.spec.name.replace("/", "_").encode()[:_STEM_BYTES].decode(errors="ignore")
-    draft.details = replace(draft.details, output_stem=stem.encode())
+    name_outputs(draft)
     draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
     return draft, quiet
 

@@ -22,7 +22,9 @@ from gridmill.model.job import (
 from gridmill.model.record import Happening
 from gridmill.model.resources import Resources
 from gridmill.model.site import Site
-from gridmill.server.core import lifecycle, policy, routing
+from gridmill.scheduler.placement import place
+from gridmill.scheduler.views import Now
+from gridmill.server.core import lifecycle, pairing, policy, routing
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.dependencies import Verdict, verdict
 from gridmill.server.core.policy import Arrivals, Entry
@@ -38,6 +40,7 @@ class Submission(NamedTuple):
     depends: Depends = NO_DEPENDS
     precedes: tuple[Condition, ...] = ()
     """Each target is to wait for the condition's event in this job (`before`)."""
+    paired_arrays: tuple[int, ...] = ()
 
 
 def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
@@ -56,13 +59,30 @@ def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
             arrivals[scope] += policy.size_of(job)
         depends = checked_depends(cluster, job, submission, joining)
         jobs.append(job if depends is NO_DEPENDS else replace(job, depends=depends))
+        pairing.check(cluster, jobs[-1], submission.paired_arrays)
     cluster.next_number += len(jobs)
     for position, submission in enumerate(submissions):
         lifecycle.wait(cluster, jobs[position])
         job = jobs[position] = cluster.jobs[jobs[position].key]
         cluster.record(Happening.QUEUED, job)
         link(cluster, job.key, submission.precedes)
+        pairing.link(cluster, job.key, submission.paired_arrays)
     return jobs
+
+
+def examined(cluster: Cluster, submission: Submission) -> Job:
+    """Return the job that would be made, or refuse it. Nothing is changed."""
+    job = _admitted(cluster, _new_job(cluster, submission), {})
+    policy.check_room(cluster, job, cluster.site.queues[job.spec.queue], Arrivals(), is_new=True)
+    return job
+
+
+def has_room_now(cluster: Cluster, job: Job) -> bool:
+    """Tell whether the nodes could take a job at once, if no other were ahead of it."""
+    scheduler = cluster.scheduler
+    demands = [scheduler.claim(job).starting_at(cluster.now)]
+    is_started = cluster.site.queues[job.spec.queue].started
+    return is_started and place(scheduler.pool, Now(scheduler.pool), demands) is not None
 
 
 def _admitted(cluster: Cluster, job: Job, admitted: dict[Hashable, Resources]) -> Job:

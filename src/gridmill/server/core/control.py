@@ -59,18 +59,24 @@ def set_holds(
 ) -> None:
     """A hold does not stop a running job, but keeps it back if it is requeued."""
 
-    def holds_of(member: Job) -> str:
-        return "".join(
-            kind for kind in _HOLD_TYPES if kind in member.holds + add and kind not in remove
-        )
+    def changed(member: Job) -> Job:
+        holds = (kind for kind in _HOLD_TYPES if kind in member.holds + add and kind not in remove)
+        # Whichever a manager does with the system hold, it is no longer the error's.
+        return replace(member, holds="".join(holds), error=member.error * ("s" not in add + remove))
 
-    changing = [each for each in _members(cluster, job, indices) if holds_of(each) != each.holds]
+    changing = [each for each in _members(cluster, job, indices) if changed(each) != each]
     lifecycle.give_records(cluster, changing)
     note = f"{'held' if add else 'released'} ({add or remove}) by {by}"
     for member in changing:
-        lifecycle.update(
-            cluster, lifecycle.noted(cluster, replace(member, holds=holds_of(member)), note)
-        )
+        lifecycle.update(cluster, lifecycle.noted(cluster, changed(member), note))
+
+
+def clear_error(cluster: Cluster, job: Job, indices: IndexSet | None, by: str) -> None:
+    """Let those members that are in the error state be tried again."""
+    for member in _recorded(cluster, job, indices):
+        if member.error:
+            cleared = replace(member, holds=member.holds.replace("s", ""), error="")
+            lifecycle.wait(cluster, lifecycle.noted(cluster, cleared, f"error cleared by {by}"))
 
 
 def signal(cluster: Cluster, job: Job, number: int) -> None:
@@ -129,7 +135,8 @@ def _checked_change(
     cluster: Cluster, job: Job, wanted: Submission, admitted: dict[Hashable, Resources]
 ) -> tuple[Job, Submission]:
     spec = wanted.spec
-    altered = replace(job, spec=spec, details=wanted.details, holds=wanted.holds)
+    error = job.error if "s" in wanted.holds else ""
+    altered = replace(job, spec=spec, details=wanted.details, holds=wanted.holds, error=error)
     if job.state is State.RUNNING:
         # An operator may give a running job more time than its queue allows.
         _check_running_change(job, wanted)
@@ -155,7 +162,7 @@ def _checked_change(
 def _check_running_change(job: Job, wanted: Submission) -> None:
     def fixed(spec: Spec) -> object:
         resources = [item for item in spec.resources if item[0] != "walltime"]
-        return (resources, spec.account, spec.start_after)
+        return (resources, spec.account, spec.start_after, spec.environment, spec.warning_seconds)
 
     if (
         fixed(wanted.spec) != fixed(job.spec)
@@ -181,6 +188,8 @@ def halt(cluster: Cluster, job: Job, cause: Cause, detail: str, grace_seconds: i
 
 
 def kill_delay(cluster: Cluster, job: Job) -> int:
+    if job.spec.notify:
+        return cluster.site.queues[job.spec.queue].notify
     own = job.spec.kill_delay_seconds
     return cluster.site.kill_delay(job.spec.queue) if own is None else own
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gridmill.link.api import Explanation
 from gridmill.model.errors import RefusedError
-from gridmill.model.ids import JobKey
+from gridmill.model.ids import WHOLE, JobKey
 from gridmill.model.job import NO_DEPENDS, WAITING, Event, Job, State
 from gridmill.model.outcome import Cause, Outcome
 from gridmill.model.resources import merged
@@ -56,6 +56,7 @@ def comment_likeness(job: Job) -> Hashable:
     return (
         job.state,
         job.holds,
+        bool(job.error),
         job.owner,
         spec.queue,
         spec.account,
@@ -85,10 +86,16 @@ def run_comment(cluster: Cluster, job: Job) -> str:
 class Explainer:
     """Explains jobs as of one moment. It names only the jobs that `may_see` allows."""
 
-    def __init__(self, cluster: Cluster, may_see: Callable[[Job], bool]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        may_see: Callable[[Job], bool],
+        may_inspect: Callable[[Job], bool] = lambda _: False,
+    ) -> None:
         self._cluster = cluster
         self._scheduler = cluster.scheduler
         self._may_see = may_see
+        self._may_inspect = may_inspect
 
     def comment(self, job: Job) -> str:
         """Return the short form, for a job that was waiting a moment ago."""
@@ -113,7 +120,8 @@ class Explainer:
             f"of {counted(len(array.indices), 'task')}, {array.running} run, "
             f"{array.succeeded} have succeeded and {array.failed} have failed"
         )
-        waiting = [job] if array.pending else self._cluster.jobs.tasks_of(job.key.number)
+        tasks = self._cluster.jobs.tasks_of(job.key.number)
+        waiting = [task for task in tasks if task.error] or ([job] if array.pending else tasks)
         first = next((task for task in waiting if task.state is not State.RUNNING), None)
         found = self._of_waiting(first, brief=False) if first else Explanation("it is running")
         return Explanation(
@@ -128,6 +136,8 @@ class Explainer:
         if outcome.cause is Cause.EXITED and (outcome.returncode or 0) < 0:
             details.append(f"its script was killed by signal {-(outcome.returncode or 0)}")
         remedy = _REMEDIES.get(outcome.cause, "")
+        if job.spec.dialect == "sge":
+            remedy = remedy.replace("walltime", "h_rt")
         if job.array:
             details.insert(
                 0, f"{job.array.failed} of {counted(len(job.array.indices), 'task')} failed"
@@ -160,6 +170,10 @@ class Explainer:
     def _of_waiting(self, job: Job, *, brief: bool) -> Explanation:
         cluster, name = self._cluster, self._name(job.key)
         queue = cluster.site.queues[job.spec.queue]
+        if job.error:
+            remedy = f"remove the cause, then run: qmod -cj {_task_id(job.key)}"
+            details = [job.error] if self._may_inspect(job) else []
+            return Explanation("it is in the error state", details, remedy)
         if job.holds:
             kinds = " and ".join(_HOLDS[kind] for kind in job.holds)
             who = "" if job.holds == "u" else "have an operator "
@@ -217,7 +231,15 @@ class Explainer:
                 f"it starts with {counted(depends.gang_size, 'other job')}, once all have joined "
                 f"({joined} have) and none is held"
             )
+        targets = (self._cluster.jobs.get(each.target) for each in conditions[:_CONDITIONS_SHOWN])
+        reasons += [
+            f"job {self._name(target.key)} is in the error state"
+            for target in targets
+            if target and target.error and self._may_see(target)
+        ]
         remedy = f"drop its dependencies with: qalter -W depend=on:0 {self._name(job.key)}"
+        if job.spec.dialect == "sge":
+            remedy = f"drop its dependencies with: qalter -hold_jid NONE {_task_id(job.key)}"
         return Explanation(reasons[0], reasons[1:], remedy)
 
     def _of_queued(self, job: Job, *, brief: bool) -> Explanation:
@@ -234,7 +256,8 @@ class Explainer:
             remedy = "ask for less with qalter -l, or move it with qmove"
             return Explanation("no nodes of its queue could ever run it", details, remedy)
         if scheduler.is_throttled(job):
-            remedy = f"raise the limit with: qalter -t %N {self._name(JobKey(job.key.number))}"
+            option = "-tc N" if job.spec.dialect == "sge" else "-t %N"
+            remedy = f"raise the limit with: qalter {option} {self._name(JobKey(job.key.number))}"
             return Explanation("its array runs as many tasks as it may at once", [], remedy)
         if not scheduler.are_started(gang):
             return Explanation("a job that starts with it is in a stopped queue")
@@ -312,7 +335,8 @@ class Explainer:
         if seconds < 1 or not self._promises.fit(gang) or self._promises.breach(gang):
             return ""
         which = "any walltime" if deadline >= FORESEEABLE else f"a walltime under {walltime[0][1]}"
-        return f"with {which} it would start now: qalter -l walltime=TIME {self._name(job.key)}"
+        name = "h_rt" if job.spec.dialect == "sge" else "walltime"
+        return f"with {which} it would start now: qalter -l {name}=TIME {self._name(job.key)}"
 
     def _holders(self, job: Job, claim: Claim) -> list[str]:
         """Name the running jobs in its way that must end first."""
@@ -338,6 +362,11 @@ class Explainer:
             if job and self._may_see(job)
             else "another user's job"
         )
+
+
+def _task_id(key: JobKey) -> str:
+    """Return an id as Grid Engine's commands take it."""
+    return f"{key.number}" if key.task == WHOLE else f"{key.number}.{key.task}"
 
 
 def _how_much(tasks: int | None) -> str:

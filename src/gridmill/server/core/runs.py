@@ -20,6 +20,9 @@ POSTPONED_SECONDS = 15.0
 
 _STALE = Stop(Cause.CANCELLED, "the server has given this run up", 0)
 _FINAL_STOPS = (Cause.CANCELLED, Cause.LOST)
+_FAILED_STARTS = (Cause.NO_OUTPUT, Cause.LAUNCH_FAILED)
+_RERUN_STATUS = 99
+_ERROR_STATUS = 100
 _RERUN_AFTER = (Cause.REBOOT, Cause.LOST)
 
 
@@ -148,6 +151,21 @@ def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> None:
         lifecycle.finish(cluster, job, outcome)
     elif stop or not ran or (cause in _RERUN_AFTER and job.spec.rerunnable):
         lifecycle.requeue(cluster, job, stop.detail if stop else outcome.detail, ran=ran)
+    elif job.spec.has_error_state:
+        _conclude_or_keep(cluster, job, outcome)
+    else:
+        lifecycle.finish(cluster, job, outcome)
+
+
+def _conclude_or_keep(cluster: Cluster, job: Job, outcome: Outcome) -> None:
+    status = outcome.returncode if outcome.cause is Cause.EXITED else None
+    reason = outcome.detail if status is None else f"its script exited with status {status}"
+    if status == _RERUN_STATUS:
+        lifecycle.requeue(cluster, job, reason, ran=True)
+    elif status == _ERROR_STATUS or outcome.cause in _FAILED_STARTS:
+        # A manager's own hold must not become one that the owner can clear.
+        kept = job if "s" in job.holds else replace(job, holds=job.holds + "s", error=reason)
+        lifecycle.requeue(cluster, kept, reason, ran=status is not None)
     else:
         lifecycle.finish(cluster, job, outcome)
 

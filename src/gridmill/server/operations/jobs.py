@@ -68,6 +68,16 @@ async def set_holds(
     return await _each(session, job_ids, act)
 
 
+async def clear_error(
+    session: Session, job_ids: Sequence[str], indices: IndexSet | None = None
+) -> list[Failure]:
+    """Unlike any other system hold, that of the error state is the owner's to lift."""
+    by = session.caller.name
+    return await _each(
+        session, job_ids, lambda cluster, job: control.clear_error(cluster, job, indices, by)
+    )
+
+
 async def signal(session: Session, job_ids: Sequence[str], number: int) -> list[Failure]:
     return await _each(session, job_ids, lambda cluster, job: control.signal(cluster, job, number))
 

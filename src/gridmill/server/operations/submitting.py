@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.ids import JobKey
 from gridmill.model.text import quoted
 from gridmill.server import intake
 from gridmill.server.access import Verb
@@ -55,10 +56,22 @@ async def submit(
     return ids
 
 
+def examine(session: Session, draft: Draft) -> bool:
+    """Refuse a job that `submit` would. Else tell whether its nodes have room for it now."""
+    session.require(Verb.SUBMIT)
+    assert session.caller.account is not None
+    cluster = session.services.engine.cluster
+    owner = intake.owner_for(cluster.site, session.caller.account, draft.group)
+    spec = replace(draft.spec, submit_host=session.caller.host)
+    job = admission.examined(cluster, Submission(owner, spec, b"", indices=draft.indices))
+    return admission.has_room_now(cluster, job)
+
+
 def check_targets(session: Session, cluster: Cluster, draft: Draft) -> None:
     """To depend on a job is to learn how it ends."""
-    for condition in (*draft.depends.conditions, *draft.precedes):
-        if job := cluster.jobs.find(condition.target):
+    targets = [condition.target for condition in (*draft.depends.conditions, *draft.precedes)]
+    for target in (*targets, *map(JobKey, draft.paired_arrays)):
+        if job := cluster.jobs.find(target):
             session.require(Verb.LIST, job)
 
 

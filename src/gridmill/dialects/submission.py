@@ -1,0 +1,175 @@
+"""Reading a script as a job, in whichever dialect it is: for `qsub` and the Python interface.
+
+The dialect is chosen as `choice` says. Directives speak by their prefix; of a script with both
+prefixes, by the one on more lines. Dialects that share a prefix judge its lines as they would a
+command line.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gridmill.dialects.choice import Choice, Command
+from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.script import cleaned, header_of, words_of
+from gridmill.dialects.syntax import Arguments
+from gridmill.link.api import Submit
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.text import quoted, to_text
+from gridmill.server.draft import Draft
+from gridmill.server.invocation import Invocation
+from gridmill.server.operations import submitting
+from gridmill.server.session import Session
+
+_DIRECTIVES = {
+    prefix: re.compile(rb"^[ \t]*+%b[ \t]*+(-.*)" % re.escape(prefix.encode()), re.MULTILINE)
+    for prefix in ("#PBS", "#$")
+}
+_STEM_BYTES = 200
+"""A file's name can have 255 bytes, and this leaves room for `.oNUMBER-INDEX`."""
+
+
+class Reader(NamedTuple):
+    """One dialect's `qsub`."""
+
+    command: Command
+    prefix: str
+    read: Callable[[bytes, str, Arguments, Circumstances, int], Draft]
+    """Given a script, its path, the options and the umask, returns the job. It changes nothing."""
+    disowns: Callable[[list[str]], bool] = lambda _: False
+    """Tells whether some arguments cannot be this dialect's, whosever they are."""
+
+
+class Readers(Choice):
+    """`qsub` in all its dialects."""
+
+    def __init__(
+        self,
+        readers: Mapping[str, Reader],
+        apply_keywords: Callable[[Draft, list[str], Circumstances], None],
+    ) -> None:
+        super().__init__({dialect: reader.command for dialect, reader in readers.items()})
+        self._readers = readers
+        self._apply_keywords = apply_keywords
+
+    async def __call__(self, invocation: Invocation) -> int:
+        words, usual = invocation.arguments, invocation.usual_dialect
+        dialects = self._by_options(words, invocation.dialect_setting, usual)
+        script = await self._script_of(invocation, dialects) if dialects[1:] else b""
+        return await self.of(self._by_directives(script, dialects))(invocation)
+
+    def drafter(self, request: Submit, session: Session) -> Callable[[bytes], Awaitable[Draft]]:
+        """Return what reads each script of a request into a job, without submitting it."""
+        environment, umask = request.environment, request.umask & 0o777
+        given = Circumstances.of(session, request.folder, environment, None, request.defaults)
+        words, keywords = list(map(to_text, request.options)), list(map(to_text, request.keywords))
+        in_sge_job = b"SGE_ROOT" in environment and b"JOB_ID" in environment
+        usual = "sge" if in_sge_job else given.site.settings.dialect
+        dialects = self._by_options(
+            words, to_text(environment.get(b"GRIDMILL_DIALECT", b"")), usual
+        )
+
+        async def read(script: bytes) -> Draft:
+            reader = self._readers[self._by_directives(cleaned(script, []), dialects)]
+            arguments = _only_options(reader.command.syntax.parse(words))
+            script, notices = await prepared(
+                session, script, request.keywords + request.options, given.folder, reader.prefix
+            )
+            draft = reader.read(script, request.default_name, arguments, given, umask)
+            if keywords:
+                self._apply_keywords(draft, keywords, given)
+                name_outputs(draft)
+            draft.environment |= request.variables
+            draft.notices += notices
+            return draft
+
+        return read
+
+    def _by_options(self, words: list[str], setting: str, usual: str) -> list[str]:
+        """Return the dialects that remain possible, the one to fall back on first."""
+        if (claimant := self.claimant(words, setting)) is not None:
+            return [claimant if claimant in self._readers else next(iter(self._readers))]
+        possible = [name for name, reader in self._readers.items() if not reader.disowns(words)]
+        possible = self._surest(sorted(possible, key=lambda name: name != usual), words)
+        return possible[:1] if _has_own_prefix(words) else possible
+
+    def _by_directives(self, script: bytes, dialects: list[str]) -> str:
+        if len(dialects) == 1:
+            return dialects[0]
+        # A here-document further down may hold another job's directives.
+        lines = _directive_lines(header_of(script)) or _directive_lines(script)
+        counts = {name: len(lines.get(self._readers[name].prefix, ())) for name in dialects}
+        most = max(counts.values())
+        dialects = [name for name in dialects if counts[name] == most]
+        prefix = self._readers[dialects[0]].prefix
+        alike = [name for name in dialects if self._readers[name].prefix == prefix]
+        return self._surest(alike, _words_in(lines[prefix]))[0] if most and alike[1:] else alike[0]
+
+    def _surest(self, dialects: list[str], words: list[str]) -> list[str]:
+        claims = {name: self.commands[name].claim(words) for name in dialects}
+        return [name for name in dialects if claims[name] == max(claims.values())]
+
+    async def _script_of(self, invocation: Invocation, dialects: Iterable[str]) -> bytes:
+        """Return nothing if there is a fault, which the chosen dialect is to find and to word."""
+        for reader in map(self._readers.__getitem__, dialects):
+            with suppress(RefusedError):
+                arguments = reader.command.syntax.parse(invocation.arguments)
+                if arguments.has({"--help", "--version"}):
+                    break
+                if arguments.operands[:1] not in ([], ["-"]):
+                    return cleaned(await invocation.read_file(arguments.operands[0]), [])
+                # A mistake in the options should not wait until a script has been typed in.
+                environment = await invocation.environment()
+                given = Circumstances.of(invocation.session, invocation.folder, environment)
+                reader.read(b"", "STDIN", arguments, given, invocation.umask)
+                return cleaned(await invocation.read_stdin(), [])
+        return b""
+
+
+async def prepared(
+    session: Session, script: bytes, words: list[bytes], folder: bytes, prefix: str = "#PBS"
+) -> tuple[bytes, list[str]]:
+    """Return a script as it is to be read and run, and what its owner should know of that."""
+    notices: list[str] = []
+    script, said = await submitting.filtered(session, cleaned(script, notices), words, folder)
+    found = _directive_lines(script)
+    if found and prefix not in found and not _has_own_prefix(list(map(to_text, words))):
+        notices.append(
+            f"ignoring the script's {min(found)} lines: the options or GRIDMILL_DIALECT "
+            f"chose a dialect that reads {prefix}"
+        )
+    return script, notices + said
+
+
+def name_outputs(draft: Draft) -> None:
+    """Have the default names of a job's files start with its own."""
+    stem = draft.spec.name.replace("/", "_").encode()[:_STEM_BYTES].decode(errors="ignore")
+    draft.details = replace(draft.details, output_stem=stem.encode())
+
+
+def _only_options(arguments: Arguments) -> Arguments:
+    about = [name for name, _ in arguments.options if name.startswith("--")]
+    if stray := arguments.operands or about:
+        raise RefusedError(Fault.USAGE, f"{quoted(stray[0])} is not an option of a job")
+    return arguments
+
+
+def _has_own_prefix(words: Sequence[str]) -> bool:
+    return any(word.startswith("-C") for word in words)
+
+
+def _directive_lines(script: bytes) -> dict[str, list[bytes]]:
+    present = (prefix for prefix in _DIRECTIVES if prefix.encode() in script)
+    return {prefix: lines for prefix in present if (lines := _DIRECTIVES[prefix].findall(script))}
+
+
+def _words_in(lines: list[bytes]) -> list[str]:
+    words: list[str] = []
+    for line in b"\n".join(lines)[: limits.DIRECTIVE_BYTES].split(b"\n"):
+        with suppress(RefusedError):
+            words += words_of(to_text(line))
+    return words
