@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from gridmill.link.accounts import Accounts
 from gridmill.link.home import Home, listen_at, lock_holder, readiness, take_lock
+from gridmill.link.systemd import announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
 from gridmill.server.access import Access
@@ -68,6 +69,7 @@ async def _run(home: Home, role: Role, dialects: Dialects) -> None:
         stack.enter_context(closing(store))
         await _open(home, role, store, dialects, stack)
         take_lock(readiness(home.server_lock))
+        announce_started()
         await asyncio.Future()
 
 

@@ -12,6 +12,7 @@ from gridmill.link.network.greeting import Greeting
 from gridmill.link.network.membership import Membership
 from gridmill.link.network.wire import host_key, public_key
 from gridmill.link.process import boot_id
+from gridmill.link.systemd import announce_started
 from gridmill.link.threads import in_thread
 from gridmill.model.site import Site, new_site
 from gridmill.server.role import Role
@@ -64,6 +65,7 @@ class _Standby:
             log.warning("%s", trouble)
         self.gateway.trouble = trouble
         self._door = self._door or await self.gateway.listen(self._role.socket_mode)
+        announce_started()
 
     async def follow(self, site: Site | None) -> None:
         await self.explain("this server stands by, and has no link to the active one")
