@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import defaultdict
+from contextlib import suppress
 from typing import cast
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from gridmill.server.orders import destination_of, host_of
 _COURIERS_PER_USER = 8
 """On one host. A user's dead mount holds up that user alone."""
 _ANSWER_SECONDS = 10.0
+_RETURN_POLL_SECONDS = 0.05
 
 
 class Errands:
@@ -31,11 +33,19 @@ class Errands:
         )
 
     async def execute(self, owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
+        await self._wait_for_own_node()
         order = Execute(b"", owner, command, stdin)
         ran = await self._ask(self._links.own_host, order, TIMEOUT_SECONDS + _ANSWER_SECONDS)
         if isinstance(ran, Ran):
             return ran
         return Ran(1, b"", ["the node on the server's host, which runs it, is out of touch"])
+
+    async def _wait_for_own_node(self) -> None:
+        """A restart of either daemon must not cost a submission or a mail."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                while not self._links.on_host(self._links.own_host):
+                    await asyncio.sleep(_RETURN_POLL_SECONDS)
 
     def on_answer(self, courier: "FileLine", ticket: bytes) -> None:
         link = self._links.on_host(courier.host)
