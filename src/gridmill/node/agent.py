@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any, Self
@@ -33,6 +34,7 @@ from gridmill.link.node import (
     Started,
 )
 from gridmill.link.process import boot_id, last_words, spawn_daemon, stop_holder
+from gridmill.link.systemd import EXPELLED_STATUS, NODE_UNIT, announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
 from gridmill.model.outcome import Cause, Usage
@@ -48,6 +50,11 @@ IN_OWN_SCOPE = (
     *("systemd-run", "--quiet", "--scope", "--collect", "--slice=gridmill.slice"),
     *("--property=Delegate=yes", "--property=OOMPolicy=continue", "--property=TasksMax=infinity"),
     "--description=gridmill launcher and jobs",
+    # A shutdown goes in reverse. The agent stops first, or it would start more jobs and report
+    # those that the shutdown ends as failed; and jobs stop while they still have their files.
+    f"--property=Before={NODE_UNIT}",
+    "--property=After=network.target nss-user-lookup.target remote-fs.target autofs.service",
+    "--property=TimeoutStopSec=30",
 )
 """Runs the launcher outside the agent's service, so that stopping that leaves the jobs alone."""
 
@@ -107,12 +114,13 @@ class Agent:
         self._running: dict[RunId, Started] = {}
 
     def serve(self) -> None:
+        """Return only if this host is expelled, once its jobs have ended."""
         while True:
             with LauncherLink(self._home, self._node, self._wrapper) as launcher:
                 self._relay(launcher)
             if self.expulsion:
                 halt_all(self._home, self._node, _EXPELLED)
-                raise SetupError(self.expulsion)
+                return
             log.warning("the launcher has gone; starting another")
             self._hang_up()
             time.sleep(_RELAUNCH_SECONDS)
@@ -204,7 +212,10 @@ def serve_node(
         from gridmill.node.member import start_gateway
 
         start_gateway(home, node, joined, lambda reason: setattr(agent, "expulsion", reason))
+    announce_started()  # A boot must not wait for the server.
     agent.serve()
+    print(f"gridmill: {agent.expulsion}", file=sys.stderr)
+    sys.exit(EXPELLED_STATUS)
 
 
 def halt_all(home: Home, node: str, stop: Stop) -> None:
