@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from gridmill.cli import installation
 from gridmill.cli.installation import Options
-from gridmill.link.home import Home
+from gridmill.link.home import Home, lock_holder
 from gridmill.link.process import stop_holder
+from gridmill.link.systemd import SERVER_HOME
 from gridmill.model import limits
 from gridmill.model.errors import SetupError
 from gridmill.model.site import Declaration
@@ -27,12 +28,18 @@ def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
         options = replace(options, slots=given["slots"], rehearsal={})
     if "nodes" in given:
         options = replace(options, rehearsal=_read_nodes_file(given["nodes"]))
-    for name in ("listen", "database", "munge", "join", "server_home", "all_users"):
-        options = replace(options, **{name: given.get(name, getattr(before, name))})
+    if "join" in given:
+        options = replace(options, server_home="")
+    elif given.get("systemd") and before.has_server:
+        given.setdefault("server_home", str(SERVER_HOME))
+    if "server_home" in given and before.has_server:
+        options = _without_server(home, options)
+    for name in ("listen", "database", "munge", "join", "server_home", "all_users", "systemd"):
+        options = replace(options, **{name: given.get(name, getattr(options, name))})
     _check(options, given)
     if not options.has_server and before.has_server:
         _check_is_unused(home, before, "has a server of its own")
-    if options.database != before.database:
+    if options.has_server and options.database != before.database:
         options = _with_database(home, before, options, is_named="name" in given)
     if "join" in given:
         options = _joined(home, before, options, given.get("token_file"), given.get("munge"))
@@ -40,6 +47,13 @@ def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
         raise SetupError(f"this host has joined as {before.node}, and keeps that name")
     _link_sockets(home, options)
     return options
+
+
+def _without_server(home: Home, options: Options) -> Options:
+    """Drop what concerned a server that is moving to a folder of its own."""
+    if pid := lock_holder(home.server_lock):
+        raise SetupError(f"a server (pid {pid}) is running in {home.path}; run: gridmill down")
+    return replace(options, listen="", database="", munge="")
 
 
 def _check(options: Options, given: dict[str, str]) -> None:
@@ -125,7 +139,8 @@ def _check_is_unused(home: Home, before: Options, what: str) -> None:
     if not is_vacant:
         raise SetupError(
             f"this installation {what}, with jobs or settings; move those with `gridmill backup` "
-            "and `gridmill restore`, or set GRIDMILL_HOME to a new folder"
+            f"and `gridmill restore` and put {home.database} aside, or set GRIDMILL_HOME to a "
+            "new folder"
         )
 
 

@@ -37,7 +37,9 @@ def add_node_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--systemd",
         action="store_true",
-        help="keep the launcher and the jobs in a scope of their own, outside this service",
+        default=None,
+        help="keep the launcher and the jobs outside this service; without --join, be the node "
+        "of gridmill-server.service",
     )
 
 

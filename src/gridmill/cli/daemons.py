@@ -9,12 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gridmill.cli import choices, installation, scripts
+from gridmill.cli import choices, installation, scripts, service
 from gridmill.cli.installation import Options
 from gridmill.client import Client
 from gridmill.link.api import Status
 from gridmill.link.home import Home, lock_holder, readiness
 from gridmill.link.process import last_words, spawn_daemon, stop_holder, wait_until
+from gridmill.link.systemd import NODE_UNIT
 from gridmill.model.errors import GridmillError, SetupError
 from gridmill.model.job import Stop
 from gridmill.model.outcome import Cause
@@ -59,7 +60,14 @@ class _Daemon:
 
 def up(arguments: Namespace) -> int:
     home = Home.locate()
-    options = start(home, lambda before: choices.chosen(home, before, arguments))
+
+    def choose(before: Options) -> Options:
+        if units := service.units(before):
+            service.refuse_options(arguments, units)
+            return before
+        return choices.chosen(home, before, arguments)
+
+    options = start(home, choose)
     print(f"gridmill is up in {home.path}, {_summary(home, options)}")
     for path in (Path(sys.executable), installation.PACKAGE, home.socket):
         if os.geteuid() == 0 and (folder := scripts.closed_to_others(path)):
@@ -87,6 +95,9 @@ def start(home: Home, choose: Callable[[Options], Options] = lambda options: opt
     """Start whichever daemons are not running, and return once they are ready."""
     before = installation.prepare(home)
     options = choose(before)
+    if units := service.units(options):
+        _start_service(home, options.node, units)
+        return options
     if options.has_server:
         _ensure_server(home, before, options)
     else:
@@ -102,6 +113,14 @@ def start(home: Home, choose: Callable[[Options], Options] = lambda options: opt
         else:
             agent.is_ready()  # With no link, it has no server until this one takes over.
     return options
+
+
+def _start_service(home: Home, node: str, units: list[str]) -> None:
+    service.control("start", units)
+    if not wait_until(lambda: lock_holder(readiness(home.agent_lock(node))), _LINK_SECONDS):
+        found = _status(home)
+        cause = found if isinstance(found, str) else f"see: journalctl --unit {NODE_UNIT}"
+        raise SetupError(f"node {node} is not ready, and goes on trying: {cause}")
 
 
 def _ensure_server(home: Home, before: Options, after: Options) -> None:
@@ -167,6 +186,9 @@ def down(arguments: Namespace) -> int:
         print(f"there is no installation in {home.path}")
         return 0
     home.prepare()
+    options = _options_if_readable(home)
+    if options and (units := service.units(options)):
+        service.control("stop", units)
     nodes = [folder.name for folder in home.nodes.iterdir()]
     # The agents go first, so that no job starts after this.
     for node in nodes:
@@ -185,4 +207,14 @@ def down(arguments: Namespace) -> int:
         _LAUNCHER_EXIT_SECONDS,
     )
     print("gridmill is down" + ("" if idle else "; running jobs go on (down --kill ends them)"))
+    if options and options.server_home and isinstance(_status(home), Status):
+        print(f"the server in {options.server_home} is another installation, and goes on")
     return 0
+
+
+def _options_if_readable(home: Home) -> Options | None:
+    """Neither a damaged file nor a full disk may keep the daemons from being stopped."""
+    try:
+        return installation.remembered(home)
+    except (SetupError, OSError):
+        return None

@@ -26,7 +26,7 @@ def node(arguments: "Namespace") -> int:
     options = _choose(Home.locate(), arguments)
     if options.rehearsal:
         raise SetupError("this installation rehearses a nodes file; start it with: gridmill up")
-    run_daemon("node", lambda: _serve_node(options.node, in_own_scope=arguments.systemd))
+    run_daemon("node", lambda: _serve_node(options.node, in_own_scope=bool(arguments.systemd)))
     return 0
 
 

@@ -40,6 +40,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     join: tuple[str, ...] = ()
     server_home: str = ""
     """Where the server is if it is not this installation's own: its addresses, or its folder."""
+    systemd: bool = False
+    """The node has been started by its unit, which `up` and `down` use for as long as it exists."""
 
     @property
     def has_server(self) -> bool:
