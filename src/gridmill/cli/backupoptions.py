@@ -4,11 +4,15 @@ from argparse import ArgumentParser
 
 
 def add_backup_options(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="where to write it; an old file is replaced")
+    parser.add_argument(
+        "file", metavar="FILE", help="where to write it, replacing an old file; - is stdout"
+    )
 
 
 def add_restore_options(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a file that gridmill backup wrote")
+    parser.add_argument(
+        "file", metavar="FILE", help="a file that gridmill backup wrote; - is stdin"
+    )
     parser.add_argument(
         "--database",
         metavar="URL",
