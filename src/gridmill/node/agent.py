@@ -87,6 +87,11 @@ class LauncherLink:
     def __exit__(self, *_: object) -> None:
         self.channel.socket.close()
 
+    def end(self) -> None:
+        """Unlike `stop_holder`, this also reaches a launcher that has yet to take its lock."""
+        self._process.kill()
+        self._process.wait()
+
     def receive(self) -> list[Report]:
         """Raise `SetupError` if the launcher gave up by itself, as another would do too."""
         reports = self.channel.receive()
@@ -119,6 +124,7 @@ class Agent:
             with LauncherLink(self._home, self._node, self._wrapper) as launcher:
                 self._relay(launcher)
             if self.expulsion:
+                launcher.end()
                 halt_all(self._home, self._node, _EXPELLED)
                 return
             log.warning("the launcher has gone; starting another")
