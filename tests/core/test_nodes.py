@@ -16,11 +16,11 @@ def world():
     return Simulation(ModelNode("a", 1), ModelNode("b", 1))
 
 
-def decline_all(world, node, cause):
-    """Have a node give back whatever it is sent, until it is sent no more."""
+def decline_all(world, node, cause, user=None):
+    """Have a node give back whatever it is sent, or is sent of one user's, until that stops."""
     world.settle()
-    while node.running:
-        world.end_run(node, next(iter(node.running)), cause=cause)
+    while found := [run for run, job in node.running.items() if user in (None, job.owner.name)]:
+        world.end_run(node, found[0], cause=cause)
         world.settle()
 
 
@@ -85,9 +85,9 @@ def test_a_node_that_gives_runs_back_rests_longer_each_time_and_fails_no_job():
     assert world.job(array).array.failed == 0
 
 
-def test_a_user_whom_no_node_knows_takes_no_node_out_of_service(world):
-    jobs = [world.submit(user="gone") for _ in range(20)]
-    for _ in range(8):
+def test_users_whom_no_node_knows_take_no_node_out_of_service(world):
+    jobs = [world.submit(user=user) for _ in range(10) for user in ("new", "newer")]
+    for _ in range(60):
         for node in world.nodes.values():
             decline_all(world, node, Cause.NO_ACCOUNT)
         world.pass_time(1)
@@ -95,10 +95,17 @@ def test_a_user_whom_no_node_knows_takes_no_node_out_of_service(world):
     assert world.states(world.submit(), world.submit()) == [State.RUNNING] * 2
 
 
-def test_a_node_that_lacks_a_user_whom_another_knows_is_the_one_at_fault(world):
+def test_a_job_that_one_node_cannot_start_neither_fails_nor_keeps_others_off_it(world):
     world.finish(world.submit("host=a"))
-    job = world.submit("host=b")
-    for _ in range(100):
-        decline_all(world, world.nodes["b"], Cause.NO_ACCOUNT)
-        world.pass_time(1)
-    assert (world.job(job).state, world.core.loads["b"].state) == (State.QUEUED, "offline")
+    job, node, waits = world.submit("host=b"), world.nodes["b"], []
+    for _ in range(20):
+        other, waited = world.submit("host=b", user="ben"), 0
+        while world.states(other) != [State.RUNNING]:
+            decline_all(world, node, Cause.NO_ACCOUNT, "ana")
+            world.pass_time(1)
+            waited += 1
+        waits.append(waited)
+        world.now += 60
+        world.finish(other)
+    assert world.job(job).outcome is None
+    assert max(waits) <= 15

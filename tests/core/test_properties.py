@@ -292,14 +292,14 @@ class Promises(RuleBasedStateMachine):
         """Once the faults stop and the holds are lifted, every job ends or has a reason not to."""
         for key in self.submitted:
             self.act(control.set_holds, self.world.job(key), None, "ana", remove="u")
-        self.world.pass_time(400)
+        self.world.pass_time(700)
         while running := self.world.running():
             if self.world.job(running[0]).run.ending:
                 for node in self.world.nodes.values():
                     self.world.deliver_output(node)
             else:
                 self.world.finish(running[0])
-            self.world.pass_time(400)
+            self.world.pass_time(700)
         for job in map(self.world.job, self.accepted):
             depends = job.depends
             waits_for_others = (

@@ -63,6 +63,7 @@ def test_a_token_expires_and_may_be_saved_by_any_editor(lab, head):
     assert "expired or been withdrawn" in node.refused(*joining, stdin=brief)
     assert "not a token" in node.refused(*joining, stdin=brief[:-9])
     token = head.ok("gridmill", "token", "--expires", "10:00").strip()
+    joining[3] = f"head:1,{head.address}"
     node.ok(*joining, stdin=f"\ufeff\r\n  {token} \r\n\r\n")
     for path in (*head.home.state.rglob("*.log"), *node.home.state.rglob("*.*")):
         assert path.is_socket() or token.encode() not in path.read_bytes()
@@ -171,6 +172,7 @@ def test_mistakes_in_the_options_change_nothing(lab, head):
         (head, ["--database", "postgresql://ana:hush@127.0.0.1:1/x"], "keeps its state in SQLite"),
         (node, ["--listen", "n1"], "--listen is for a server"),
         (node, ["--name", "n2"], "has joined as n1"),
+        (lab.member("login", slots=0), ["--slots", "2"], "to give it slots, add --join"),
     ]:
         refusal = host.refused("gridmill", "up", *options)
         assert complaint in refusal

@@ -155,6 +155,19 @@ def test_a_node_that_fails_its_health_check_gets_no_job_until_it_passes(lab, hea
     head.wait_until_node_is("free", well)
 
 
+def test_the_jobs_of_users_who_have_been_deleted_fail_and_no_node_is_blamed(lab, head, users):
+    node, everyone = lab.member("n1"), (users.ana, users.ben, users.cyd)
+    jobs = [head.qsub("true", "-h", user=user) for user in everyone]
+    for host in (head, node):
+        passwd = host.machine.etc / "passwd"
+        passwd.write_text(passwd.read_text().splitlines(keepends=True)[0])
+    with head.crashed("server"):  # It remembers accounts for some seconds.
+        pass
+    head.ok("qrls", *jobs)
+    assert {job.cause for job in head.client.wait_all(jobs, timeout=60)} == {Cause.LAUNCH_FAILED}
+    assert head.node_state(node).state == "free"
+
+
 def test_a_node_that_cannot_launch_goes_offline_instead_of_draining_the_queue(lab, head, users):
     broken, gate = lab.member("n1", slots=8), head.gate()
     passwd = broken.machine.etc / "passwd"

@@ -1,13 +1,19 @@
 """Output and staged files, between hosts that share `work` but not `lab.local`."""
 
+import fcntl
 import os
 import random
+import shutil
+import signal
 import subprocess
+from itertools import groupby
+from pathlib import Path
 
 import pytest
 
 from gridmill import State
 from gridmill.model.outcome import Cause
+from gridmill.node.processes import inspect
 from harness.cluster import number, task
 from harness.waiting import eventually, wait_until_gone
 
@@ -145,7 +151,8 @@ def test_the_owner_can_give_up_on_output_which_then_stays_on_the_node(
     assert head.state(job) is State.RUNNING
     head.ok("qdel", "-p", job, user=users.ana)
     ended = head.client.job(job)
-    assert (ended.exit_status, "spool/undelivered on n1" in ended.comment) == (5, True)
+    assert (ended.cause, ended.exit_status) == (Cause.CANCELLED, 5)
+    assert "spool/undelivered on n1" in ended.comment
     (kept,) = node.home.undelivered.glob(f"{number(job)}.*/output-0")
     assert kept.read_text() == "precious\n"
 
@@ -201,6 +208,128 @@ def test_a_job_waits_for_the_host_from_which_it_stages_in(lab, head, node, login
     assert head.node_state(node).state == "free"
     login.ok("gridmill", "up")
     assert (head.output(job), head.client.job(job).run_count) == ("late\n", 1)
+
+
+def test_jobs_that_name_one_file_each_add_to_it_whole_whatever_breaks(
+    lab, head, node, login, users
+):
+    gate, submit = head.gate(), {"user": users.ana, "cwd": lab.local}
+    script = f"yes $PBS_JOBID | head -n 1500000; {gate.wait_command}"
+    jobs = [login.qsub(script, "-o", "log", "-j", "oe", **submit) for _ in range(2)]
+    for job in jobs:
+        head.wait_until_running(job)
+    gate.open()
+    log = login.machine.path(lab.local / "log")
+    eventually(lambda: log.stat().st_size)
+    with head.crashed("server"):
+        pass
+    head.client.wait_all(jobs, timeout=90)
+    blocks = [(line, len(list(same))) for line, same in groupby(log.read_text().splitlines())]
+    assert sorted(blocks) == [(job, 1_500_000) for job in jobs]
+
+
+def test_output_whose_arrival_the_node_has_not_heard_of_is_not_added_twice(
+    lab, head, node, login, users
+):
+    job = login.qsub("echo once", "-h", "-o", "log", "-j", "oe", user=users.ana, cwd=lab.local)
+    login.ok("gridmill", "down")
+    head.wait_until_node_is("down", login)
+    head.ok("qrls", job)
+    eventually(lambda: "out of touch" in head.client.job(job).comment)
+    (note,) = node.home.undelivered.glob("*/output-0.note")
+    note.write_text('{"prepared": {"type": "Prepared", "path": "", "size": 7}}')
+    give(users.ana, login, lab.local / "log", b"before\nonce\nafter\n")
+    login.ok("gridmill", "up")
+    head.wait_until_finished(job)
+    assert login.read(lab.local / "log") == "before\nonce\nafter\n"
+
+
+def test_output_that_comes_late_does_not_wipe_what_is_newer(lab, head, node, login, users):
+    gate, submit = head.gate(), {"user": users.ana, "cwd": lab.local}
+    slow = login.qsub(f"echo slow; {gate.wait_command}", "-h", "-o", "log", **submit)
+    login.ok("gridmill", "down")
+    head.ok("qrls", slow)
+    head.wait_until_running(slow)
+    login.ok("gridmill", "up")
+    head.wait_until_finished(login.qsub("echo quick", "-o", "log", **submit))
+    gate.open()
+    head.wait_until_finished(slow)
+    assert login.read(lab.local / "log") == "quick\nslow\n"
+
+
+def test_a_job_whose_output_is_lost_with_its_node_has_not_succeeded(lab, head, node, login, users):
+    job = login.qsub("echo result", "-h", "-r", "n", user=users.ana, cwd=lab.local)
+    after = login.qsub("true", "-W", f"depend=afterok:{job}", user=users.ana)
+    login.ok("gridmill", "down")
+    head.ok("qrls", job)
+    eventually(lambda: "out of touch" in head.client.job(job).comment)
+    node.ok("gridmill", "down")
+    head.wait_until_node_is("down", node)
+    head.ok("gridmill", "lost", "n1")
+    assert "it had ended with status 0" in head.client.job(job).comment
+    assert head.wait_until_finished(after).cause is Cause.DEPENDENCY
+
+
+def test_a_path_that_is_altered_on_another_host_is_that_hosts(lab, head, login, users):
+    job = login.qsub("echo moved", "-h", user=users.ana, cwd=lab.local)
+    head.ok("qalter", "-h", "n", "-o", "moved", job, user=users.ana, cwd=lab.local)
+    head.wait_until_finished(job)
+    assert head.read(lab.local / "moved") == "moved\n"
+
+
+def test_all_that_can_be_staged_out_is_and_the_rest_is_kept(site, users):
+    script = """cd $TMPDIR; mkdir set; cd set; echo good > good; echo bad > bad; chmod 0 bad
+        ln -s . a; ln -s . b; ln -s nowhere c; ln -s d d; mkfifo e; echo $TMPDIR"""
+    job = site.qsub(script, "-W", f"stageout=$TMPDIR/set@localhost:{site.work}", user=users.ana)
+    scratch = Path(site.output(job).strip())
+    assert [path.name for path in (site.work / "set").iterdir()] == ["good"]
+    assert f"cannot stage out {scratch}/set/bad: Permission denied" in site.output(job, 1)
+    assert (scratch / "set/bad").read_text() == "bad\n"
+    shutil.rmtree(scratch)
+
+
+def test_staging_gives_nothing_of_the_courier_nor_of_a_host_that_is_closed(lab, head, login, users):
+    job = login.qsub(
+        "wc -c < $TMPDIR/x", "-W", "stagein=$TMPDIR/x@head:/proc/self/maps", user=users.ana
+    )
+    assert head.output(job) == "0\n"
+    passwd = head.machine.etc / "passwd"
+    passwd.write_text(passwd.read_text().replace("/bin/bash", "/usr/sbin/nologin"))
+    job = login.qsub("true", "-W", "stagein=$TMPDIR/x@head:/etc/passwd", user=users.ben)
+    assert "cannot log in to that host" in head.wait_until_finished(job).comment
+
+
+def test_files_are_staged_out_though_the_shepherd_is_killed(cluster):
+    gate, staging = cluster.gate(), f"stageout=$TMPDIR/result@localhost:{cluster.work}"
+    job = cluster.qsub(f"{gate.wait_command}; echo saved > $TMPDIR/result", "-W", staging)
+    os.kill(inspect(cluster.wait_until_running(job)).parent, signal.SIGKILL)
+    gate.open()
+    assert cluster.wait_until_finished(job).cause is Cause.UNKNOWN
+    assert (cluster.work / "result").read_text() == "saved\n"
+
+
+def test_a_job_that_is_deleted_while_it_stages_in_does_not_run(lab, head, node, login, users):
+    give(users.ana, login, lab.local / "input", b"")
+    staging = f"stagein=$TMPDIR/in@login:{lab.local}/input"
+    with login.paused("launcher"):
+        job = head.qsub(f"touch {head.work}/ran", "-W", staging, user=users.ana)
+        eventually((head.work / f"STDIN.o{number(job)}").exists)
+        head.ok("qdel", job)
+        eventually(lambda: b"deleted by" in (node.home.nodes / "n1/journal").read_bytes())
+    assert head.wait_until_finished(job).cause is Cause.CANCELLED
+    assert not (head.work / "ran").exists()
+
+
+def test_a_users_own_file_cannot_take_a_node_offline(cluster):
+    with open(cluster.work / "leased", "w") as file:
+        before = signal.signal(signal.SIGIO, signal.SIG_IGN)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        assert (
+            cluster.wait_until_finished(cluster.qsub("true", "-o", "leased")).cause
+            is Cause.NO_OUTPUT
+        )
+    signal.signal(signal.SIGIO, before)
+    assert cluster.client.status().nodes[0].state == "free"
 
 
 def test_staging_on_one_machine_copies_and_never_harms_the_original(cluster):

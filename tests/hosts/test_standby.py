@@ -59,6 +59,7 @@ def test_a_standby_is_a_node_and_a_submit_host_meanwhile(servers, users):
     spare.qmgr("set server keep_completed = 999")
     job = spare.qsub("echo $(hostname) $PBS_O_HOST", "-l", "host=spare", user=users.ana)
     assert head.output(job) == "spare spare\n"
+    assert "is a standby, which has the server's key" in head.refused("gridmill", "revoke", "spare")
     assert "servers' addresses: head:15001, spare:15001" in spare.ok("gridmill", "status")
 
 

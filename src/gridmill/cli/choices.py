@@ -45,6 +45,8 @@ def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
         options = _joined(home, before, options, given.get("token_file"), given.get("munge"))
     elif before.join and options.node != before.node:
         raise SetupError(f"this host has joined as {before.node}, and keeps that name")
+    elif options.submit_only and options.slots != 0:
+        raise SetupError("this host has joined as a submit host; to give it slots, add --join")
     _link_sockets(home, options)
     return options
 
@@ -79,7 +81,7 @@ def _joined(
     from gridmill.cli import joining
 
     submit_only = options.slots == 0
-    is_as_before = (before.node, before.munge, before.slots == 0) == (
+    is_as_before = (before.node, before.munge, before.submit_only) == (
         (options.node, options.munge, submit_only)
     )
     if before.join and joining.is_still_member(home, options.join[0], before.node):
@@ -88,6 +90,7 @@ def _joined(
         if options.node != before.node and not before.node.startswith(options.node + "."):
             raise SetupError(f"this host has joined as {before.node}, and keeps that name")
     munge = joining.munge_for(munge or before.munge, token_file)
+    token = joining.read_token(token_file) if token_file else None
     *others, last = options.join
     for address in [*others, last]:
         try:
@@ -95,7 +98,7 @@ def _joined(
                 home,
                 address,
                 options.node,
-                token_file=token_file,
+                token=token,
                 munge=munge,
                 submit_only=submit_only,
             )
@@ -104,7 +107,7 @@ def _joined(
             if address == last:
                 raise
     stop_holder(home.agent_lock(before.node))  # Its gateway has the old membership.
-    return replace(options, node=name, munge=munge)
+    return replace(options, node=name, munge=munge, submit_only=submit_only)
 
 
 def _with_database(home: Home, before: Options, options: Options, *, is_named: bool) -> Options:

@@ -84,7 +84,7 @@ def _summary(home: Home, options: Options) -> str:
     size = f"{total} slot{'s' * (total != 1)}" + f" on {len(slots)} nodes" * (len(slots) > 1)
     summary = f"with {size}, for {'all users' if os.geteuid() == 0 else 'you alone'}"
     if options.join:
-        kind = "node" if total else "submit host"
+        kind = "submit host" if options.submit_only else "node"
         return f"{summary}, as the {kind} {options.node} of {options.join[0]}"
     if options.database and not _is_active(found, options):
         return f"{summary}, standing by as {options.node}"

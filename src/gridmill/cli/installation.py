@@ -37,6 +37,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     """The socket of the munged to use. Empty: a server's is the usual one, and a node has none."""
     all_users: bool = False
     """The server serves every user, though it is not root."""
+    submit_only: bool = False
+    """It has joined with no slots."""
     join: tuple[str, ...] = ()
     server_home: str = ""
     """Where the server is if it is not this installation's own: its addresses, or its folder."""

@@ -44,12 +44,12 @@ def is_still_member(home: Home, address: str, name: str) -> bool:
 
 
 def join(
-    home: Home, address: str, name: str, *, token_file: str | None, munge: str, submit_only: bool
+    home: Home, address: str, name: str, *, token: Token | None, munge: str, submit_only: bool
 ) -> str:
     """Return the name under which the server has admitted this host."""
     secret_key, secret, credential = host_key(home), b"", b""
-    if token_file:
-        server_key, secret = _read_token(token_file)
+    if token:
+        server_key, secret = token
     elif not os.path.exists(munge):
         raise SetupError(
             f"there is no munged at {munge}; name its socket with --munge, or join with "
@@ -59,10 +59,10 @@ def join(
         if munge:
             munged = Munge(os.fsencode(munge))
             munged.encode(b"")
-        if not token_file:
+        if not token:
             server_key = introduction.ask(Address.parse(address), munged)
         for attempts_left in reversed(range(_ATTEMPTS)):
-            if not token_file:
+            if not token:
                 credential = munged.encode(admission(server_key, public_key(secret_key)))
             hail = Greeting(
                 name=name,
@@ -96,7 +96,7 @@ async def _greet(address: str, keys: Keys, hail: Greeting) -> Welcome:
     return uplink.welcome
 
 
-def _read_token(path: str) -> Token:
+def read_token(path: str) -> Token:
     with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
         content = file.read(KIB)
     try:

@@ -5,9 +5,13 @@ the file's host become the job's owner, connect too and say `Answer`. From then 
 bytes. The courier is told by the server which file it is, so a node can reach no other.
 """
 
+from math import inf
+
 from msgspec import Struct, msgpack
 
 from gridmill.link.node import Item, RunId
+
+PROBE_PREFIX = b".gridmill-probe-"
 
 
 class _Message(Struct, frozen=True, gc=False, tag=True):
@@ -36,10 +40,15 @@ class Failed(_Message, frozen=True):
 class Prepare(_Message, frozen=True):
     """Create an output file, unless it turns out to be the very file that the node would write."""
 
-    truncate: bool
+    truncate_after_seconds: float = inf
+    """Empty it, unless it has been written to this lately."""
     probe: bytes = b""
     below_probe: bytes = b""
     """The name of a file that the node has just made, and the output's path from there."""
+    will_append: bool = False
+    """Chunks follow `Prepared`, up to `End`."""
+    earlier: tuple[int, int] | None = None
+    """The offset and size of an attempt whose success the node may not have heard of."""
 
 
 class Prepared(_Message, frozen=True):
@@ -47,13 +56,8 @@ class Prepared(_Message, frozen=True):
     size: int = 0
     is_shared: bool = False
     is_folder: bool = False
-
-
-class Append(_Message, frozen=True):
-    """After `Prepared`: add the chunks that follow to the file."""
-
-    cut_to: int | None
-    """Where an attempt began that may have been broken off."""
+    digest: bytes = b""
+    """Of what is where that attempt went."""
 
 
 class Put(_Message, frozen=True):
@@ -79,5 +83,5 @@ class End(_Message, frozen=True):
     """That was all; or, in reply, all of it is on disk."""
 
 
-Message = Visit | Answer | Met | Failed | Prepare | Prepared | Append | Put | Entry | Chunk | End
+Message = Visit | Answer | Met | Failed | Prepare | Prepared | Put | Entry | Chunk | End
 MESSAGES: msgpack.Decoder[Message] = msgpack.Decoder(Message)

@@ -56,7 +56,7 @@ class Home:
     @classmethod
     def locate(cls) -> "Home":
         path = _resolved(Path(os.fsdecode(locate_home())).absolute())
-        if not os.environ.get("GRIDMILL_HOME") and _is_on_network(path):
+        if not os.environ.get("GRIDMILL_HOME") and network_mount(path):
             path = Path(os.fsdecode(spare_home()))
         return cls(path)
 
@@ -68,7 +68,7 @@ class Home:
 
     def prepare(self, *, for_all_users: bool = False) -> None:
         """Create what is missing, and refuse a folder that another user could tamper with."""
-        if _is_on_network(self.path):
+        if network_mount(self.path):
             raise SetupError(
                 f"{self.path} is on a network file system, where locks and syncs cannot be "
                 "trusted; set GRIDMILL_HOME to a local folder"
@@ -178,8 +178,15 @@ def write_durably(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    with _opened(path.parent) as folder_fd:
-        os.fsync(folder_fd)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -235,11 +242,12 @@ def _check_only_root_controls(folder: Path) -> None:
         )
 
 
-def _is_on_network(path: Path) -> bool:
+def network_mount(path: Path) -> Path | None:
+    """Return where the file system of a real path is mounted, if it is a network's."""
     deepest, kind = "", ""
     for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
         _, mount_point, mount_kind, *_ = line.split(" ")
         mount_point = mount_point.replace("\\040", " ")
         if len(mount_point) >= len(deepest) and path.is_relative_to(mount_point):
             deepest, kind = mount_point, mount_kind
-    return kind in _NETWORK_FILE_SYSTEMS
+    return Path(deepest) if kind in _NETWORK_FILE_SYSTEMS else None

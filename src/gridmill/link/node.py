@@ -94,6 +94,10 @@ class Start(_Message, frozen=True):
     stage_out: tuple[bytes, ...] = ()
     """The paths on the node."""
 
+    @property
+    def may_travel(self) -> bool:
+        return bool(self.output_hosts or self.stage_in or self.stage_out)
+
 
 class Halt(_Message, frozen=True):
     run: RunId
@@ -136,6 +140,8 @@ class Attend(_Message, frozen=True):
     destination: Destination
     variables: Environment
     umask: int
+    is_submit_host: bool
+    """On any other, the owner must be someone who can log in."""
 
 
 class Execute(_Message, frozen=True):

@@ -42,6 +42,7 @@ class Account(NamedTuple):
     name: bytes
     home: bytes
     shell: bytes
+    can_log_in: bool = True
 
     @property
     def variables(self) -> Environment:
@@ -74,10 +75,11 @@ def _account_of(owner: Owner, _period: int) -> Account:
     if as_root and owner.gid not in groups:
         raise PermissionError(f"{owner.name} is not in the group {owner.group} on this node")
     shell = os.fsencode(entry.pw_shell)
+    can_log_in = not (shell and as_root and os.path.basename(shell) in _NOT_SHELLS)
     if os.path.basename(shell) in _NOT_SHELLS:
         shell = b"/bin/sh"
     name, home = os.fsencode(entry.pw_name), os.fsencode(entry.pw_dir)
-    return Account(owner.uid, owner.gid, groups, name, home, shell)
+    return Account(owner.uid, owner.gid, groups, name, home, shell, can_log_in)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from subprocess import DEVNULL, Popen
 
 from gridmill.link.home import Home
@@ -13,11 +14,12 @@ from gridmill.model.outcome import Cause
 from gridmill.model.text import printable, to_text
 from gridmill.node.command import SearchPath, command_for
 from gridmill.node.family import MARKER
-from gridmill.node.identity import Account, account_of, acting_as, spawning_as
+from gridmill.node.identity import Account, account_of, acting_as, as_node, spawning_as
 from gridmill.node.records import RunRecord
+from gridmill.node.transfer.diversion import divert
 from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
-from gridmill.node.transfer.shipping import Shipping
+from gridmill.node.transfer.staging import IsStopped, stage_in
 from gridmill.node.userfiles import expanded, open_output, output_path
 
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
@@ -27,7 +29,7 @@ _NODE_TROUBLE = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 class LaunchError(Exception):
     def __init__(self, cause: Cause, action: str, error: OSError | TransferError) -> None:
-        self.cause = Cause.NOT_STARTED if getattr(error, "errno", 0) in _NODE_TROUBLE else cause
+        self.cause = cause
         said = getattr(error, "strerror", None) or error
         self.detail = printable(f"cannot {action[:_ACTION_CHARACTERS]}: {said}")
         super().__init__(self.detail)
@@ -44,13 +46,8 @@ class Launch:
         self._home = home
         self._descriptors: list[int] = []
         self._account: Account | None = None
-        self._variables: Environment = {}
-        self.parcel: Parcel | None = None
-        if start.output_hosts or start.stage_in or start.stage_out:
-            self.parcel = Parcel(home, record)
-            self._shipping = Shipping(home, start, self.parcel)
 
-    def spawn(self, payload: Payload) -> Popen[bytes]:
+    def spawn(self, payload: Payload, is_stopped: IsStopped) -> Popen[bytes]:
         """Return the run's leader, or raise `LaunchError` with nothing of the job having run."""
         try:
             account = self._account = account_of(self._start.owner)
@@ -59,7 +56,7 @@ class Launch:
         script = self._spool + b"/script"
         shell = payload.shell or account.shell
         login = self._start.login_shell
-        variables = self._variables = self._environment(account, payload)
+        variables = self._environment(account, payload)
         search = SearchPath(payload.environment.get(b"PATH"), bytes(self._home.commands))
         command = command_for(
             payload.script, script, payload.arguments, shell, search if login else None
@@ -80,7 +77,8 @@ class Launch:
                 raise LaunchError(cause, action, error) from None
             stack.callback(os.umask, os.umask(payload.umask))
             self._open_outputs(account, variables)
-            self._stage_in(account)
+            if self._start.may_travel:
+                self._stage(account, variables, is_stopped)
             folder = payload.start_folder or self._home_or_root(account)
             try:
                 with spawning_as(account.uid):
@@ -94,24 +92,12 @@ class Launch:
                         start_new_session=True,
                     )
             except OSError as error:
+                # With no file's name it is the fork that failed, and not something of the user's.
+                if error.errno in _NODE_TROUBLE and not error.filename:
+                    raise LaunchError(Cause.NOT_STARTED, "start a process", error) from None
                 culprit = error.filename or command.arguments[0]
                 action = f"{'enter' if culprit == folder else 'run'} {to_text(culprit)}"
                 raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
-
-    def stage_out(self) -> str:
-        """Put the files in the parcel, and return what is wrong with any that cannot be."""
-        account, troubles = self._account, []
-        assert account is not None
-        for position, named in enumerate(self._start.stage_out):
-            path = expanded(named, account.home, account.home, self._variables)
-            try:
-                with acting_as(account.uid, account.gid, account.groups):
-                    self._shipping.stage_out(position, path)
-            except (OSError, RecursionError) as error:
-                said = getattr(error, "strerror", None) or error
-                troubles.append(printable(f"cannot stage out {to_text(path)}: {said}"))
-                self.tell(troubles[-1])
-        return "; ".join(troubles)
 
     def tell(self, notice: str) -> None:
         """Add a last line to the job's stderr, if that is open and will take it at once."""
@@ -159,23 +145,39 @@ class Launch:
             self.outputs = (path, *self.outputs)
 
     def _divert(self, position: int, path: bytes) -> tuple[int, bytes] | None:
+        if path.startswith(self._record.scratch):
+            return None
         try:
-            return self._shipping.divert(position, path)
+            return divert(self._home, self._start, self._parcel, position, path)
         except TransferError as error:
             host = self._start.output_hosts[position]
             raise LaunchError(Cause.NO_OUTPUT, f"write, on {host}", error) from None
         except OSError as error:
             raise LaunchError(Cause.NOT_STARTED, "spool the output", error) from None
 
-    def _stage_in(self, account: Account) -> None:
-        for position, named in enumerate(self._start.stage_in):
-            path = expanded(named, account.home, account.home, self._variables)
+    def _stage(self, account: Account, variables: Environment, is_stopped: IsStopped) -> None:
+        """Stage in, and note what is to be staged out."""
+        start, home = self._start, account.home
+        for position, named in enumerate(start.stage_in):
+            path = expanded(named, home, home, variables)
             try:
-                self._shipping.stage_in(position, path)
+                stage_in(self._home, start.run, position, path, is_stopped)
             except (OSError, TransferError) as error:
                 is_unreached = isinstance(error, TransferError) and error.path is None
                 cause = Cause.POSTPONED if is_unreached else Cause.LAUNCH_FAILED
                 raise LaunchError(cause, f"stage in {to_text(path)}", error) from None
+        if is_stopped():
+            raise LaunchError(Cause.LAUNCH_FAILED, "start", InterruptedError("it was stopped"))
+        if sources := [expanded(named, home, home, variables) for named in start.stage_out]:
+            try:
+                with as_node():
+                    self._parcel.plan_trees(sources)
+            except OSError as error:
+                raise LaunchError(Cause.NOT_STARTED, "write to the spool", error) from None
+
+    @cached_property
+    def _parcel(self) -> Parcel:
+        return Parcel(self._home, self._record)
 
     def _home_or_root(self, account: Account) -> bytes:
         if os.path.isdir(account.home):

@@ -45,7 +45,7 @@ from gridmill.node.flock import Flock, Member
 from gridmill.node.journal import Journal
 from gridmill.node.processes import seconds_since_boot
 from gridmill.node.records import Adopt, Begin, Done, Holding, RunRecord, ShepherdReport
-from gridmill.node.transfer.shipping import forget_old_findings
+from gridmill.node.transfer.diversion import forget_old_findings
 
 _ROUND_SECONDS = 0.25
 """How often walltimes and idle shepherds are looked at."""

@@ -39,6 +39,7 @@ from gridmill.link.process import boot_id
 from gridmill.link.programs import run_as
 from gridmill.model.job import Stop
 from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
+from gridmill.model.text import printable
 from gridmill.node.family import Children, Family, Strays
 from gridmill.node.identity import acting_as, become_shepherd
 from gridmill.node.launch import Launch, LaunchError
@@ -58,6 +59,7 @@ from gridmill.node.records import (
 from gridmill.node.transfer import courier
 from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
+from gridmill.node.transfer.staging import Shortfall, stage_out
 from gridmill.node.userfiles import remove_scratch
 
 _QUIET_START_SECONDS = 0.03
@@ -125,12 +127,16 @@ class Shepherd:
         if self._stop:
             return Ended(record.run, _outcome(self._stop, None))
         launch = Launch(record, order.start, bytes(self._spool), self._home)
+        parcel = Parcel(self._home, record) if order.start.may_travel else None
+        shortfall = Shortfall()
         try:
-            family = Children(launch.spawn(payload))
+            family = Children(launch.spawn(payload, lambda: self._latest_stop() is not None))
         except LaunchError as error:
-            if error.cause not in DECLINED:
-                launch.tell(error.detail)
             outcome = Outcome(error.cause, time.time(), detail=error.detail)
+            if self._stop:
+                outcome = _outcome(self._stop, None)
+            elif error.cause not in DECLINED:
+                launch.tell(error.detail)
             ended = Ended(record.run, outcome, outputs=launch.outputs)
         else:
             stop = self._supervise(record, family, launch.outputs)
@@ -138,14 +144,11 @@ class Shepherd:
                 launch.tell(f"job killed: {stop.detail}")
             if self._got_sigterm and family.returncode and not stop:
                 self._leave_if_machine_goes_down()
-            outcome = _outcome(stop, family.returncode)
-            ended = _ended(record, family, outcome, launch.outputs)
-            if order.start.stage_out and (trouble := launch.stage_out()):
-                detail = "; ".join(filter(None, [outcome.detail, trouble]))
-                ended = replace(ended, outcome=replace(outcome, detail=detail))
+            ended = _ended(record, family, _outcome(stop, family.returncode), launch.outputs)
+            if parcel and (shortfall := self._stage_out(record, parcel)).detail:
+                launch.tell(shortfall.detail)
         launch.close()
-        _clear_scratch(record)
-        return _with_parcel(ended, launch.parcel) if launch.parcel else ended
+        return _cleared_up(record, ended, parcel, shortfall)
 
     def _adopt(self, record: RunRecord) -> Ended:
         if record.boot_id == boot_id():
@@ -157,9 +160,27 @@ class Shepherd:
         else:
             outcome = Outcome(Cause.REBOOT, time.time(), detail="its node was rebooted")
             ended = Ended(record.run, outcome)
-        _clear_scratch(record)
         shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
-        return _with_parcel(ended, Parcel(self._home, record))
+        parcel = Parcel(self._home, record)
+        return _cleared_up(record, ended, parcel, self._stage_out(record, parcel))
+
+    def _stage_out(self, record: RunRecord, parcel: Parcel) -> Shortfall:
+        """Only a deletion that comes meanwhile cuts it short: the job's results are at stake."""
+        before = self._latest_stop()
+
+        def is_stopped() -> bool:
+            stop = self._latest_stop()
+            return stop is not None and stop != before and stop.cause is Cause.CANCELLED
+
+        shortfall = stage_out(parcel, record.owner, is_stopped)
+        if shortfall.has_leftovers:
+            kept = f"{os.fsdecode(record.scratch)} has been left on its node"
+            return shortfall._replace(detail=f"{shortfall.detail}; {printable(kept)}")
+        return shortfall
+
+    def _latest_stop(self) -> Stop | None:
+        self._wait(0)
+        return self._stop
 
     def _supervise(
         self, record: RunRecord, family: Family, outputs: tuple[bytes, ...]
@@ -284,10 +305,18 @@ def _carry_out(errand: Errand, home: Home) -> Done:
                 return Done(trouble=f"on its node: {error.strerror}", reason=str(error.errno))
 
 
-def _with_parcel(ended: Ended, parcel: Parcel) -> Ended:
+def _cleared_up(
+    record: RunRecord, ended: Ended, parcel: Parcel | None, shortfall: Shortfall
+) -> Ended:
+    if not shortfall.has_leftovers:
+        _clear_scratch(record)
+    if parcel is None:
+        return ended
     if ended.outcome.cause in DECLINED:
         parcel.discard()
-    return replace(ended, undelivered="") if parcel.seal() else ended
+    detail = "; ".join(filter(None, [ended.outcome.detail, shortfall.detail]))
+    outcome = replace(ended.outcome, detail=detail)
+    return replace(ended, outcome=outcome, undelivered="" if parcel.seal() else None)
 
 
 def _outcome(stop: Stop | None, returncode: int | None) -> Outcome:

@@ -22,10 +22,10 @@ from gridmill.server.calls import Calls
 from gridmill.server.clients import Clients
 from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
-from gridmill.server.errands import Errands, FileLine
+from gridmill.server.filelines import FileLine, FileLines
 from gridmill.server.housekeeping import keep_house
 from gridmill.server.nodelink import NodeLink, NodeLinks
-from gridmill.server.programs import Programs
+from gridmill.server.programs import Programs, run_on_node
 from gridmill.server.recorder import Recorder
 from gridmill.server.role import Role
 from gridmill.server.session import Services
@@ -80,17 +80,17 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
     stack.callback(accounting.checkpoint)
     engine = Engine(store, Recorder(accounting, programs, dialects.accounting_line, dialects.mail))
     gc.freeze()
-    engine.nodes = links = NodeLinks(engine, dialects, role.name)
+    engine.nodes = links = NodeLinks(engine, dialects, Accounts(), role.name)
     stack.callback(engine.stop)
     site = engine.cluster.site
     if (settings := dialects.revived(site.settings)) is not site.settings:
         engine.edit().configure(replace(site, settings=settings))
 
-    errands = Errands(links)
+    lines = FileLines(links)
     if role.for_all_users and os.geteuid() != 0:
-        programs.run = errands.execute
+        programs.run = partial(run_on_node, links)
     access = Access(os.geteuid(), for_all_users=role.for_all_users)
-    services = Services(engine, access, Accounts(), programs, role.name)
+    services = Services(engine, access, links.accounts, programs, role.name)
     clients = Clients(services, dialects, Calls(dialects, links.agent_pid))
     stack.callback(asyncio.create_task(keep_house(engine, accounting)).cancel)
     if role.listen or role.database:
@@ -98,11 +98,11 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
 
         await network.take_office(engine, home, role)
         if role.listen:
-            await network.listen(role, clients, links, errands, stack)
+            await network.listen(role, clients, links, lines, stack)
 
     # Only the installation's owner and root can reach what is in its state folder.
     for protocol, listener in (
-        (partial(FileLine, errands, role.name), listen_at(home.files_socket)),
+        (partial(FileLine, lines, role.name), listen_at(home.files_socket)),
         (partial(NodeLink, links, role.name), listen_at(home.node_socket)),
         (clients.protocol, listen_at(home.socket, role.socket_mode)),
     ):

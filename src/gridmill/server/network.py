@@ -17,7 +17,7 @@ from gridmill.server.core import membership
 from gridmill.server.credentials import Checker, Credentials
 from gridmill.server.doorkeeper import Doorkeeper
 from gridmill.server.engine import Engine
-from gridmill.server.errands import Errands, FileLine
+from gridmill.server.filelines import FileLine, FileLines
 from gridmill.server.listener import Listener
 from gridmill.server.nodelink import NodeLink, NodeLinks
 from gridmill.server.role import Role
@@ -35,7 +35,7 @@ async def take_office(engine: Engine, home: Home, role: Role) -> None:
 
 
 async def listen(
-    role: Role, clients: Clients, links: NodeLinks, errands: Errands, closing: ExitStack
+    role: Role, clients: Clients, links: NodeLinks, lines: FileLines, closing: ExitStack
 ) -> None:
     credentials = Credentials(role.munge or DEFAULT_SOCKET)
 
@@ -43,7 +43,7 @@ async def listen(
         if stream.purpose is Purpose.NODE:
             return NodeLink(links, name)
         if stream.purpose is Purpose.FILES:
-            return FileLine(errands, name)
+            return FileLine(lines, name)
         if host.uses_munge:
             check = Checker(credentials, stream.uid, challenge).check
             return clients.protocol(Origin(stream.uid, name, Proof.MUNGE, stream.user, check))

@@ -2,13 +2,20 @@
 
 import asyncio
 import logging
+import os
+from contextlib import suppress
 from typing import Any, cast
 
+from msgspec.structs import replace
+
+from gridmill.link.accounts import Accounts
 from gridmill.link.frames import ProtocolError, Unpacker, pack
 from gridmill.link.node import (
     NODE_PROTOCOL,
     REPORTS,
+    Attend,
     Ended,
+    Execute,
     Executed,
     Health,
     Hello,
@@ -19,7 +26,9 @@ from gridmill.link.node import (
     Started,
 )
 from gridmill.model import limits
+from gridmill.model.errors import RefusedError
 from gridmill.model.job import Job
+from gridmill.model.outcome import Cause
 from gridmill.model.resources import LABEL
 from gridmill.model.text import printable
 from gridmill.server.core import health, runs
@@ -32,8 +41,11 @@ log = logging.getLogger(__name__)
 
 
 class NodeLinks:
-    def __init__(self, engine: Engine, dialects: Dialects, own_host: str) -> None:
+    def __init__(
+        self, engine: Engine, dialects: Dialects, accounts: Accounts, own_host: str
+    ) -> None:
         self.engine = engine
+        self.accounts = accounts
         self.own_host = own_host
         self.orders = Orders(engine, dialects, own_host)
         self.named: dict[str, NodeLink] = {}
@@ -57,6 +69,19 @@ class NodeLinks:
             return self.named.get(host)
         return next((link for link in self.named.values() if link.host == host), None)
 
+    async def ask(self, host: str, order: Attend | Execute, seconds: float) -> object:
+        """Return what comes of an errand, or None if nothing does in time."""
+        link, ticket = self.on_host(host), os.urandom(16)
+        if link is None:
+            return None
+        link.awaited[ticket] = answer = asyncio.get_running_loop().create_future()
+        try:
+            link.send(replace(order, ticket=ticket))
+            await asyncio.wait([answer], timeout=seconds)
+        finally:
+            del link.awaited[ticket]
+        return answer.result() if answer.done() else None
+
     def agent_pid(self, node: str) -> int | None:
         return self.named[node].pid if node in self.named else None
 
@@ -78,6 +103,7 @@ class NodeLink(asyncio.Protocol):
         self._name = ""
         self._unpacker = Unpacker(REPORTS)
         self._payload_digest = b""
+        self._inquiries: set[asyncio.Task[None]] = set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -139,6 +165,10 @@ class NodeLink(asyncio.Protocol):
         match report:
             case Hello() if not name:
                 self._on_hello(report)
+            case Ended() if name and report.outcome.cause is Cause.NO_ACCOUNT:
+                inquiry = asyncio.create_task(self._on_no_account(report))
+                self._inquiries.add(inquiry)
+                inquiry.add_done_callback(self._inquiries.discard)
             case Ended() if name:
                 runs.on_ended(engine.edit(), name, report)
             case Started() if name:
@@ -151,6 +181,17 @@ class NodeLink(asyncio.Protocol):
                 self.answer(ticket, ran)
             case _:
                 raise ProtocolError(f"unexpected {type(report).__name__}")
+
+    async def _on_no_account(self, report: Ended) -> None:
+        """If the owner has no account here either, the node is not at fault, and the job fails."""
+        if job := self._engine.cluster.jobs.get(report.run.job):
+            with suppress(RefusedError):
+                account = await self._links.accounts.of(job.owner.uid)
+                if account is None or account.owner.name != job.owner.name:
+                    outcome = replace(report.outcome, cause=Cause.LAUNCH_FAILED)
+                    report = replace(report, outcome=outcome)
+        if self in self._links.open and not self._engine.trouble:
+            runs.on_ended(self._engine.edit(), self._name, report)
 
     def _on_hello(self, hello: Hello) -> None:
         if hello.protocol != NODE_PROTOCOL:

@@ -5,14 +5,19 @@ import logging
 import os
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from gridmill.link.node import Ran
-from gridmill.link.programs import run_as
+from gridmill.link.node import Execute, Ran
+from gridmill.link.programs import TIMEOUT_SECONDS, run_as
 from gridmill.link.threads import in_thread
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Owner
 
+if TYPE_CHECKING:
+    from gridmill.server.nodelink import NodeLinks
+
+_NODE_SECONDS, _NODE_POLL_SECONDS = 10.0, 0.05
 _FILTERS_PER_USER = 4
 _MAILS_WAITING = 10_000
 # The shell enters the user's folder, because root must not.
@@ -71,6 +76,19 @@ class Programs:
 
 def can_run(program: str) -> bool:
     return bool(program) and os.access(program, os.X_OK)
+
+
+async def run_on_node(links: "NodeLinks", owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
+    """For a server that cannot become users. A restart of its node must not cost a submission."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_NODE_SECONDS):
+            while not links.on_host(links.own_host):
+                await asyncio.sleep(_NODE_POLL_SECONDS)
+    order = Execute(b"", owner, command, stdin)
+    ran = await links.ask(links.own_host, order, TIMEOUT_SECONDS + _NODE_SECONDS)
+    if isinstance(ran, Ran):
+        return ran
+    return Ran(1, b"", ["the node on the server's host, which runs it, is out of touch"])
 
 
 def run_here(owner: Owner, command: list[bytes], stdin: bytes) -> Awaitable[Ran]:

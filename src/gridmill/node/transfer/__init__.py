@@ -1,5 +1,5 @@
 """Moving a job's files between its node and another host, in shepherds, which may block.
 
-`shipping` is the node's part while the job starts and ends, `parcel` what it keeps and delivers
-afterwards, and `courier` the part of the other host.
+`diversion` and `staging` are the node's part while the job starts and ends, `parcel` what it
+keeps and delivers afterwards, and `courier` the part of the other host.
 """

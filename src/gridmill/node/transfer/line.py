@@ -2,6 +2,7 @@
 
 import os
 import select
+from _blake2 import blake2b
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, TypeVar
@@ -98,9 +99,19 @@ def read_message(stream: BinaryIO) -> files.Message:
     return files.MESSAGES.decode(stream.read(size if size <= _LARGEST_MESSAGE_BYTES else 0))
 
 
-def chunks_of(descriptor: int) -> Iterator[files.Chunk]:
-    while data := os.read(descriptor, CHUNK_BYTES):
+def chunks_of(descriptor: int, size: int, offset: int = 0) -> Iterator[files.Chunk]:
+    """Yield no more than the size that a file had: it may grow, or be one of /proc's."""
+    end = offset + size
+    while data := os.pread(descriptor, min(CHUNK_BYTES, end - offset), offset):
+        offset += len(data)
         yield files.Chunk(data)
+
+
+def digest_of(descriptor: int, offset: int, size: int) -> bytes:
+    digest = blake2b()
+    for chunk in chunks_of(descriptor, size, offset):
+        digest.update(chunk.data)
+    return digest.digest()
 
 
 @contextmanager

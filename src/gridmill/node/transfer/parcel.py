@@ -8,29 +8,33 @@ makes a second attempt harmless. A folder that is gone has been delivered.
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import BinaryIO, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gridmill.link import files
-from gridmill.link.home import Home, write_durably
+from gridmill.link.home import Home, sync, write_durably
 from gridmill.link.node import Item, ItemKind
 from gridmill.model.ids import WHOLE
+from gridmill.node.identity import as_node
 from gridmill.node.records import RunRecord
-from gridmill.node.transfer.line import Line, chunks_of, meeting, read_message
+from gridmill.node.transfer.line import Line, chunks_of, digest_of, meeting, read_message
 
 
 class _Note(Struct, frozen=True):
     """Stored as JSON. A new field needs a default."""
 
-    must_truncate: bool = False
-    """The file on the other host still has whatever was in it before the job."""
+    untruncated_since: float | None = None
+    """When the run began, if the other host could not be asked to empty the file then."""
     prepared: files.Prepared | None = None
-    """How the other host found things before the first attempt."""
+    """How the other host found things: for an output, before the last attempt; else, the first."""
 
 
 class Parcel:
@@ -41,30 +45,61 @@ class Parcel:
         self._home = home
         self._uid = record.owner.uid
 
-    def add(self, item: Item, *, must_truncate: bool = False) -> int:
-        """Return a descriptor for the item's content. It is the owner's, who may reopen it."""
-        self.folder.mkdir(exist_ok=True)
-        self.folder.chmod(0o711)
+    def add_output(self, position: int, *, must_truncate: bool = False) -> int:
+        """Return a descriptor for the job to write to. The file is its owner's, to reopen."""
+        item = Item("output", position)
+        self._make_folder()
         if must_truncate:
-            self._write_note(item, _Note(must_truncate=True))
+            self._write_note(item, _Note(untruncated_since=time.time()))
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
         descriptor = os.open(self._content(item), flags, 0o600)
         os.fchown(descriptor, self._uid, -1)
         return descriptor
 
-    def drop(self, item: Item) -> None:
-        self._content(item).unlink(missing_ok=True)
+    def plan_trees(self, sources: list[bytes]) -> None:
+        """Note what is to be staged out, for whichever shepherd sees the run end."""
+        self._make_folder()
+        write_durably(self.folder / "sources", msgspec.json.encode(sources))
+
+    def missing_trees(self) -> dict[int, bytes]:
+        try:
+            sources = msgspec.json.decode((self.folder / "sources").read_bytes(), type=list[bytes])
+        except FileNotFoundError:
+            return {}
+        present = {item.position for item in self._items() if item.kind == "stageout"}
+        return {at: source for at, source in enumerate(sources) if at not in present}
+
+    @contextmanager
+    def adding_tree(self, position: int) -> Iterator[BinaryIO]:
+        """It is in the parcel whole, or not at all. This may be called with the owner's rights."""
+        content = self._content(Item("stageout", position))
+        draft = content.with_suffix(".draft")
+        with as_node():
+            file = draft.open("wb")
+        try:
+            with file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            with as_node():
+                draft.rename(content)
+        finally:
+            with as_node():
+                draft.unlink(missing_ok=True)
 
     def seal(self) -> bool:
-        """Return whether there is anything to deliver. An empty file that was created is done."""
-        if not self.folder.exists():
-            return False
+        """Make it durable, and return whether there is anything to deliver."""
         for item in self._items():
-            if not (self._content(item).stat().st_size or self._note(item).must_truncate):
-                self.drop(item)
+            if self._content(item).stat().st_size or self._note(item).untruncated_since:
+                sync(self._content(item))
+            else:
+                self._content(item).unlink()  # The other host has its empty file already.
         if not self._items():
             self.discard()
-        return self.folder.exists()
+            return False
+        sync(self.folder)
+        sync(self.folder.parent)
+        return True
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -76,37 +111,50 @@ class Parcel:
         lock = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)  # An earlier launcher's shepherd may be at it.
-            # Both outputs may be one file, which must not be emptied between them.
             for item in self._items():
-                if self._note(item).must_truncate:
-                    with meeting(self._home, files.Visit(self._run, item)) as line:
-                        line.send(files.Prepare(truncate=True))
-                        line.expect(files.Prepared)
-                    self._write_note(item, _Note())
-            for item in self._items():
-                with meeting(self._home, files.Visit(self._run, item)) as line:
-                    self._send(item, line)
-                self.drop(item)
+                send = self._send_output if item.kind == "output" else self._send_tree
+                with (
+                    self._content(item).open("rb") as file,
+                    meeting(self._home, files.Visit(self._run, item)) as line,
+                ):
+                    send(item, file, line)
+                self._content(item).unlink()
             notes = {position: self._note(Item("output", position)) for position in (0, 1)}
             self.discard()
         finally:
             os.close(lock)
         return {position: note.prepared.path for position, note in notes.items() if note.prepared}
 
-    def _send(self, item: Item, line: Line) -> None:
-        line.send(files.Prepare(truncate=False))
-        prepared, earlier = line.expect(files.Prepared), self._note(item).prepared
-        if earlier is None:
+    def _send_output(self, item: Item, file: BinaryIO, line: Line) -> None:
+        note, size = self._note(item), os.fstat(file.fileno()).st_size
+        since = note.untruncated_since
+        line.send(
+            files.Prepare(
+                truncate_after_seconds=inf if since is None else time.time() - since,
+                will_append=True,
+                earlier=(note.prepared.size, size) if note.prepared else None,
+            )
+        )
+        prepared = line.expect(files.Prepared)
+        if not prepared.digest or prepared.digest != digest_of(file.fileno(), 0, size):
             self._write_note(item, _Note(prepared=prepared))
-        with self._content(item).open("rb") as file:
-            if item.kind == "output":
-                line.send(files.Append(earlier.size if earlier else None))
-                line.send_all(chunks_of(file.fileno()))
-            else:
-                line.send(files.Put((earlier or prepared).is_folder))
-                line.send_all(_stored_tree(file))
+            line.send_all(chunks_of(file.fileno(), size))
         line.send(files.End())
         line.expect(files.End)
+
+    def _send_tree(self, item: Item, file: BinaryIO, line: Line) -> None:
+        line.send(files.Prepare())
+        note, prepared = self._note(item), line.expect(files.Prepared)
+        if note.prepared is None:
+            self._write_note(item, replace(note, prepared=prepared))
+        line.send(files.Put((note.prepared or prepared).is_folder))
+        line.send_all(_stored_tree(file))
+        line.send(files.End())
+        line.expect(files.End)
+
+    def _make_folder(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+        self.folder.chmod(0o711)
 
     def _items(self) -> list[Item]:
         names = (path.name.partition("-") for path in self.folder.glob("*[0-9]"))

@@ -7,30 +7,52 @@ import errno
 import glob
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, islice
 from typing import BinaryIO
 
 from gridmill.link import files
+from gridmill.model import limits
 from gridmill.node.transfer.line import chunks_of
 
+_Found = tuple[bytes, bytes, os.stat_result]
+"""A path, its name in the tree, and what it is."""
 
-def read_tree(pattern: bytes) -> Iterator[files.Message]:
-    """Yield what a path names or, if there is no such, what it matches. Links are followed."""
+
+def _fail(error: OSError) -> None:
+    raise error
+
+
+def read_tree(
+    pattern: bytes, on_error: Callable[[OSError], None] = _fail
+) -> Iterator[files.Message]:
+    """Yield what a path names or, if there is no such, what it matches. Links are followed.
+
+    What cannot be read inside a folder is given to `on_error`, and left out if that returns.
+    """
     sources = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern)) or [pattern]
     # All is listed first, since the copy may be going into one of these very folders.
-    listed = [
-        each
-        for source in sources
-        for each in _listing(source, os.path.basename(os.path.abspath(source)), os.stat(source))
-    ]
+    listing = chain.from_iterable(_listing(source, on_error) for source in sources)
+    listed = list(islice(listing, limits.STAGED_ENTRIES + 1))
+    if len(listed) > limits.STAGED_ENTRIES:
+        reason = f"over the limit of {limits.STAGED_ENTRIES:,} files and folders; use tar"
+        raise OSError(errno.E2BIG, reason, pattern)
     if not listed:
         raise OSError(errno.EINVAL, "it is neither a file nor a folder", pattern)
     for path, name, found in listed:
-        yield files.Entry(name, found.st_mode, found.st_mtime_ns, len(sources) > 1)
-        if stat.S_ISREG(found.st_mode):
-            with open(path, "rb", buffering=0) as file:
-                yield from chunks_of(file.fileno())
+        entry = files.Entry(name, found.st_mode, found.st_mtime_ns, len(sources) > 1)
+        if stat.S_ISDIR(found.st_mode):
+            yield entry
+            continue
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except OSError as error:
+            on_error(error)
+            continue
+        with open(descriptor, "rb", buffering=0):
+            yield entry
+            yield from chunks_of(descriptor, os.fstat(descriptor).st_size)
     yield files.End()
 
 
@@ -54,15 +76,33 @@ def write_tree(messages: Iterable[files.Message], destination: bytes, *, into: b
                     file = current.enter_context(_replacing(target, message))
 
 
-def _listing(
-    path: bytes, name: bytes, found: os.stat_result
-) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
-    if stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode):
-        yield path, name, found
-    for child in sorted(os.listdir(path)) if stat.S_ISDIR(found.st_mode) else ():
+def _listing(source: bytes, on_error: Callable[[OSError], None]) -> Iterator[_Found]:
+    """Leave out what has no content: sockets, links to nothing, and links to a folder above."""
+    top = (source, os.path.basename(os.path.abspath(source)), os.stat(source))
+    unvisited: list[tuple[_Found, tuple[tuple[int, int], ...]]] = [(top, ())]
+    while unvisited:
+        (path, name, found), above = unvisited.pop()
+        identity = (found.st_dev, found.st_ino)
+        if stat.S_ISREG(found.st_mode):
+            yield path, name, found
+        elif stat.S_ISDIR(found.st_mode) and identity not in above:
+            yield path, name, found
+            unvisited += [(each, (*above, identity)) for each in _children(path, name, on_error)]
+
+
+def _children(path: bytes, name: bytes, on_error: Callable[[OSError], None]) -> Iterator[_Found]:
+    try:
+        children = sorted(os.listdir(path), reverse=True)
+    except OSError as error:
+        on_error(error)
+        return
+    for child in children:
         below = os.path.join(path, child)
-        if os.path.exists(below):
-            yield from _listing(below, os.path.join(name, child), os.stat(below))
+        try:
+            yield below, os.path.join(name, child), os.stat(below)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ELOOP):
+                on_error(error)
 
 
 def _target(entry: files.Entry, destination: bytes, *, into: bool) -> bytes:

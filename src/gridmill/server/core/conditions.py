@@ -1,6 +1,6 @@
 """What the server knows of its nodes besides what is stored. After a restart they tell it again."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from gridmill.link.node import RunId
@@ -17,8 +17,8 @@ class NodeCondition:
     """Why it gave a run back, while it rests."""
     strikes: int = 0
     """How many rests it has had since it last started a run."""
-    unknown_uids: set[int] = field(default_factory=set)
-    """The users whose accounts it has lacked in that time."""
+    unknown_uids: Counter[int] = field(default_factory=Counter)
+    """The users whose accounts it has lacked in that time, and how many rests each has caused."""
 
     @property
     def trouble(self) -> str:
@@ -37,5 +37,5 @@ class Conditions:
     serving_since: float = 0.0
     delivering: defaultdict[str, set[JobKey]] = field(default_factory=lambda: defaultdict(set))
     """For each node, the jobs that have only their output left on it."""
-    launched_on: dict[int, str] = field(default_factory=dict)
-    """For each uid, a node that has been able to run as that user."""
+    launched_uids: set[int] = field(default_factory=set)
+    """The users as whom some node has been able to run."""

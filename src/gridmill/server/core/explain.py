@@ -172,7 +172,7 @@ class Explainer:
             summary = f"it was asked not to start before {format_time(job.spec.start_after)}"
             last = job.history[-1][1] if job.history and self._may_see(job) else ""
             if job.attempt > job.run_count and last.startswith("requeued: "):
-                summary = "it has been put off, since a file could not be staged in"
+                summary = "it has been put off, since it could not be started"
                 details = [last.removeprefix("requeued: ")]
                 return Explanation(summary, details, "", job.spec.start_after)
             return Explanation(

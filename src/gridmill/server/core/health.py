@@ -3,6 +3,8 @@
 A node that gives a run back rests, for twice as long each time, and is then tried with another.
 """
 
+from msgspec.structs import replace
+
 from gridmill.link.node import Configure
 from gridmill.model.job import Job
 from gridmill.model.outcome import Cause, Outcome
@@ -11,7 +13,9 @@ from gridmill.server.core.cluster import Cluster
 
 REST_SECONDS = 2.0
 _LONGEST_REST_SECONDS = 300.0
-_STRIKES_FOR_A_VERDICT = 2
+_RESTS_FOR_A_VERDICT = 2
+_EXCEPTIONS = 2
+"""A node that lacks more accounts than this has something wrong with it."""
 _UNCHECKED = "its health check has not finished yet"
 
 
@@ -32,32 +36,45 @@ def on_check(cluster: Cluster, node: str, complaint: str) -> None:
 
 
 def on_launched(cluster: Cluster, node: str, job: Job) -> None:
-    conditions = cluster.conditions
-    conditions.launched_on[job.owner.uid] = node
-    if (condition := conditions.of[node]).strikes and node not in conditions.resting:
-        condition.strikes, condition.unknown_uids = 0, set()
+    cluster.conditions.launched_uids.add(job.owner.uid)
+    if (condition := cluster.conditions.of[node]).strikes:
+        condition.strikes = 0
+        condition.unknown_uids.clear()
 
 
 def takes_blame(cluster: Cluster, node: str, job: Job, outcome: Outcome) -> bool:
     """Rest a node that has given a run back, unless by now the job must be at fault.
 
-    That is so if the node keeps lacking just one account, which no other node has been seen to
-    have. Otherwise the jobs of one deleted user would take every node out of service.
+    That is so if the node keeps lacking an account that no node has been seen to have, and lacks
+    few others. Otherwise the jobs of one new user would take every node out of service.
     """
     conditions, uid = cluster.conditions, job.owner.uid
-    condition = conditions.of[node]
+    condition, is_resting = conditions.of[node], node in conditions.resting
     if outcome.cause is Cause.NO_ACCOUNT:
-        condition.unknown_uids.add(uid)
-        is_alone = condition.unknown_uids == {uid} and conditions.launched_on.get(uid, node) == node
-        if is_alone and condition.strikes >= _STRIKES_FOR_A_VERDICT:
+        unknown = condition.unknown_uids
+        is_exception = uid not in conditions.launched_uids and len(unknown) <= _EXCEPTIONS
+        if is_exception and unknown[uid] >= _RESTS_FOR_A_VERDICT:
             return False
-    if node not in conditions.resting:
-        seconds = min(REST_SECONDS * 2 ** min(condition.strikes, 16), _LONGEST_REST_SECONDS)
-        conditions.resting[node] = cluster.now + seconds
+        unknown[uid] += not is_resting
+    if not is_resting:
+        conditions.resting[node] = cluster.now + _doubled(REST_SECONDS, condition.strikes)
         condition.strikes += 1
     condition.refusal = outcome.detail or "it could not start a job"
     refresh(cluster, node)
     return True
+
+
+def put_off(cluster: Cluster, job: Job, cause: Cause) -> Job:
+    """Have a job that keeps coming back wait, so that others can show whether its node is well."""
+    setbacks = job.attempt - job.run_count
+    if cause is not Cause.POSTPONED and setbacks < _RESTS_FOR_A_VERDICT:
+        return job
+    start_after = cluster.now + 2 * _doubled(REST_SECONDS, setbacks)
+    return replace(job, spec=replace(job.spec, start_after=start_after))
+
+
+def _doubled(seconds: float, times: int) -> float:
+    return min(seconds * (1 << min(times, 16)), _LONGEST_REST_SECONDS)
 
 
 def end_rest(cluster: Cluster, node: str) -> None:

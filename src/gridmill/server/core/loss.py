@@ -34,8 +34,7 @@ def purge(cluster: Cluster, job: Job, by: str, *, running_too: bool) -> None:
         current = cluster.jobs.get(member.key)
         if current and current.state is State.RUNNING and current.run and current.run.stop:
             node = current.run.shares[0].node
-            is_silent = not cluster.loads[node].connected
-            if current.run.undelivered or (is_silent and (running_too or current.run.ending)):
+            if current.run.ending or (running_too and not cluster.loads[node].connected):
                 cluster.tell(node, Forget(run_id(current)))
                 _settle(
                     cluster, current, Outcome(Cause.LOST, cluster.now, detail=f"purged by {by}")
@@ -62,8 +61,11 @@ def _settle(cluster: Cluster, job: Job, outcome: Outcome) -> None:
     run = job.run
     assert run is not None
     if run.ending:
-        left = f"its output is in spool/undelivered on {run.shares[0].node}: {outcome.detail}"
-        outcome = replace(run.ending, detail="; ".join(filter(None, [run.ending.detail, left])))
+        # Its results are as lost as if it had not finished, and so it has not succeeded.
+        status = f"it had ended with status {run.ending.exit_status}"
+        left = f"{status}, and its output is in spool/undelivered on {run.shares[0].node}"
+        detail = f"{outcome.detail}; {left}"
+        outcome = replace(outcome, returncode=run.ending.returncode, detail=detail)
     else:
         last_heard = cluster.conditions.silent.get(run.shares[0].node) or cluster.now
         usage = replace(run.usage, wall_seconds=max(0, last_heard - run.started_at))

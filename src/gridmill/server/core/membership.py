@@ -51,6 +51,13 @@ def revoke(cluster: Cluster, wanted: Collection[str], own_host: str, by: str) ->
     names = list(dict.fromkeys(_member(site, name) for name in wanted))
     if own_host in names:
         raise RefusedError(Fault.WRONG_STATE, f"{own_host} is the active server's own host")
+    for name in filter(site.is_server_host, names):
+        if name in cluster.loads and cluster.loads[name].connected:
+            raise RefusedError(
+                Fault.WRONG_STATE,
+                f"{name} is a standby, which has the server's key; stop it or shut it out of the "
+                "database, and then run: gridmill token --new-key",
+            )
     cluster.configure(without_hosts(site, names))
     for name in names:
         if name in cluster.loads:

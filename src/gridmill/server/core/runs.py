@@ -15,9 +15,6 @@ from gridmill.model.text import printable
 from gridmill.server.core import health, lifecycle
 from gridmill.server.core.cluster import Cluster, run_id
 
-POSTPONED_SECONDS = 15.0
-"""How long a job waits for another try at staging in."""
-
 _STALE = Stop(Cause.CANCELLED, "the server has given this run up", 0)
 _FINAL_STOPS = (Cause.CANCELLED, Cause.LOST)
 _RERUN_AFTER = (Cause.REBOOT, Cause.LOST)
@@ -127,10 +124,11 @@ def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
             lifecycle.update(cluster, replace(job, run=run))
         return
     job = replace(job, run=run)
-    if outcome.cause is Cause.POSTPONED:
-        job = replace(job, spec=replace(job.spec, start_after=cluster.now + POSTPONED_SECONDS))
-    elif outcome.cause in DECLINED and not health.takes_blame(cluster, node, job, outcome):
-        outcome = replace(outcome, cause=Cause.LAUNCH_FAILED)
+    if outcome.cause in DECLINED:
+        if outcome.cause is Cause.POSTPONED or health.takes_blame(cluster, node, job, outcome):
+            job = health.put_off(cluster, job, outcome.cause)
+        else:
+            outcome = replace(outcome, cause=Cause.LAUNCH_FAILED)
     conclude(cluster, job, outcome)
 
 
@@ -138,13 +136,15 @@ def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> None:
     """Decide whether the end of a run is the end of its job."""
     assert job.run is not None
     stop, cause = job.run.stop, outcome.cause
-    ran, was_delivering = cause not in DECLINED, job.run.ending is not None
-    if was_delivering:
+    ran = cause not in DECLINED
+    if job.run.ending:
         job = replace(job, run=replace(job.run, ending=None, undelivered=""))
     if stop and stop.cause in _FINAL_STOPS:
         # A script that ended by itself before the order reached it keeps its own outcome.
-        if cause is not Cause.EXITED and not was_delivering:
-            outcome = replace(outcome, cause=stop.cause, detail=stop.detail)
+        if cause is not Cause.EXITED:
+            more = outcome.detail.removeprefix(stop.detail).removeprefix("; ") * ran
+            detail = "; ".join(filter(None, [stop.detail, more]))
+            outcome = replace(outcome, cause=stop.cause, detail=detail)
         lifecycle.finish(cluster, job, outcome)
     elif stop or not ran or (cause in _RERUN_AFTER and job.spec.rerunnable):
         lifecycle.requeue(cluster, job, stop.detail if stop else outcome.detail, ran=ran)

@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from gridmill.model.details import Details
 from gridmill.model.errors import RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
@@ -102,6 +103,10 @@ async def alter(
             or draft.spec.mail_users != job.spec.mail_users
         ):
             session.require(Verb.REWRITE, job)
+        if session.caller.host != job.spec.submit_host:
+            draft.details = _on_host(
+                session.caller.host or cluster.site.name, draft.details, details
+            )
         if draft.environment:
             draft.environment = engine.environment(details) | draft.environment
         check_targets(session, cluster, draft)
@@ -177,6 +182,15 @@ async def _each(
     while piece := list(islice(remaining, _JOBS_PER_COMMIT)):
         failures += await session.once(partial(act, piece), list[Failure])
     return failures
+
+
+def _on_host(host: str, after: Details, before: Details) -> Details:
+    """A path that is changed means one on the host where that is done."""
+    for stream in ("stdout", "stderr"):
+        output = getattr(after, stream)
+        if output != getattr(before, stream) and not output.host:
+            after = replace(after, **{stream: replace(output, host=host)})
+    return after
 
 
 def _outstays(job: Job, draft: Draft) -> bool:

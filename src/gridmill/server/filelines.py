@@ -1,19 +1,14 @@
-"""What the server has shepherds do as a user: carry a job's files, and run the site's programs."""
+"""Joining a job's node to a courier on another host, for one of that job's files."""
 
 import asyncio
-import os
 from collections import defaultdict
-from contextlib import suppress
 from typing import cast
-
-from msgspec.structs import replace
 
 from gridmill.link import files
 from gridmill.link.frames import ProtocolError, Unpacker, pack
-from gridmill.link.node import Attend, Execute, Ran
-from gridmill.link.programs import TIMEOUT_SECONDS
+from gridmill.link.node import Attend
 from gridmill.link.splice import Forwarder
-from gridmill.model.job import Owner
+from gridmill.model.details import Output
 from gridmill.server.core import runs
 from gridmill.server.nodelink import NodeLinks
 from gridmill.server.orders import destination_of, host_of
@@ -21,31 +16,15 @@ from gridmill.server.orders import destination_of, host_of
 _COURIERS_PER_USER = 8
 """On one host. A user's dead mount holds up that user alone."""
 _ANSWER_SECONDS = 10.0
-_RETURN_POLL_SECONDS = 0.05
 
 
-class Errands:
+class FileLines:
     def __init__(self, links: NodeLinks) -> None:
         self._links = links
         self._engine = links.engine
         self._turns = defaultdict[tuple[str, int], asyncio.Semaphore](
             lambda: asyncio.Semaphore(_COURIERS_PER_USER)
         )
-
-    async def execute(self, owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
-        await self._wait_for_own_node()
-        order = Execute(b"", owner, command, stdin)
-        ran = await self._ask(self._links.own_host, order, TIMEOUT_SECONDS + _ANSWER_SECONDS)
-        if isinstance(ran, Ran):
-            return ran
-        return Ran(1, b"", ["the node on the server's host, which runs it, is out of touch"])
-
-    async def _wait_for_own_node(self) -> None:
-        """A restart of either daemon must not cost a submission or a mail."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                while not self._links.on_host(self._links.own_host):
-                    await asyncio.sleep(_RETURN_POLL_SECONDS)
 
     def on_answer(self, courier: "FileLine", ticket: bytes) -> None:
         link = self._links.on_host(courier.host)
@@ -57,7 +36,7 @@ class Errands:
         try:
             host, order = self._order_for(visitor, visit)
             async with self._turns[host, order.owner.uid]:
-                courier = await self._ask(host, order, _ANSWER_SECONDS)
+                courier = await self._links.ask(host, order, _ANSWER_SECONDS)
                 if not isinstance(courier, FileLine):
                     raise _UnreachedError(f"{host} is out of touch")
                 visitor.join(courier)
@@ -84,23 +63,16 @@ class Errands:
             raise _UnreachedError("the job has no such file on another host")
         has_variables = b"$" in destination.output.path
         variables = self._engine.environment(details) | layout.variables if has_variables else {}
-        return (
-            host_of(destination.output, job, cluster.site, self._links.own_host),
-            Attend(b"", job.owner, visit.item, destination, variables, details.umask),
+        site, own_host = cluster.site, self._links.own_host
+        host, submit_host = (
+            host_of(each, job, site, own_host) for each in (destination.output, Output())
         )
-
-    async def _ask(self, host: str, order: Attend | Execute, seconds: float) -> object:
-        """Return what comes of an order, or None if nothing does in time."""
-        link, ticket = self._links.on_host(host), os.urandom(16)
-        if link is None:
-            return None
-        link.awaited[ticket] = answer = asyncio.get_running_loop().create_future()
-        try:
-            link.send(replace(order, ticket=ticket))
-            await asyncio.wait([answer], timeout=seconds)
-        finally:
-            del link.awaited[ticket]
-        return answer.result() if answer.done() else None
+        if host != own_host and host not in site.trust.hosts:
+            raise _UnreachedError(f"{host} is no longer one of the cluster's hosts")
+        item, umask = visit.item, details.umask
+        return host, Attend(
+            b"", job.owner, item, destination, variables, umask, host == submit_host
+        )
 
 
 class _UnreachedError(Exception):
@@ -112,10 +84,10 @@ class FileLine(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, errands: Errands, host: str) -> None:
+    def __init__(self, lines: FileLines, host: str) -> None:
         self.host = host
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._errands = errands
+        self._lines = lines
         self._unpacker: Unpacker[files.Message] | None = Unpacker(files.MESSAGES)
         self._visit: asyncio.Task[None] | None = None
         self._forwarder = asyncio.Protocol()
@@ -140,9 +112,9 @@ class FileLine(asyncio.Protocol):
         for first in messages[:1]:
             self._unpacker = None
             if isinstance(first, files.Visit):
-                self._visit = asyncio.create_task(self._errands.on_visit(self, first))
+                self._visit = asyncio.create_task(self._lines.on_visit(self, first))
             elif isinstance(first, files.Answer):
-                self._errands.on_answer(self, first.ticket)
+                self._lines.on_answer(self, first.ticket)
             else:
                 self.transport.close()
 
