@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from gridmill.cli import installation
 from gridmill.cli.installation import Options
-from gridmill.link.home import Home
+from gridmill.link.home import Home, lock_holder
 from gridmill.link.process import stop_holder
+from gridmill.link.systemd import SERVER_HOME
 from gridmill.model import limits
 from gridmill.model.errors import SetupError
 from gridmill.model.site import Declaration
@@ -27,19 +28,34 @@ def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
         options = replace(options, slots=given["slots"], rehearsal={})
     if "nodes" in given:
         options = replace(options, rehearsal=_read_nodes_file(given["nodes"]))
-    for name in ("listen", "database", "munge", "join", "server_home", "all_users"):
-        options = replace(options, **{name: given.get(name, getattr(before, name))})
+    if "join" in given:
+        options = replace(options, server_home="")
+    elif given.get("systemd") and before.has_server:
+        given.setdefault("server_home", str(SERVER_HOME))
+    if "server_home" in given and before.has_server:
+        options = _without_server(home, options)
+    for name in ("listen", "database", "munge", "join", "server_home", "all_users", "systemd"):
+        options = replace(options, **{name: given.get(name, getattr(options, name))})
     _check(options, given)
     if not options.has_server and before.has_server:
         _check_is_unused(home, before, "has a server of its own")
-    if options.database != before.database:
+    if options.has_server and options.database != before.database:
         options = _with_database(home, before, options, is_named="name" in given)
     if "join" in given:
         options = _joined(home, before, options, given.get("token_file"), given.get("munge"))
     elif before.join and options.node != before.node:
         raise SetupError(f"this host has joined as {before.node}, and keeps that name")
+    elif options.submit_only and options.slots != 0:
+        raise SetupError("this host has joined as a submit host; to give it slots, add --join")
     _link_sockets(home, options)
     return options
+
+
+def _without_server(home: Home, options: Options) -> Options:
+    """Drop what concerned a server that is moving to a folder of its own."""
+    if pid := lock_holder(home.server_lock):
+        raise SetupError(f"a server (pid {pid}) is running in {home.path}; run: gridmill down")
+    return replace(options, listen="", database="", munge="")
 
 
 def _check(options: Options, given: dict[str, str]) -> None:
@@ -65,7 +81,7 @@ def _joined(
     from gridmill.cli import joining
 
     submit_only = options.slots == 0
-    is_as_before = (before.node, before.munge, before.slots == 0) == (
+    is_as_before = (before.node, before.munge, before.submit_only) == (
         (options.node, options.munge, submit_only)
     )
     if before.join and joining.is_still_member(home, options.join[0], before.node):
@@ -74,6 +90,7 @@ def _joined(
         if options.node != before.node and not before.node.startswith(options.node + "."):
             raise SetupError(f"this host has joined as {before.node}, and keeps that name")
     munge = joining.munge_for(munge or before.munge, token_file)
+    token = joining.read_token(token_file) if token_file else None
     *others, last = options.join
     for address in [*others, last]:
         try:
@@ -81,7 +98,7 @@ def _joined(
                 home,
                 address,
                 options.node,
-                token_file=token_file,
+                token=token,
                 munge=munge,
                 submit_only=submit_only,
             )
@@ -90,7 +107,7 @@ def _joined(
             if address == last:
                 raise
     stop_holder(home.agent_lock(before.node))  # Its gateway has the old membership.
-    return replace(options, node=name, munge=munge)
+    return replace(options, node=name, munge=munge, submit_only=submit_only)
 
 
 def _with_database(home: Home, before: Options, options: Options, *, is_named: bool) -> Options:
@@ -125,7 +142,8 @@ def _check_is_unused(home: Home, before: Options, what: str) -> None:
     if not is_vacant:
         raise SetupError(
             f"this installation {what}, with jobs or settings; move those with `gridmill backup` "
-            "and `gridmill restore`, or set GRIDMILL_HOME to a new folder"
+            f"and `gridmill restore` and put {home.database} aside, or set GRIDMILL_HOME to a "
+            "new folder"
         )
 
 

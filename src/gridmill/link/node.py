@@ -110,6 +110,10 @@ class Start(_Message, frozen=True):
     shell: bytes = b""
     """For a payload that names none. Empty: the owner's login shell."""
 
+    @property
+    def may_travel(self) -> bool:
+        return bool(self.output_hosts or self.stage_in or self.stage_out)
+
 
 class Halt(_Message, frozen=True):
     run: RunId
@@ -152,6 +156,8 @@ class Attend(_Message, frozen=True):
     destination: Destination
     variables: Environment
     umask: int
+    is_submit_host: bool
+    """On any other, the owner must be someone who can log in."""
 
 
 class Execute(_Message, frozen=True):
