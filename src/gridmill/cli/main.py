@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     run = add("run", "run", "submit a script, show its output and exit with its status")
-    run.add_argument("file", help="a PBS script")
+    run.add_argument("file", help="a PBS or Grid Engine script")
     run.add_argument("options", nargs=argparse.REMAINDER, help="options as for qsub")
     up = add("up", "daemons", "start whichever daemons are not running, in the background")
     daemonoptions.add_up_options(up)

@@ -8,6 +8,8 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from gridmill.cli import daemons
 from gridmill.client import Client
 from gridmill.link.api import JobInfo
@@ -84,6 +86,9 @@ def _follow(client: Client, job_id: str) -> JobInfo:
         outputs.show(tasks)
         if job.state is State.FINISHED:
             return job
+        if error := next((task.error for task in tasks if task.error), None):
+            client.cancel(job_id)
+            return replace(job, exit_status=1, comment=f"{error}; it has been deleted")
         if job.state is not State.RUNNING and not told_of_wait:
             told_of_wait = True
             _tell(f"job {job_id} waits: {client.why(job_id).summary} (Ctrl-C cancels it)")

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from gridmill.dialects import adoption
 from gridmill.dialects.choice import Choice, Command
 from gridmill.dialects.following import Follower
+from gridmill.dialects.gridengine import environment as sge_environment
+from gridmill.dialects.gridengine import qsub as sge_qsub
 from gridmill.dialects.maui import jobs, reservations
 from gridmill.dialects.pbspro import registry as pbspro
 from gridmill.dialects.submission import Readers
@@ -48,11 +50,11 @@ def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:
     return {name: Choice(commands) for name, commands in found.items()}
 
 
-_QSUB = Readers({"torque": qsub.READER}, qsub.apply_keywords)
+_QSUB = Readers({"torque": qsub.READER, "sge": sge_qsub.READER}, qsub.apply_keywords)
 COMMANDS = {"qsub": _QSUB} | _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS)
 DIALECTS = Dialects(
-    {**COMMANDS, FOLLOWER: Follower()},
-    layouts={"torque": environment.layout},
+    {**COMMANDS, FOLLOWER: Follower(sge=sge_qsub.ending)},
+    layouts={"torque": environment.layout, "sge": sge_environment.layout},
     drafter=_QSUB.drafter,
     adopt=adoption.adopt,
     accounting_line=records.accounting_line,

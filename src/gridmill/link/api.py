@@ -35,6 +35,8 @@ class JobInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     peak_memory_bytes: int = 0
     outputs: tuple[bytes, ...] = ()
     """The files of stdout and stderr, once they are open; one file if they are joined."""
+    error: str = ""
+    """Why a Grid Engine job is in the error state, in which it waits for its owner."""
 
 
 class NodeInfo(Struct, frozen=True):

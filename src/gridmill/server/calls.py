@@ -172,4 +172,5 @@ def _info(job: Job, session: Session) -> api.JobInfo:
         cpu_seconds=run.usage.cpu_seconds if run else 0.0,
         peak_memory_bytes=run.usage.peak_memory_bytes if run else 0,
         outputs=run.outputs if run else (),
+        error=job.error,
     )

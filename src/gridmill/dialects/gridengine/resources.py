@@ -162,6 +162,11 @@ def translated(
     return Translation(resources, warning_seconds, tuple(sorted(idle)))
 
 
+def slots_in(requests: dict[str, str]) -> int:
+    """Return the slots of a job that has no parallel environment."""
+    return max(_amount("slots", requests.get("slots", "1")), 1)
+
+
 def requests_of(resources: Resources) -> list[tuple[str, str]]:
     """Return any job's resources as Grid Engine shows them. Its slots are not among them."""
     asked, request = dict(resources), request_of(resources)

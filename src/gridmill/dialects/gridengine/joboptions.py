@@ -1,0 +1,385 @@
+"""The options that describe a job, for `qsub`, its directives, `.sge_request` and `qalter`."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.gridengine import resources
+from gridmill.dialects.gridengine.demands import Demands, Parallel, Requests
+from gridmill.dialects.gridengine.environment import JOB_VARIABLES
+from gridmill.dialects.syntax import Option
+from gridmill.dialects.torque import values
+from gridmill.dialects.torque.records import ADDRESS
+from gridmill.model import limits
+from gridmill.model.details import Output
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.indices import IndexSet
+from gridmill.model.text import quoted, to_bytes
+from gridmill.model.units import LARGEST_COUNT, parse_integer
+from gridmill.server.access import Verb
+from gridmill.server.draft import Draft
+from gridmill.server.programs import can_run
+
+NOT_IN_NAMES = re.compile(r"[\s/:@\\*?]")
+_PRIORITIES = (-1023, 1024)
+_TASKS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?")
+_SLOTS = re.compile(r"(?=.*[0-9])([0-9]{0,9})(?:(-)([0-9]{0,9}))?")
+_DATE_TIME = re.compile(r"(?:[0-9]{2}){4,6}(?:\.[0-9]{2})?")
+_MOST_LIST_ITEMS = 64
+
+
+@dataclass(slots=True)
+class Form:
+    """What the options have said so far. Some of it becomes part of the job only at the end."""
+
+    draft: Draft
+    given: Circumstances
+    demands: Demands = field(default_factory=Demands)
+    is_soft: bool = False
+    hold_list: list[str] = field(default_factory=list)
+    array_hold_list: list[str] = field(default_factory=list)
+    switches: dict[str, bool] = field(default_factory=dict)
+    """The options that say yes or no to something other than the job itself, by name."""
+    verification: str = "e"
+
+    @property
+    def requests(self) -> Requests:
+        return self.demands.soft if self.is_soft else self.demands.hard
+
+    def set(self, **fields: object) -> None:
+        self.draft.spec = replace(self.draft.spec, **fields)
+
+    def set_detail(self, **fields: object) -> None:
+        self.draft.details = replace(self.draft.details, **fields)
+
+
+Apply = Callable[[Form, str], None]
+OPTIONS: dict[str, Option] = {}
+_APPLIERS: dict[str, Apply] = {}
+
+
+def apply(form: Form, name: str, value: str) -> None:
+    try:
+        if "\0" in value:
+            raise RefusedError(Fault.BAD_VALUE, "it holds a NUL byte")
+        _APPLIERS[name](form, value)
+    except RefusedError as error:
+        if error.fault is not Fault.BAD_VALUE:
+            raise
+        raise RefusedError(error.fault, f'invalid option argument "-{name}": {error}') from None
+
+
+def says_yes(value: str) -> bool:
+    if value.lower() not in ("y", "yes", "n", "no"):
+        _refuse(value, "y, yes, n or no")
+    return value.lower().startswith("y")
+
+
+def parse_tasks(text: str) -> tuple[int, int, int]:
+    """Read `n[-m[:s]]` as the first index, the bound and the step."""
+    found = _TASKS.fullmatch(text)
+    if not found or not int(found[3] or 1):
+        _refuse(text, "one range such as 1-100 or 2-20:2")
+    first, last = sorted((int(found[1]), int(found[2] or found[1])))
+    step = int(found[3] or 1)
+    if not first or last > limits.ARRAY_INDEX:
+        raise RefusedError(Fault.BAD_ARRAY, f"job rejected: {first and last} is an invalid task id")
+    limits.enforce((last - first) // step + 1, limits.ARRAY_TASKS, "tasks")
+    return first, last, step
+
+
+def _option(name: str, value: str, text: str) -> Callable[[Apply], Apply]:
+    def register(applier: Apply) -> Apply:
+        OPTIONS[name] = Option(name, value, text)
+        _APPLIERS[name] = applier
+        return applier
+
+    return register
+
+
+def _refuse(value: str, accepted: str) -> NoReturn:
+    raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not {accepted}")
+
+
+def _text(value: str) -> str:
+    limits.enforce(len(value), limits.TEXT_CHARACTERS, "characters in a name or label")
+    if not value.isprintable():
+        _refuse(value, "printable UTF-8 text")
+    return value
+
+
+def _path(value: str) -> bytes:
+    limits.enforce(len(value), limits.PATH_BYTES, "bytes in a path")
+    if not value:
+        _refuse(value, "a path")
+    return to_bytes(value)
+
+
+def _items(value: str) -> list[str]:
+    return [item for item in value.replace(",", " ").split() if item.upper() != "NONE"]
+
+
+def _output(form: Form, value: str) -> Output:
+    """A relative path starts from the job's own folder, which is known only at the end."""
+    _path(value)
+    text = value.removeprefix(":")
+    return values.parse_output(text, b"", form.given.file_host, form.draft.notices)
+
+
+@_option("a", "TIME", "start no earlier than [[CC]YY]MMDDhhmm[.SS]")
+def _start_time(form: Form, value: str) -> None:
+    if not _DATE_TIME.fullmatch(value):
+        _refuse(value, "a time of the form [[CC]YY]MMDDhhmm[.SS]")
+    now = time.time()
+    has_year = len(value.partition(".")[0]) > len("MMDDhhmm")
+    year = "" if has_year else str(datetime.fromtimestamp(now, form.given.zone).year)
+    form.set(start_after=values.parse_time(year + value, now, form.given.zone))
+
+
+@_option("A", "ACCOUNT", "the account to charge")
+def _account(form: Form, value: str) -> None:
+    form.set(account=_text(value))
+
+
+@_option("cwd", "", "start in the current directory, instead of the home directory")
+def _current_folder(form: Form, _: str) -> None:
+    form.set_detail(start_folder=form.given.folder)
+
+
+@_option("e", "PATH", "the file or folder for stderr, instead of NAME.eNUMBER")
+def _stderr(form: Form, value: str) -> None:
+    form.set_detail(stderr=_output(form, value))
+
+
+@_option("h", "", "hold the job until qrls")
+def _hold(form: Form, _: str) -> None:
+    form.draft.holds = "u"
+
+
+@_option("hard", "", "the -l and -q that follow must be met, as by default")
+def _hard(form: Form, _: str) -> None:
+    form.is_soft = False
+
+
+@_option("hold_jid", "JOB,...", "wait for the end of the jobs of these ids, names or patterns")
+def _hold_list(form: Form, value: str) -> None:
+    form.hold_list += _items(value)
+
+
+@_option("hold_jid_ad", "JOB,...", "let each task wait for its counterpart in these arrays")
+def _array_hold_list(form: Form, value: str) -> None:
+    form.array_hold_list += _items(value)
+
+
+@_option("i", "PATH", "the file, on the job's node, for standard input")
+def _stdin(form: Form, value: str) -> None:
+    form.set_detail(stdin=_path(value.removeprefix(":")))
+
+
+@_option("j", "y|n", "join stderr into the stdout file")
+def _join(form: Form, value: str) -> None:
+    form.set_detail(join="oe" if says_yes(value) else "n")
+
+
+@_option("l", "NAME=VALUE,...", "resources, such as h_rt=1:00:00,h_vmem=4G; memory is per slot")
+def _resources(form: Form, value: str) -> None:
+    asked = resources.parse_requests(value, form.given.site)
+    form.requests.resources |= asked
+    idle = resources.translated(asked, form.given.site, 1, 0).idle
+    form.draft.notices += [f"-l {name}={text} has no effect" for name, text in idle]
+
+
+@_option("m", "n|[beas]", "when to send mail: at the beginning, the end, on abort")
+def _mail_points(form: Form, value: str) -> None:
+    if not re.fullmatch("[beasn,]{1,16}", value):
+        _refuse(value, "n, or some of b, e, a and s")
+    points = "" if "n" in value else "".join(point for point in "abe" if point in value)
+    if points:
+        _check_mail(form, "m")
+    form.set(mail_points=points or "n")
+
+
+@_option("M", "ADDRESS,...", "whom to send mail, instead of the owner")
+def _mail_users(form: Form, value: str) -> None:
+    addresses = _items(_text(value))
+    if bad := [address for address in addresses if not ADDRESS.fullmatch(address)]:
+        form.draft.notices.append(f"-M {quoted(bad[0])} has no effect: it is not a mail address")
+    _check_mail(form, "M")
+    form.set(mail_users=",".join(addresses))
+
+
+def _check_mail(form: Form, name: str) -> None:
+    if not can_run(form.given.site.settings.sendmail_path):
+        form.draft.notices.append(f"-{name} has no effect: the server has no sendmail")
+
+
+@_option("N", "NAME", "the job's name, instead of the script's")
+def _name(form: Form, value: str) -> None:
+    if found := NOT_IN_NAMES.search(_text(value)):
+        raise RefusedError(
+            Fault.USAGE, f"argument to -N option must not contain {quoted(found[0])}"
+        )
+    if not value or value[0].isdigit():
+        raise RefusedError(
+            Fault.BAD_ATTRIBUTE,
+            f'denied: "{value}" is not a valid object name (cannot start with a digit)',
+        )
+    form.set(name=value)
+
+
+@_option("notify", "", "send SIGUSR2, and wait for the queue's notify time, before SIGKILL")
+def _notify(form: Form, _: str) -> None:
+    form.set(notify=True)
+
+
+@_option("o", "PATH", "the file or folder for stdout, instead of NAME.oNUMBER")
+def _stdout(form: Form, value: str) -> None:
+    form.set_detail(stdout=_output(form, value))
+
+
+@_option("p", "PRIORITY", "from -1023 to 1024; higher runs sooner, and above 0 is for operators")
+def _priority(form: Form, value: str) -> None:
+    priority = parse_integer(value, *_PRIORITIES)
+    if priority > 0 and not form.given.session.may(Verb.OPERATE):
+        raise RefusedError(
+            Fault.UNAUTHORIZED,
+            "job rejected: positive submission priority requires operator privileges",
+        )
+    form.set(priority=priority)
+
+
+@_option("P", "PROJECT", "the project, which is kept with the job")
+def _project(form: Form, value: str) -> None:
+    form.set(project=_text(value))
+
+
+@_option("pe", "NAME SLOTS", "slots through a parallel environment: 4, or a range such as 4-16")
+def _parallel(form: Form, value: str) -> None:
+    pattern, _, slots = _text(value).rpartition(" ")
+    counts = []
+    for item in slots.split(",")[:_MOST_LIST_ITEMS]:
+        found = _SLOTS.fullmatch(item)
+        if not found:
+            _refuse(item, "a number of slots, or a range such as 4-16, 4- or -16")
+        bound = found[3] or LARGEST_COUNT if found[2] else found[1]
+        fewest, most = sorted((int(found[1] or 1), int(bound)))
+        if not fewest:
+            _refuse(item, "1 or more slots")
+        counts.append(range(fewest, most + 1))
+    form.demands.parallel = Parallel(pattern, counts)
+
+
+@_option("q", "QUEUE,...", "the queues that would do, also as QUEUE@HOST, QUEUE@@GROUP or patterns")
+def _queues(form: Form, value: str) -> None:
+    form.requests.queues += map(_text, _items(value))
+    limits.enforce(len(form.requests.queues), _MOST_LIST_ITEMS, "queues")
+
+
+@_option("r", "y|n", "whether the job is run again if its node fails; by default it is not")
+def _rerunnable(form: Form, value: str) -> None:
+    form.set(rerunnable=says_yes(value))
+
+
+@_option("R", "y|n", "reserve resources; the scheduler does so for any job (has no effect)")
+def _reserve(_: Form, value: str) -> None:
+    says_yes(value)
+
+
+@_option("S", "SHELL", "the shell, instead of the queue's")
+def _shell(form: Form, value: str) -> None:
+    if shells := [entry for entry in _items(value) if ":" not in entry]:
+        form.set_detail(shell=_path(shells[0]))
+    if ":" in value:
+        form.draft.notices.append("-S HOST:SHELL has no effect")
+
+
+@_option("soft", "", "the -l and -q that follow are met only if they can be at submission")
+def _soft(form: Form, _: str) -> None:
+    form.is_soft = True
+
+
+@_option("t", "N[-M[:STEP]]", "an array, whose indices start from 1")
+def _array(form: Form, value: str) -> None:
+    first, last, step = tasks = parse_tasks(value)
+    form.draft.indices = IndexSet.of([range(first, last + 1, step)])
+    form.set_detail(task_range=tasks)
+
+
+@_option("tc", "N", "let at most N tasks of the array run at once")
+def _concurrency(form: Form, value: str) -> None:
+    form.draft.running_limit = parse_integer(value)
+
+
+@_option("v", "NAME[=VALUE],...", "variables for the job; quote a value that holds commas")
+def _variables(form: Form, value: str) -> None:
+    form.draft.environment |= values.parse_variables(value, form.given.environment)
+
+
+@_option("V", "", "pass on the whole environment")
+def _all_variables(form: Form, _: str) -> None:
+    # When a job submits another, its own identity must not be passed on.
+    own = form.given.environment
+    inherited = {name: each for name, each in own.items() if name not in JOB_VARIABLES}
+    form.draft.environment = inherited | form.draft.environment
+
+
+@_option("w", "e|w|n|p|v", "submit nothing, but say whether it could run: v ever, p at once")
+def _verification(form: Form, value: str) -> None:
+    if value not in ("e", "w", "n", "p", "v"):
+        _refuse(value, "e, w, n, p or v")
+    form.verification = value
+
+
+@_option("wd", "DIR", "start in this directory, instead of the home directory")
+def _start_folder(form: Form, value: str) -> None:
+    path = _path(value)
+    if found := re.match(rb"(?:~|\$HOME)(?=/|\Z)", path):
+        path = form.given.environment.get(b"HOME", found[0]) + path[found.end() :]
+    path = os.path.join(form.given.folder, path)
+    # Dropping `a/..` would be wrong where `a` is a link.
+    form.set_detail(start_folder=path if b".." in path else os.path.normpath(path))
+
+
+def _switch(name: str, value: str, text: str) -> None:
+    @_option(name, value, text)
+    def _note(form: Form, given_value: str) -> None:
+        form.switches[name] = not value or says_yes(given_value)
+
+
+def _without_effect(name: str, value: str, topic: str) -> None:
+    @_option(name, value, f"{topic} (has no effect)")
+    def _ignore(form: Form, _: str) -> None:
+        form.draft.notices.append(f"-{name} ({topic}) has no effect")
+
+
+def _unsupported(name: str, value: str, topic: str) -> None:
+    @_option(name, value, f"{topic} (refused)")
+    def _reject(_form: Form, _: str) -> None:
+        raise RefusedError(Fault.USAGE, f"-{name} ({topic}) is not supported")
+
+
+_switch("b", "y|n", "the operands are a command, not a script to be copied")
+_switch("now", "y|n", "start the job at once, or not at all")
+_switch("shell", "y|n", "whether a shell is given the command of -b y, as by default")
+_switch("sync", "y|n", "wait for the job and exit with its status; an interrupt deletes it")
+_switch("terse", "", "print only the job's id")
+_without_effect("ac", "NAME[=VALUE],...", "the job's context")
+_without_effect("binding", "STRATEGY", "binding to cores")
+_without_effect("c", "WHEN", "checkpoints")
+_without_effect("ckpt", "NAME", "checkpoints")
+_without_effect("dc", "NAME,...", "the job's context")
+_without_effect("dl", "TIME", "a deadline")
+_without_effect("js", "SHARE", "the job's share of tickets")
+_without_effect("pty", "y|n", "a terminal")
+_without_effect("sc", "NAME[=VALUE],...", "the job's context")
+_unsupported("ar", "ID", "an advance reservation")
+_unsupported("jsv", "PATH", "a verification script")
+_unsupported("masterq", "QUEUE,...", "a queue for the master task")
+_unsupported("verify", "", "a listing instead of a job; -w v checks one")

@@ -1,0 +1,217 @@
+"""A Grid Engine job from its options: those of `.sge_request`, its script and the command line."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.gridengine import demands, holdlists, joboptions
+from gridmill.dialects.gridengine.command import WordSyntax
+from gridmill.dialects.gridengine.environment import submitter_variables
+from gridmill.dialects.gridengine.joboptions import Form
+from gridmill.dialects.script import cleaned, words_of
+from gridmill.dialects.submission import name_outputs
+from gridmill.dialects.syntax import Arguments, Option, check_dash
+from gridmill.model import limits
+from gridmill.model.details import Details, StartMode
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Spec
+from gridmill.model.text import printable, quoted, to_bytes, to_text
+from gridmill.server.draft import Draft
+
+PREFIX = "#$"
+_OWN_OPTIONS = (
+    Option("@", "FILE", "read more options from a file; only on the command line"),
+    Option("C", "PREFIX", "what starts a directive, instead of #$; if empty, nothing does"),
+    Option("clear", "", "forget all the options before this one"),
+)
+SYNTAX = WordSyntax(
+    "qsub",
+    "[script [argument...]]",
+    "Submit a script, or standard input, as a job. Options may also stand on #$ lines anywhere "
+    "in the script, and in .sge_request in the current or the home directory. The command line "
+    "overrides the script, and that the files.",
+    sorted([*joboptions.OPTIONS.values(), *_OWN_OPTIONS], key=lambda each: each.letter.lower()),
+)
+SYNTAX.operands_end_options = True
+_BEFORE_COMMENT = re.compile(r"""(?>[^#'"]++|'[^']*+'|"[^"]*+"|['"])*+""")
+_INTERPRETER = re.compile(rb"#![ \t]*+(?:\S*/env[ \t]++)?(\S{1,200})")
+_DEFAULTS_FILES = ("~/.sge_request", ".sge_request")
+_GRID_ENGINES_UMASK = 0o022
+_MOST_NOTICES = 20
+
+
+class Given(NamedTuple):
+    """One option, and where it stands if that is not the command line."""
+
+    name: str
+    value: str
+    where: str = ""
+
+
+_HARD = Given("hard", "")
+"""Goes between sources: the `-soft` of one does not reach into the next."""
+
+
+def options_in(text: bytes, source: str) -> list[Given]:
+    """Return the options of a file that holds nothing else."""
+    limits.enforce(len(text), limits.DIRECTIVE_BYTES, f"bytes in {source}")
+    lines = enumerate(cleaned(text, []).split(b"\n"), 1)
+    return [each for at, line in lines for each in _parsed(line, f"{source}, line {at}: ")]
+
+
+def is_command(arguments: Arguments, given: Circumstances) -> bool:
+    """Tell whether the operands are a command, in which case there is no script to read."""
+    value = _last(_outside_script(arguments, given), "b")
+    return value is not None and value.lower() in ("y", "yes")
+
+
+def read(script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int) -> Form:
+    """Return the job, and what else its options ask of `qsub`."""
+    if not given.folder.startswith(b"/"):
+        raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
+    spec = Spec(
+        _default_name(path), rerunnable=False, kill_delay_seconds=0, mail_points="n", dialect="sge"
+    )
+    details = Details(
+        submit_folder=given.folder,
+        umask=umask | _GRID_ENGINES_UMASK,
+        start_mode=StartMode.SHELL,
+        script_path=to_bytes(path)[: limits.PATH_BYTES],
+    )
+    variables = submitter_variables(given.environment, given.folder, given.host)
+    form = Form(Draft(spec, details, script, variables), given)
+    prefix = _last(_outside_script(arguments, given), "C")
+    found = _directives(script, PREFIX if prefix is None else prefix, form.draft.notices)
+    typed = [Given(*option) for option in arguments.options]
+    for name, value, where in _since_clear([*_defaults(given), *found, _HARD, *typed]):
+        with _located(where):
+            if name == "@":
+                raise RefusedError(Fault.USAGE, "-@ works only on qsub's own command line")
+            if name in joboptions.OPTIONS:
+                joboptions.apply(form, name, value)
+    _set_command(form, arguments.operands)
+    _complete(form)
+    return form
+
+
+def place_outputs(draft: Draft) -> None:
+    """Have relative output paths start from the job's own folder."""
+    details = draft.details
+    stdout, stderr = (
+        replace(each, folder=details.start_folder) for each in (details.stdout, details.stderr)
+    )
+    draft.details = replace(details, stdout=stdout, stderr=stderr)
+
+
+def _set_command(form: Form, operands: list[str]) -> None:
+    words = tuple(map(to_bytes, operands))
+    limits.enforce(
+        sum(len(word) + 1 for word in words), limits.ARGUMENT_BYTES, "bytes of arguments"
+    )
+    if not form.switches.get("b") or form.draft.script:
+        form.set_detail(arguments=words[1:])
+        _check_interpreter(form)
+    elif words:
+        mode = StartMode.COMMAND if form.switches.get("shell", True) else StartMode.PROGRAM
+        form.set_detail(arguments=words, start_mode=mode)
+    else:
+        raise RefusedError(Fault.USAGE, "command required for a binary job")
+
+
+def _check_interpreter(form: Form) -> None:
+    """A shell that is given a Python script fails in ways that do not point to the cause."""
+    found, site = _INTERPRETER.match(form.draft.script or b""), form.given.site
+    if found and not found[1].endswith(b"sh") and not form.draft.details.shell:
+        modes = {site.shell_start_mode(queue, "") for queue in site.queues}
+        if "unix_behavior" not in modes:
+            program = quoted(to_text(found[1]))
+            form.draft.notices.append(f"the #! line has no effect; name {program} with -S")
+
+
+def _complete(form: Form) -> None:
+    draft, session = form.draft, form.given.session
+    if draft.running_limit and not draft.indices:
+        raise RefusedError(Fault.BAD_ARRAY, 'invalid "task concurrency" value in job request')
+    if awaited := holdlists.awaited(session, form.hold_list):
+        draft.depends = holdlists.after(awaited)
+    paired = holdlists.awaited(session, form.array_hold_list)
+    if form.array_hold_list and not (draft.indices and all(job.array for job in paired)):
+        raise RefusedError(
+            Fault.BAD_DEPENDENCY,
+            'Can only specify "-hold_jid_ad" option with an array job (using "-t" option)',
+        )
+    draft.paired_arrays = tuple(job.key.number for job in paired)
+    demands.settle(draft, form.demands, form.given)
+    place_outputs(draft)
+    name_outputs(draft)
+    draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
+
+
+def _directives(script: bytes, prefix: str, notices: list[str]) -> Iterator[Given]:
+    """The prefix counts in the first columns of any line, even after the first command."""
+    limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
+    if not prefix:
+        return
+    line, end, size = 1, 0, 0
+    for found in re.finditer(rb"^%b(.*)" % re.escape(to_bytes(prefix)), script, re.MULTILINE):
+        line += script.count(b"\n", end, found.start())
+        end, size = found.start(), size + len(found[0])
+        limits.enforce(size, limits.DIRECTIVE_BYTES, "bytes of directives")
+        text, where = found[1].strip(), f"line {line}: "
+        if text.startswith(b"-"):
+            yield from _parsed(text, where)
+        elif text and not text.startswith(b"#"):
+            with _located(where):
+                check_dash(to_text(text))
+            notices.append(f"{where}ignoring {quoted(to_text(text))}, which is not an option")
+
+
+def _parsed(line: bytes, where: str) -> list[Given]:
+    text = _BEFORE_COMMENT.match(to_text(line))
+    assert text is not None
+    with _located(where):
+        arguments = SYNTAX.parse(words_of(text[0], quoted_lists="-v", comments=False))
+        if arguments.operands:
+            raise RefusedError(Fault.USAGE, f"{quoted(arguments.operands[0])} is not an option")
+    return [Given(name, value, where) for name, value in arguments.options]
+
+
+def _defaults(given: Circumstances) -> list[Given]:
+    files = zip(given.defaults.split(b"\0"), _DEFAULTS_FILES, strict=False)
+    # In the home directory the two are one file.
+    distinct = {text: source for text, source in files if text}
+    return [each for text, name in distinct.items() for each in (*options_in(text, name), _HARD)]
+
+
+def _outside_script(arguments: Arguments, given: Circumstances) -> list[Given]:
+    return _since_clear(chain(_defaults(given), (Given(*each) for each in arguments.options)))
+
+
+def _since_clear(options: Iterable[Given]) -> list[Given]:
+    kept: list[Given] = []
+    for option in options:
+        kept.clear() if option.name == "clear" else kept.append(option)
+    return kept
+
+
+def _last(options: list[Given], name: str) -> str | None:
+    return next((each.value for each in reversed(options) if each.name == name), None)
+
+
+@contextmanager
+def _located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise RefusedError(error.fault, where + error.detail) from None
+
+
+def _default_name(path: str) -> str:
+    name = joboptions.NOT_IN_NAMES.sub("_", printable(os.path.basename(path)))
+    return name[: limits.TEXT_CHARACTERS] or "STDIN"
