@@ -17,7 +17,8 @@ from pathlib import Path
 _TORQUE_COMMANDS = """pbsnodes qalter qdel qdisable qenable qhold qmgr qmove qorder qrerun qrls qrun
     qselect qsig qstart qstat qstop qsub tracejob"""
 _MAUI_COMMANDS = "checkjob diagnose releaseres setres showq showres showstart"
-CLASSIC_COMMANDS = (*_TORQUE_COMMANDS.split(), *_MAUI_COMMANDS.split())
+_GRID_ENGINE_COMMANDS = "qacct qhost qmod"
+CLASSIC_COMMANDS = tuple(f"{_TORQUE_COMMANDS} {_MAUI_COMMANDS} {_GRID_ENGINE_COMMANDS}".split())
 GLITE_COMMANDS = ("edg-job-list-match", "glite-wms-job-list-match")
 _MODULE_OF = {**dict.fromkeys(GLITE_COMMANDS, "glite"), "gridmill-bdii-provider": "glue"}
 COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *_MODULE_OF)

@@ -3,7 +3,8 @@
 1. What only one dialect can mean in any case, such as `-F json`.
 2. The caller's `GRIDMILL_DIALECT`.
 3. An option, or else a directive, that only one dialect has.
-4. The dialect of the job from within which it is called; else the site's.
+4. The dialect of the job from within which it is called; else the site's. But Torque's, if
+   that dialect could not parse the arguments.
 """
 
 from collections.abc import Mapping
@@ -20,6 +21,8 @@ from gridmill.server.invocation import Invocation
 class Claim(IntEnum):
     """How sure a dialect is that some arguments are its own."""
 
+    UNLIKELY = -1
+    """It could not parse them."""
     NONE = 0
     LIKELY = 1
     CERTAIN = 2
@@ -53,11 +56,14 @@ class Choice:
         claimants = [name for name, claim in claims.items() if claim is surest]
         if setting and surest is not Claim.CERTAIN:
             return checked(setting)
-        return claimants[0] if surest and len(claimants) == 1 else None
+        return claimants[0] if surest > Claim.NONE and len(claimants) == 1 else None
 
     async def __call__(self, invocation: Invocation) -> int:
         dialect = self.claimant(invocation.arguments, invocation.dialect_setting)
-        return await self.of(dialect or invocation.usual_dialect)(invocation)
+        command = self.of(dialect or invocation.usual_dialect)
+        if dialect is None and command.claim(invocation.arguments) is Claim.UNLIKELY:
+            command = self.of("torque")
+        return await command(invocation)
 
 
 def checked(setting: str) -> str:

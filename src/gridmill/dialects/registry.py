@@ -8,6 +8,7 @@ from gridmill.dialects.choice import Choice, Command
 from gridmill.dialects.following import Follower
 from gridmill.dialects.gridengine import environment as sge_environment
 from gridmill.dialects.gridengine import qsub as sge_qsub
+from gridmill.dialects.gridengine import status as sge_status
 from gridmill.dialects.maui import jobs, reservations
 from gridmill.dialects.pbspro import registry as pbspro
 from gridmill.dialects.submission import Readers
@@ -40,6 +41,7 @@ _TORQUE = (
     *jobs.COMMANDS,
     *reservations.COMMANDS,
 )
+_GRID_ENGINE = (*sge_status.COMMANDS,)
 
 
 def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:
@@ -51,7 +53,7 @@ def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:
 
 
 _QSUB = Readers({"torque": qsub.READER, "sge": sge_qsub.READER}, qsub.apply_keywords)
-COMMANDS = {"qsub": _QSUB} | _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS)
+COMMANDS = {"qsub": _QSUB} | _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS, sge=_GRID_ENGINE)
 DIALECTS = Dialects(
     {**COMMANDS, FOLLOWER: Follower(sge=sge_qsub.ending)},
     layouts={"torque": environment.layout, "sge": sge_environment.layout},

@@ -13,6 +13,7 @@ from gridmill.link.accounts import Accounts
 from gridmill.model.details import Details, Environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey, parse_id
+from gridmill.model.indices import IndexSet
 from gridmill.model.job import Job, State
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
@@ -105,13 +106,26 @@ class Session:
         return self.expanded(chosen, tasks=tasks)
 
     async def expanded(
-        self, jobs: Iterable[Job], *, tasks: bool = False
+        self, jobs: Iterable[Job], *, tasks: bool = False, only: IndexSet | None = None
     ) -> AsyncIterator[list[Job]]:
-        remaining = self._with_tasks(jobs) if tasks else iter(jobs)
+        """Yield jobs in pieces; if asked, with each array as all its tasks, or `only` some."""
+        remaining = self._with_tasks(jobs, only) if tasks else iter(jobs)
         while piece := list(islice(remaining, PIECE_JOBS)):
             yield self.visible(piece)
             if len(piece) == PIECE_JOBS:
                 await asyncio.sleep(0)
+
+    def in_memory(self) -> list[Job]:
+        """Return, as of one moment, the listing and then the unfinished tasks that have records."""
+        jobs = list(self._engine.view().jobs)
+        return self.services.access.visible(self.caller, self.latest_site, jobs)
+
+    async def history(self, ended_since: float) -> AsyncIterator[list[Job]]:
+        """Yield in pieces the finished jobs and tasks that are stored, in the order they ended."""
+        self._engine.flush()
+        for piece in self._engine.store.ended_jobs(ended_since, PIECE_JOBS):
+            yield self.visible([job for job in piece if not job.array])
+            await asyncio.sleep(0)
 
     def visible(self, jobs: list[Job]) -> list[Job]:
         shown = [self._as_its_tasks_are(job) if job.array else job for job in jobs]
@@ -179,12 +193,13 @@ class Session:
         states = {task.state for task in self._engine.cluster.jobs.tasks_of(job.key.number)}
         return replace(job, state=next((state for state in State if state in states), job.state))
 
-    def _with_tasks(self, jobs: Iterable[Job]) -> Iterator[Job]:
+    def _with_tasks(self, jobs: Iterable[Job], only: IndexSet | None) -> Iterator[Job]:
         for job in jobs:
             if not job.array:
                 yield job
                 continue
-            indices = iter(job.array.indices)
+            whole = job.array.indices
+            indices = iter(whole.difference(whole.difference(only)) if only else whole)
             while piece := list(islice(indices, PIECE_JOBS)):
                 table, number = self._engine.view().jobs, job.key.number
                 parent = table.find(job.key) or job

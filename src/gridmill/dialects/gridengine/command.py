@@ -55,6 +55,14 @@ class WordSyntax(Syntax):
         return values
 
 
+def check_options(syntax: Syntax, arguments: Arguments) -> None:
+    """Refuse the options of which the help says so."""
+    for name, _ in arguments.options:
+        topic, refused, _ = syntax.options[name].help.partition(" (refused)")
+        if refused:
+            raise RefusedError(Fault.BAD_VALUE, f"-{name} is not supported: {topic}")
+
+
 def _plainly(invocation: Invocation, error: RefusedError) -> int:
     invocation.write_error(f"error: {printable(error.detail)}\n")
     return 1

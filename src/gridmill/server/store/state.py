@@ -212,6 +212,16 @@ class Store:
             yield jobs
             last = jobs[-1].key
 
+    def ended_jobs(self, since: float, at_a_time: int) -> Iterator[list[Job]]:
+        query = (
+            "SELECT record FROM jobs INDEXED BY jobs_by_end WHERE ended_at >= ? "
+            "AND (ended_at, number, task) > (?, ?, ?) ORDER BY ended_at, number, task LIMIT ?"
+        )
+        last: tuple[float | None, int, int] = (since, *JobKey(0))
+        while rows := list(self._db.rows(query, last[0], *last, at_a_time)):
+            yield (jobs := [decode_job(record) for (record,) in rows])
+            last = (_ended_at(jobs[-1]), *jobs[-1].key)
+
     def all_digests(self, at_a_time: int) -> Iterator[list[bytes]]:
         query, last = "SELECT digest FROM blobs WHERE digest > ? ORDER BY digest LIMIT ?", b""
         while digests := [row[0] for row in self._db.rows(query, last, at_a_time)]:

@@ -1,0 +1,87 @@
+"""Queue instances: Grid Engine's view of a queue on one of the nodes that it may use."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from gridmill.dialects.gridengine.targets import Patterns
+from gridmill.model.site import ALL_HOSTS, Queue, Site
+from gridmill.scheduler.nodes import NodeLoad
+from gridmill.server.core.cluster import Cluster
+
+QUEUE_TYPE = "BP"
+"""Batch and parallel."""
+
+
+class Instance(NamedTuple):
+    queue: str
+    host: str
+    used_slots: int
+    free_slots: int
+    """All of a node's queues draw on the same slots."""
+    slots: int
+    states: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.queue}@{self.host}"
+
+
+class Queues:
+    """What a list of `queue`, `queue@host` and `queue@@property` selects, with wildcards."""
+
+    def __init__(self, site: Site, entries: list[str]) -> None:
+        self._site = site
+        self._whole = Patterns(entry for entry in entries if "@" not in entry)
+        self._parts = Patterns(entry for entry in entries if "@" in entry)
+        self._has_parts = any("@" in entry for entry in entries)
+
+    def include(self, queue: str, host: str) -> bool:
+        if self._whole.matching(queue):
+            return True
+        if not self._has_parts:
+            return False
+        node = self._site.nodes.get(host)
+        groups = [f"@{each}" for each in (ALL_HOSTS, *node.properties)] if node else []
+        names = (host, host.partition(".")[0], *groups)
+        return any(self._parts.matching(f"{queue}@{name}") for name in names)
+
+    def names(self, cluster: Cluster) -> set[str]:
+        """Return the queues that are selected, wholly or on some host."""
+        return {
+            name
+            for name, queue in cluster.site.queues.items()
+            if self._whole.matching(name)
+            or any(self.include(name, load.node.name) for load in _loads(cluster, queue))
+        }
+
+
+def instances(cluster: Cluster, chosen: Queues | None = None) -> list[Instance]:
+    used: Counter[tuple[str, str]] = Counter()
+    for host, load in cluster.loads.items():
+        for key, share in load.shares.items():
+            used[cluster.jobs[key].spec.queue, host] += len(share.slots)
+    return [
+        Instance(
+            name,
+            load.node.name,
+            used[name, load.node.name],
+            max(load.free.slots, 0),
+            load.node.slots,
+            _states(queue, load),
+        )
+        for name, queue in cluster.site.queues.items()
+        for load in _loads(cluster, queue)
+        if chosen is None or chosen.include(name, load.node.name)
+    ]
+
+
+def _loads(cluster: Cluster, queue: Queue) -> list[NodeLoad]:
+    scheduler = cluster.scheduler
+    mask = 0 if queue.routes else scheduler.locks.of_queue(queue.name)
+    return list(scheduler.pool.loads_in(mask))
+
+
+def _states(queue: Queue, load: NodeLoad) -> str:
+    """Alarm, disabled and unknown."""
+    is_disabled = load.node.offline or not queue.started
+    return "a" * bool(load.trouble) + "d" * is_disabled + "u" * (not load.connected)

@@ -1,0 +1,182 @@
+"""`qdel`, `qhold` and `qrls`. As in Grid Engine, what became of each job is told on stdout."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from gridmill.dialects.gridengine.command import Command, WordSyntax
+from gridmill.dialects.gridengine.targets import (
+    Reply,
+    Target,
+    Users,
+    act_on,
+    claim_by,
+    format_tasks,
+    listed,
+    members,
+    parse_targets,
+    remaining,
+    unfinished,
+)
+from gridmill.dialects.syntax import Arguments, Option
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.indices import IndexSet
+from gridmill.model.job import Job
+from gridmill.model.outcome import Cause
+from gridmill.model.text import quoted
+from gridmill.server.access import Verb, verb_for_holds
+from gridmill.server.core import control, loss
+from gridmill.server.core.cluster import Cluster
+from gridmill.server.invocation import Invocation
+from gridmill.server.session import Session
+
+_OPERANDS = "JOB[.TASKS]|NAME|PATTERN..."
+_TASKS = Option("t", "TASKS", "only these tasks of an array: N[-M[:STEP]]")
+_USERS = Option("u", "USER,...", "only these users' jobs; with no job named, all of theirs")
+_HOLDS = Option("h", "u|o|s", "user (the default), operator or system hold")
+_NO_JOB_TO_HOLD_STATUS = 3
+_HOLD_DENIED_STATUS = 10
+
+
+class _Choice:
+    """The jobs that a command names. A name means the caller's own, unless `-u` says whose."""
+
+    def __init__(self, session: Session, arguments: Arguments) -> None:
+        owners = listed(arguments, "u")
+        self._session = session
+        self._by_owner = bool(owners)
+        self._named = parse_targets(arguments.operands, session.server_name, arguments.get("t"))
+        if not self._named and (arguments.operands or not owners):
+            raise RefusedError(Fault.USAGE, "name at least one job, or give -u")
+        self.users = Users(owners or ["$user"], session.caller.name)
+        self.targets = self._named or [Target("*")]
+
+    def job(self, target: Target) -> Job | None:
+        job = unfinished(self._session, target, Verb.CONTROL)
+        return job if job and (not self._by_owner or self.users.include(job.owner)) else None
+
+    def absence(self, target: Target, *, with_owners: bool) -> str:
+        owners = ",".join(self.users.entries)
+        if not self._named and target.job == "*":
+            return f"There is no job registered for the following users: {owners}"
+        if self._by_owner or with_owners:
+            return f"The job {target.job} of user(s) {owners} does not exist"
+        return f'denied: job "{target.job}" does not exist'
+
+
+async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
+    session, force = invocation.session, arguments.has(["f"])
+    choice, by = _Choice(session, arguments), session.caller.name
+
+    def delete(cluster: Cluster, target: Target) -> list[Reply]:
+        job = choice.job(target)
+        if job is None:
+            return [Reply(choice.absence(target, with_owners=isinstance(target.job, str)), 1)]
+        tasks = target.tasks and remaining(cluster, job, target.tasks)
+        if target.tasks and not tasks:
+            return [_no_such_tasks(job, target.tasks, 1)]
+        tasks = tasks if job.array else None
+        replies = list(map(Reply, _deletions(cluster, job, tasks, by)))
+        control.cancel(cluster, job, tasks, by, grace_seconds=0 if force else None)
+        if force:
+            for member in members(cluster, job, tasks):
+                loss.purge(cluster, member, by, running_too=session.may(Verb.OPERATE))
+        return replies
+
+    return await act_on(invocation, choice.targets, choice.users, delete)
+
+
+def _deletions(cluster: Cluster, job: Job, tasks: IndexSet | None, by: str) -> Iterator[str]:
+    number, chosen = job.key.number, members(cluster, job, tasks)
+    running = [member for member in chosen if member.run]
+    for member in running:
+        name = f"job-array task {number}.{member.key.task}" if job.array else f"job {number}"
+        if member.run and member.run.stop and member.run.stop.cause is Cause.CANCELLED:
+            yield f"{name} is already in deletion"
+        else:
+            yield f"{by} has registered the {name} for deletion"
+    if tasks is None:
+        if len(running) < len(chosen) or (job.array and job.array.pending):
+            yield f"{by} has deleted job {number}"
+        return
+    waiting = tasks.difference(IndexSet.of(range(j.key.task, j.key.task + 1) for j in running))
+    if waiting:
+        yield f"{by} has deleted {_tasks_named(number, waiting)}"
+
+
+def _tasks_named(number: int, tasks: IndexSet) -> str:
+    if len(tasks) == 1:
+        return f"job-array task {number}.{tasks.first}"
+    return f"job-array tasks {format_tasks(tasks)} of job {number}"
+
+
+def _no_such_tasks(job: Job, tasks: IndexSet, status: int) -> Reply:
+    return Reply(f'job "{job.key.number}" task "{format_tasks(tasks)}" does not exist', status)
+
+
+async def _change_holds(invocation: Invocation, arguments: Arguments, *, adding: bool) -> int:
+    session, holds = invocation.session, "".join(listed(arguments, "h")) or "u"
+    if not re.fullmatch("[uos]+", holds):
+        raise RefusedError(Fault.BAD_VALUE, f"-h takes u, o or s, not {quoted(holds)}")
+    choice, by = _Choice(session, arguments), session.caller.name
+    add, remove = (holds, "") if adding else ("", holds)
+    if (verb := verb_for_holds(set(holds))) and not session.may(verb):
+        role, kind = ("manager", "system") if "s" in holds else ("operator", "operator")
+        deed = "set" if adding else "remove"
+        invocation.write(f'denied: "{by}" must be {role} to {deed} {kind} hold\n')
+        return _HOLD_DENIED_STATUS
+
+    def change(cluster: Cluster, target: Target) -> list[Reply]:
+        job = choice.job(target)
+        if job is None:
+            return [Reply(choice.absence(target, with_owners=False), _NO_JOB_TO_HOLD_STATUS)]
+        tasks = target.tasks and remaining(cluster, job, target.tasks)
+        if target.tasks and not tasks:
+            return [_no_such_tasks(job, target.tasks, _NO_JOB_TO_HOLD_STATUS)]
+        tasks = tasks if job.array else None
+        before = cluster.jobs[job.key], members(cluster, job, tasks)
+        control.set_holds(cluster, job, tasks, by, add=add, remove=remove)
+        if before == (cluster.jobs[job.key], members(cluster, job, tasks)):
+            return []
+        name = _tasks_named(job.key.number, tasks) if tasks else f"job {job.key.number}"
+        return [Reply(f"modified hold of {name}")]
+
+    return await act_on(invocation, choice.targets, choice.users, change)
+
+
+COMMANDS = [
+    Command(
+        WordSyntax(
+            "qdel",
+            _OPERANDS,
+            "Delete jobs, or tasks of arrays. A name or pattern means your own jobs.",
+            [
+                Option(
+                    "f",
+                    "",
+                    "kill at once, and do not wait for output that cannot be delivered or, as an "
+                    "operator, for a node that is down",
+                ),
+                _TASKS,
+                _USERS,
+            ],
+        ),
+        _qdel,
+        claim_by("-f", "-u", "-help"),
+    ),
+    Command(
+        WordSyntax(
+            "qhold",
+            _OPERANDS,
+            "Keep jobs from starting. A running job goes on.",
+            [_HOLDS, _TASKS, _USERS],
+        ),
+        partial(_change_holds, adding=True),
+        claim_by("-u", "-help"),
+    ),
+    Command(
+        WordSyntax("qrls", _OPERANDS, "Release held jobs.", [_HOLDS, _TASKS, _USERS]),
+        partial(_change_holds, adding=False),
+        claim_by("-u", "-help"),
+    ),
+]

@@ -1,0 +1,154 @@
+"""`qmod`: clear jobs' errors, rerun jobs, and take queues or hosts out of service."""
+
+from msgspec.structs import replace
+
+from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
+from gridmill.dialects.gridengine.instances import Queues, instances
+from gridmill.dialects.gridengine.targets import (
+    Reply,
+    Target,
+    Users,
+    act_on,
+    listed,
+    members,
+    parse_targets,
+    split,
+    unfinished,
+)
+from gridmill.dialects.syntax import Arguments, Option
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Job
+from gridmill.model.site import Site
+from gridmill.model.text import printable
+from gridmill.server.access import Verb
+from gridmill.server.core import control
+from gridmill.server.core.cluster import Cluster
+from gridmill.server.invocation import Invocation
+from gridmill.server.operations import site
+
+_SYNTAX = WordSyntax(
+    "qmod",
+    "",
+    "Change the state of jobs or queues. A disabled queue accepts jobs but starts none.",
+    [
+        Option("cj", "JOB,...", "clear the error state, so that they are tried again"),
+        Option("rj", "JOB,...", "end running jobs and queue them again"),
+        Option("f", "", "with -rj, even if they are not rerunnable (for operators)"),
+        Option("d", "QUEUE,...", "disable queues or, as '*@HOST', hosts (for operators)"),
+        Option("e", "QUEUE,...", "enable them again"),
+        Option("c", "LIST", "clear jobs or queues; see -cj (refused)"),
+        Option("cq", "QUEUE,...", "clear queues, which have no error state here (refused)"),
+        Option("r", "LIST", "rerun jobs or queues; see -rj (refused)"),
+        Option("rq", "QUEUE,...", "rerun all of a queue's jobs; see -rj (refused)"),
+        *(Option(name, "LIST", "suspension (refused)") for name in ("s", "sj", "sq")),
+        *(Option(name, "LIST", "resumption (refused)") for name in ("us", "usj", "usq")),
+    ],
+)
+
+
+async def _qmod(invocation: Invocation, arguments: Arguments) -> int:
+    check_options(_SYNTAX, arguments)
+    actions = {name for name, _ in arguments.options} - {"f"}
+    if len(actions) != 1:
+        raise RefusedError(Fault.USAGE, "give one of -cj, -rj, -d and -e")
+    action = actions.pop()
+    names = listed(arguments, action) + split(arguments.operands)
+    if not names:
+        raise RefusedError(Fault.USAGE, f"-{action} needs a value")
+    if action in ("d", "e"):
+        return await _switch(invocation, names, enable=action == "e")
+    session, force = invocation.session, arguments.has(["f"])
+    session.require(Verb.OPERATE if force and action == "rj" else None)
+    by = session.caller.name
+
+    def act(cluster: Cluster, target: Target) -> list[Reply]:
+        job = unfinished(session, target, Verb.CONTROL)
+        if job is None:
+            return [Reply(f'invalid queue or job "{target.job}"', 1)]
+        chosen = members(cluster, job, target.tasks if job.array else None)
+        if action == "cj":
+            replies = [_clear(cluster, each, _who(invocation), by) for each in chosen if each.error]
+            return replies or [Reply(f"Job {job.key.number} is not in error state", 1)]
+        replies = [_rerun(cluster, each, by, force=force) for each in chosen if each.run]
+        return replies or [Reply(f"Job {job.key.number} is not running", 1)]
+
+    return await act_on(invocation, parse_targets(names, session.server_name), Users([by], by), act)
+
+
+QMOD = Command(_SYNTAX, _qmod)
+
+
+def _who(invocation: Invocation) -> str:
+    session = invocation.session
+    return f"{session.caller.name}@{session.caller.host or session.server_name}"
+
+
+def _name(job: Job) -> str:
+    number, task = job.key
+    return f"job-array task {number}.{task}" if job.is_task else f"job {number}"
+
+
+def _clear(cluster: Cluster, job: Job, who: str, by: str) -> Reply:
+    control.clear_error(cluster, job, None, by)
+    return Reply(f"{who} cleared error state of {_name(job)}")
+
+
+def _rerun(cluster: Cluster, job: Job, by: str, *, force: bool) -> Reply:
+    assert job.run is not None
+    try:
+        control.rerun(cluster, job, f"rerun by {by}", force=force)
+    except RefusedError as error:
+        reason = "it was not submitted with -r y" if error.fault is Fault.NOT_RERUNNABLE else error
+        return Reply(f"The {_name(job)} cannot be rescheduled: {reason}", 1)
+    return Reply(f"Pushed rescheduling of {_name(job)} on host {job.run.shares[0].node}")
+
+
+async def _switch(invocation: Invocation, entries: list[str], *, enable: bool) -> int:
+    """An instance has no state of its own: it is disabled with its queue, or with its host."""
+    session, state = invocation.session, "enabled" if enable else "disabled"
+    if not session.may(Verb.OPERATE):
+        name, queue = session.caller.name, printable(entries[0])
+        invocation.write(f'{name} - you have no permission to modify queue "{queue}"\n')
+        return 1
+
+    def edit(cluster: Cluster) -> tuple[Site, list[Reply]]:
+        old = cluster.site
+        if unknown := [entry for entry in entries if not Queues(old, [entry]).names(cluster)]:
+            return old, [Reply(f'invalid queue "{entry}"', 1) for entry in unknown]
+        selection = Queues(old, entries)
+        chosen = instances(cluster, selection)
+        others = set(instances(cluster)).difference(chosen)
+        queues = selection.names(cluster) - {each.queue for each in others}
+        hosts = {each.host for each in chosen} - {each.host for each in others}
+        if not enable:
+            by_host = {each.host for each in instances(cluster, Queues(old, _with_hosts(entries)))}
+            hosts &= by_host
+            needed = {each.queue for each in chosen if each.host not in hosts}
+            queues &= needed | Queues(old, [e for e in entries if "@" not in e]).names(cluster)
+        new = replace(
+            old,
+            queues=old.queues | {q: replace(old.queues[q], started=enable) for q in queues},
+            nodes=old.nodes | {h: replace(old.nodes[h], offline=not enable) for h in hosts},
+        )
+        replies = []
+        for each in chosen:
+            if (new.queues[each.queue].started and not new.nodes[each.host].offline) != enable:
+                raise RefusedError(
+                    Fault.BAD_VALUE,
+                    f"{each.name} cannot be {state} by itself; name the whole queue, "
+                    f"{each.queue}, or the whole host, '*@{each.host}'",
+                )
+            if ("d" not in each.states) == enable:
+                text = f'Queue instance "{each.name}" is already in the specified state: {state}'
+            else:
+                text = f'{_who(invocation)} changed state of "{each.name}" ({state})'
+            replies.append(Reply(text))
+        return new, replies
+
+    replies = await site.configure(session, edit, list[Reply])
+    invocation.write("".join(printable(reply.text) + "\n" for reply in replies))
+    return max((reply.status for reply in replies), default=0)
+
+
+def _with_hosts(entries: list[str]) -> list[str]:
+    return [entry for entry in entries if "@" in entry and not entry.endswith("@*")]
