@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     siteoptions.add_drain_options(
         add("drain", "site", "take nodes offline, and wait until they are empty")
     )
-    adopt = add("import", "site", "adopt an old site's Torque and Maui configuration")
+    adopt = add("import", "site", "adopt a Torque, Maui or Grid Engine site's configuration")
     adopt.set_defaults(function="adopt")
     siteoptions.add_import_options(adopt)
     add_backup_options(add("backup", "backup", "copy the server's state to a file"))

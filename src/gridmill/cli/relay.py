@@ -22,6 +22,7 @@ _MAY_ASK = {
         dial.ASK_DEFAULTS,
     ),
     "qalter": (dial.ASK_ENVIRONMENT,),
+    "qconf": (dial.ASK_FILE,),
     "qmgr": (dial.ASK_STDIN, dial.ASK_LINE),
 }
 _MOST_INPUT_BYTES = 4 * 1024 * 1024 + 1

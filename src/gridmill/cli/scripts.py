@@ -17,7 +17,7 @@ from pathlib import Path
 _TORQUE_COMMANDS = """pbsnodes qalter qdel qdisable qenable qhold qmgr qmove qorder qrerun qrls qrun
     qselect qsig qstart qstat qstop qsub tracejob"""
 _MAUI_COMMANDS = "checkjob diagnose releaseres setres showq showres showstart"
-_GRID_ENGINE_COMMANDS = "qacct qhost qmod"
+_GRID_ENGINE_COMMANDS = "qacct qconf qhost qmod"
 CLASSIC_COMMANDS = tuple(f"{_TORQUE_COMMANDS} {_MAUI_COMMANDS} {_GRID_ENGINE_COMMANDS}".split())
 GLITE_COMMANDS = ("edg-job-list-match", "glite-wms-job-list-match")
 _MODULE_OF = {**dict.fromkeys(GLITE_COMMANDS, "glite"), "gridmill-bdii-provider": "glue"}
@@ -32,7 +32,7 @@ def portable_script(name: str) -> str:
 def _call(name: str) -> str:
     if name == "gridmill":
         return "from gridmill.cli.main import main\nmain()\n"
-    module = _MODULE_OF.get(name, "relay")
+    module = _MODULE_OF.get(name, "qconf" if name == "qconf" else "relay")
     return f'from gridmill.cli.{module} import main\nmain("{name}")\n'
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import msgspec
 
@@ -42,9 +43,10 @@ def adopt(arguments: Namespace) -> int:
         *(SiteFile("qmgr", printable(path), _read(path)) for path in arguments.qmgr),
         *(SiteFile("nodes", printable(path), _read(path)) for path in arguments.nodes),
         *(SiteFile("maui", printable(path), _read(path)) for path in arguments.maui),
+        *(SiteFile("qconf", printable(path), _read(path)) for path in _files_in(arguments.qconf)),
     ]
     if not files:
-        raise SetupError("name at least one file, with --qmgr, --nodes or --maui")
+        raise SetupError("name at least one file, with --qmgr, --nodes, --maui or --qconf")
     with Client() as client:
         adoption = client.adopt(files, apply=arguments.apply)
     for title, lines in (
@@ -60,6 +62,20 @@ def adopt(arguments: Namespace) -> int:
         "Applied." if adoption.applied else "Nothing has been changed. To do all this, add --apply."
     )
     return 0
+
+
+def _files_in(paths: list[str]) -> list[str]:
+    """Return the paths, with each folder's files in its place, less hidden ones and backups."""
+    files = []
+    for path in map(Path, paths):
+        inside = sorted(path.rglob("*")) if path.is_dir() else []
+        wanted = [each for each in inside if each.is_file() and not _is_incidental(each, path)]
+        files += wanted or [path]
+    return list(map(str, files))
+
+
+def _is_incidental(file: Path, folder: Path) -> bool:
+    return file.name.endswith("~") or any(p.startswith(".") for p in file.relative_to(folder).parts)
 
 
 def _read(path: str) -> bytes:

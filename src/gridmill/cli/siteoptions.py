@@ -57,6 +57,14 @@ def add_import_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--maui", action="append", default=[], metavar="FILE", help="maui.cfg")
     parser.add_argument(
+        "--qconf",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="PATH",
+        help="files, or folders of them, with what Grid Engine's qconf prints",
+    )
+    parser.add_argument(
         "--apply", action="store_true", help="make the changes, instead of only showing them"
     )
 

@@ -1,7 +1,8 @@
-"""Taking over an old site from its `qmgr` dump, its nodes file and its `maui.cfg`."""
+"""Taking over an old site from its `qmgr` dump, nodes file and `maui.cfg`, or from `qconf`."""
 
 from msgspec.structs import replace
 
+from gridmill.dialects.gridengine.config.adoption import Adopter
 from gridmill.dialects.maui.config import translate
 from gridmill.dialects.torque.config import advice, listing, statements
 from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed
@@ -17,7 +18,7 @@ from gridmill.server.core.cluster import Cluster
 from gridmill.server.operations import site as operations
 from gridmill.server.session import Session
 
-_ORDER = ("qmgr", "nodes", "maui")
+_ORDER = ("qmgr", "nodes", "maui", "qconf")
 _NOT_FATAL = (Fault.UNKNOWN_ATTRIBUTE, Fault.UNKNOWN_RESOURCE)
 
 
@@ -31,6 +32,7 @@ async def adopt(request: Import, session: Session) -> Adoption:
                 len(file.content), limits.SCRIPT_BYTES, f"bytes in {printable(file.name)}"
             )
             work.read(file)
+        work.adopt_grid_engine()
         try:
             operations.check(session, cluster, cluster.site, work.site)
         except RefusedError as error:
@@ -58,6 +60,8 @@ class _Work:
         self._cluster = cluster
         self._name = ""
         self._warned_at: dict[str, str] = {}
+        self._qconf: list[tuple[str, str]] = []
+        """Names and texts. They refer to each other, so they are read together."""
 
     def located(self, warning: str) -> str:
         """Return a warning with the line that first gave cause for it, if one did."""
@@ -67,6 +71,8 @@ class _Work:
         self._name, text = file.name, to_text(file.content)
         if "\0" in text:
             self.errors.append(self._at(0, "this is not text in UTF-8"))
+        elif file.kind == "qconf":  # It prints nothing of what a site does not have.
+            self._qconf.append((file.name, text))
         elif not text.strip("\ufeff \t\r\n"):
             self.errors.append(self._at(0, "the file is empty"))
         elif file.kind == "qmgr":
@@ -79,6 +85,20 @@ class _Work:
                     self.unhonoured.append(self._at(line, result))
                 else:
                     self._apply(line, result, tolerated=(*_NOT_FATAL, Fault.UNKNOWN_QUEUE))
+
+    def adopt_grid_engine(self) -> None:
+        if not self._qconf:
+            return
+        adopter = Adopter(self.site)
+        for name, text in self._qconf:
+            adopter.read(name, text)
+        self._drop_starter(adopter.queue_names)
+        adopter.adopt(self.site)
+        self.site = adopter.site
+        for remarks, found in ((self.unhonoured, adopter.notes), (self.errors, adopter.errors)):
+            remarks += [printable(f"{file}:{line}: {text}") for file, line, text in found]
+        if adopter.is_empty and not self.errors:
+            self.errors.append(self._at(0, "there is nothing here that qconf prints"))
 
     def _read_dump(self, text: str) -> None:
         queues = set[str]()
@@ -96,6 +116,10 @@ class _Work:
             if statement.verb == "create":
                 statement = self._making_way_for(statement)
             self._apply(line, statement, tolerated=_NOT_FATAL)
+        self._drop_starter(queues)
+
+    def _drop_starter(self, queues: set[str]) -> None:
+        """An untouched `batch` goes, if the old site has queues and that is not among them."""
         starter = STARTER_QUEUE.name
         is_unused = not self._cluster.jobs.unfinished[starter, None]
         if (

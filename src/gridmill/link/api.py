@@ -211,7 +211,7 @@ class ReplaceKey(_Request, frozen=True):
 
 
 class SiteFile(Struct, frozen=True):
-    kind: Literal["qmgr", "nodes", "maui"]
+    kind: Literal["qmgr", "nodes", "maui", "qconf"]
     name: str
     content: bytes
 

@@ -78,10 +78,10 @@ class Access:
     def __init__(self, installer_uid: int, *, for_all_users: bool) -> None:
         """If it serves all users, root counts as one of its installers."""
         self._for_all_users = for_all_users
-        self._installers = {installer_uid, 0} if for_all_users else {installer_uid}
+        self.installers = {installer_uid, 0} if for_all_users else {installer_uid}
 
     def admits(self, uid: int) -> bool:
-        return self._for_all_users or uid in self._installers
+        return self._for_all_users or uid in self.installers
 
     def permits(self, caller: Caller, verb: Verb, site: Site, job: Job | None = None) -> bool:
         settings = site.settings
@@ -124,7 +124,7 @@ class Access:
 
     def _is_installer(self, caller: Caller) -> bool:
         """Root on another host is not; but someone's own installation is theirs from anywhere."""
-        if caller.uid not in self._installers or caller.proof is Proof.VOUCHED:
+        if caller.uid not in self.installers or caller.proof is Proof.VOUCHED:
             return False
         return caller.proof is Proof.KERNEL or not self._for_all_users
 
@@ -132,11 +132,11 @@ class Access:
         """Return why a caller is not taken for the owner of its uid's jobs, if it is not."""
         if caller.proof is Proof.VOUCHED:
             if is_system_account(caller.uid) or (
-                self._for_all_users and caller.uid in self._installers
+                self._for_all_users and caller.uid in self.installers
             ):
                 return f"{caller.host} has no MUNGE, and cannot vouch for a system account"
             return _objection_to_host(caller, site)
-        is_foreign_root = caller.uid in self._installers and not self._is_installer(caller)
+        is_foreign_root = caller.uid in self.installers and not self._is_installer(caller)
         if is_foreign_root and not _is_listed(caller, site, site.settings.acl_roots):
             return (
                 f"{caller.name} on another host may not submit until a manager runs: "
@@ -183,6 +183,12 @@ def _objection_to_host(caller: Caller, site: Site) -> str:
         f"{caller.host} is not a submit host; a manager can make it one with: "
         f'qmgr -c "set server submit_hosts += {caller.host}"'
     )
+
+
+def submit_hosts(site: Site) -> list[str]:
+    """Return the hosts of the cluster whose users may submit."""
+    callers = (Caller(0, None, host, Proof.MUNGE) for host in site.trust.hosts)
+    return [site.name, *(each.host for each in callers if not _objection_to_host(each, site))]
 
 
 def verb_for_holds(holds: set[str]) -> Verb | None:

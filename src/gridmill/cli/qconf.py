@@ -1,0 +1,17 @@
+"""`qconf`: the relay, unless the user's own first argument asks for an editor."""
+
+import sys
+
+from gridmill.cli import relay
+
+_KINDS = ("q", "e", "hgrp", "p", "conf")
+EDITING = ("-mc", "-mu", *[f"-{verb}{kind}" for verb in "am" for kind in _KINDS])
+
+
+def main(name: str) -> None:
+    arguments = sys.argv[1:]
+    if arguments and arguments[0] in EDITING and not {"-help", "--help"} & set(arguments):
+        from gridmill.cli.editor import edit
+
+        sys.exit(edit(arguments))
+    relay.main(name)

@@ -1,0 +1,136 @@
+"""Complexes: the built-in resources, the site's countable ones, and the nodes' properties."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gridmill.dialects.gridengine.config import values
+from gridmill.dialects.gridengine.config.kind import Findings, Note, put
+from gridmill.dialects.gridengine.config.records import NONE, Entry
+from gridmill.dialects.gridengine.resources import IDLE
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.resources import is_built_in
+from gridmill.model.site import Settings, Site
+from gridmill.scheduler.state import countables
+
+GPUS = ("gpu", "gpus", "ngpus")
+MEMORY = {"h_vmem": "pvmem", "mem_free": "pmem", "virtual_free": "pmem", "m_mem_free": "pmem"}
+
+_ROW = re.compile(r"\S+ [A-Z]+ (?:[<>=!]=|[<>]|EXCL) (?:[A-Z]+ ){2}\S+ \S+.*", re.IGNORECASE)
+_SHIPPED = re.compile(
+    r"[hs]_(core|cpu|data|fsize|rss|rt|stack|vmem)|(np_)?load_(avg|long|medium|short)"
+    r"|m_(core|socket|thread|topology|topology_inuse)|(mem|swap|virtual)_(free|total|used)"
+    r"|swap_(rate|rsvd)|arch|calendar|cpu|display_win_gui|hostname|min_cpu_interval|num_proc"
+    r"|qname|rerun|seq_no|slots|tmpdir|exclusive"
+)
+_LAYOUT = "{:<19} {:<10} {:<9} {:<5} {:<11} {:<10} {:<8} {}\n"
+_FOOTER = "# >#< starts a comment but comments are not saved across edits --------\n"
+
+
+class Complex(NamedTuple):
+    name: str
+    shortcut: str
+    type: str
+    relop: str = "<="
+    requestable: str = "YES"
+    consumable: str = "NO"
+    default: str = "0"
+    urgency: str = "0"
+
+    @property
+    def is_countable(self) -> bool:
+        is_own = not (_SHIPPED.fullmatch(self.name) or self.name in GPUS or is_built_in(self.name))
+        return is_own and self.consumable != "NO" and self.type in ("INT", "DOUBLE", "RSMAP")
+
+
+_BUILT_IN = (
+    *(Complex(name, name, "MEMORY") for name in IDLE if re.match("[hs]_(?!cpu)", name)),
+    *(Complex(name, name, "TIME", default="0:0:0") for name in ("h_cpu", "s_cpu")),
+    Complex("exclusive", "excl", "BOOL", "EXCL", consumable="YES", urgency="1000"),
+    Complex("h_rss", "h_rss", "MEMORY"),
+    Complex("mem_total", "mt", "MEMORY"),
+    Complex("num_proc", "p", "INT", "=="),
+    Complex("arch", "a", "STRING", "==", default=NONE),
+    Complex("gpu", "gpu", "INT", consumable="HOST"),
+    Complex("h_rt", "h_rt", "TIME", default="0:0:0"),
+    Complex("h_vmem", "h_vmem", "MEMORY", consumable="YES"),
+    Complex("hostname", "h", "HOST", "==", default=NONE),
+    Complex("mem_free", "mf", "MEMORY", consumable="YES"),
+    Complex("qname", "q", "STRING", "==", default=NONE),
+    Complex("s_rt", "s_rt", "TIME", default="0:0:0"),
+    Complex("slots", "s", "INT", consumable="YES", default="1", urgency="1000"),
+    Complex("virtual_free", "vf", "MEMORY", consumable="YES"),
+)
+
+
+def is_row(entry: Entry) -> bool:
+    return _ROW.fullmatch(entry.value) is not None
+
+
+def complex_of(entry: Entry) -> Complex:
+    if not is_row(entry):
+        raise RefusedError(
+            Fault.BAD_VALUE, f"a complex has the columns {' '.join(Complex._fields)}"
+        )
+    shortcut, *columns = entry.value.split()[: len(Complex._fields) - 1]
+    return Complex(entry.key, shortcut.lower(), *map(str.upper, columns[:4]), *columns[4:])
+
+
+def text(site: Site) -> str:
+    header = _LAYOUT.format("#name", *Complex._fields[1:-1], "urgency ")
+    rows = (_LAYOUT.format(*row) for _, row in sorted(_of_site(site).items()))
+    return f"{header}#{'-' * (len(header) - 2)}\n{''.join(rows)}{_FOOTER}"
+
+
+def loaded(site: Site, entries: Iterable[Entry], findings: Findings) -> Site:
+    """Define the complexes that differ from those shown. None is removed."""
+    settings, shown = site.settings, _of_site(site)
+    for entry in entries:
+        try:
+            if (row := complex_of(entry)) != shown.get(row.name):
+                settings = _defined(settings, row, findings.noter(entry.line))
+        except RefusedError as error:
+            findings.errors.append((entry.line, error))
+    return replace(site, settings=settings)
+
+
+def _of_site(site: Site) -> dict[str, Complex]:
+    defaults = site.settings.resources_default
+    properties = {each for node in site.nodes.values() for each in node.properties}
+    rows = {name: Complex(name, name, "BOOL", "==") for name in properties}
+    for name in countables(site.settings):
+        rows[name] = Complex(name, name, "INT", consumable="YES", default=defaults.get(name, "0"))
+    for row in _BUILT_IN:
+        default = defaults.get(MEMORY.get(row.name, ""))
+        rows[row.name] = row._replace(default=values.shown_size(default)) if default else row
+    return rows
+
+
+def _defined(settings: Settings, row: Complex, note: Note) -> Settings:
+    name, default = row.name, None if row.default.upper() in ("0", NONE) else row.default
+    if row.requestable == "FORCED":
+        note(f"{name} is not forced: a job that does not ask for it can still run where it is")
+    if name in MEMORY and row.consumable != "NO":
+        if row.consumable != "YES":
+            note(f"{name} counts for each slot, not for each {row.consumable.lower()}")
+        if default or name in ("h_vmem", "mem_free"):  # The others share mem_free's default.
+            default = default and values.size(default)
+            settings = put(settings, f"resources_default.{MEMORY[name]}", default)
+        return settings
+    if _SHIPPED.fullmatch(name) or name in MEMORY:
+        return settings
+    is_property = row.type == "BOOL" and row.consumable == "NO"
+    if not (row.is_countable or is_property or name in GPUS):
+        note(f"{name} is not kept: a site's own complexes are consumable numbers, or plain BOOLs")
+        return settings
+    if row.shortcut not in (name, *GPUS * (name in GPUS)):
+        note(f"the shortcut {row.shortcut} is not kept; jobs must ask for {name}")
+    if not is_property and row.consumable != ("HOST" if name in GPUS else "YES"):
+        note(f"a request for {name} counts once for each {'host' if name in GPUS else 'slot'}")
+    if row.is_countable:
+        count = settings.resources_available.get(name, "0")
+        settings = put(settings, f"resources_available.{name}", count)
+        settings = put(settings, f"resources_default.{name}", default)
+    return settings

@@ -1,0 +1,55 @@
+"""Telling apart, by their content, the objects in what `qconf` has printed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gridmill.dialects.gridengine.config import complexes
+from gridmill.dialects.gridengine.config.records import HEADING, Entry, entries
+
+COMPLEXES = "complexes"
+UNKNOWN = ""
+LISTED = ("managers", "operators", "submit_hosts")
+"""`qconf` prints these as bare names, so the shell lines that collect them add the word."""
+UNSUPPORTED = {
+    "algorithm": "the scheduler's configuration",
+    "calendar_name": "a calendar",
+    "ckpt_name": "a checkpointing environment",
+    "{": "a resource quota set",
+    "name": "a project or a user",
+}
+ACCESS_LIST = "access list"
+
+_FIRST_KEYS = {"qname", "hostname", "group_name", "pe_name", HEADING, *LISTED, *UNSUPPORTED}
+
+
+class Record(NamedTuple):
+    file: str
+    line: int
+    kind: str
+    """The key that it starts with, or one of this module's constants."""
+    name: str
+    entries: list[Entry]
+
+    def entry(self, key: str, default: str) -> Entry:
+        found = (entry for entry in self.entries if entry.key == key)
+        return next(found, Entry(self.line, key, default))
+
+
+def records_in(file: str, text: str) -> Iterator[Record]:
+    found: list[Record] = []
+    for entry in entries(text):
+        last = found[-1] if found else None
+        in_braces = last and last.kind == "{" and not (last.entries and last.entries[-1].key == "}")
+        if last and in_braces:
+            last.entries.append(entry)
+        elif complexes.is_row(entry):
+            found.append(Record(file, entry.line, COMPLEXES, entry.key, [entry]))
+        elif entry.key in _FIRST_KEYS:
+            found.append(Record(file, entry.line, entry.key, entry.value, []))
+        elif last and last.kind not in (COMPLEXES, *LISTED):
+            last.entries.append(entry)
+        else:
+            found.append(Record(file, entry.line, UNKNOWN, entry.key, []))
+    for record in found:
+        has_members = record.kind == "name" and any(e.key == "entries" for e in record.entries)
+        yield record._replace(kind=ACCESS_LIST) if has_members else record

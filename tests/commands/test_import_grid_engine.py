@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import pytest
+
+OLD_SITE = Path(__file__).parents[2] / "examples" / "old-grid-engine"
+IMPORT = ["gridmill", "import", "--qconf"]
+EVERYTHING = "print server; print node @default"
+
+
+def test_it_shows_what_it_would_do_and_what_it_cannot_honour(shared):
+    before = shared.qmgr(EVERYTHING)
+    shown = shared.ok(*IMPORT, OLD_SITE)
+    for text in (
+        "- create queue batch",
+        "+ set node n01 np = 16",
+        "+ set node n03 np = 32",
+        "+ set queue long.q max_slots = 8",
+        "+ set environment orte slots = 48",
+        "+ set server resources_available.matlab = 4",
+        "queues:4: load_thresholds is kept, but has no effect",
+        "complexes:7: the shortcut ml is not kept",
+    ):
+        assert text in shown
+    assert shared.qmgr(EVERYTHING) == before
+
+
+def test_one_file_from_windows_gives_the_same_as_the_folder(shared):
+    text = "".join("\ufeff" + path.read_text() for path in sorted(OLD_SITE.iterdir())[::-1])
+    (shared.work / "all").write_text(text, newline="\r\n")
+    one, many = (shared.ok(*IMPORT, path).partition("\n\n")[0] for path in ("all", OLD_SITE))
+    assert one == many
+
+
+def test_an_adopted_site_keeps_its_rules_and_adopting_it_again_changes_nothing(cluster):
+    cluster.ok(*IMPORT, OLD_SITE, "--apply")
+    assert "Changes" not in cluster.ok(*IMPORT, OLD_SITE)
+
+    def queue_of(resources):
+        return cluster.attributes(cluster.qsub("true", "-l", resources))["queue"]
+
+    assert queue_of("walltime=1:00:00") == "all.q"
+    assert queue_of("walltime=100:00:00") == queue_of("pvmem=9gb") == "long.q"
+    assert queue_of("nodes=1:gpus=2") == "gpu.q-2"
+    assert "not open to user" in cluster.refused("qsub", "-l", "nodes=1:gpus=4", stdin="true")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("qname q\nhostlist n1\nh_rt soon", "bad:3: h_rt"),
+        ("qname q\nhostlist n1\nslots 1,[n1=", "bad:3: "),
+        ("qname q\nhostlist @none", 'bad:2: Host group "@none" does not exist'),
+        ("qname q\nuser_lists absent", "bad:2: user_lists"),
+        ("group_name @a\nhostlist @b\ngroup_name @b\nhostlist @a", "contains itself"),
+        ("pe_name orte\nslots 1", "differs from that at"),
+        ("Dear colleague,", "bad:1: 'dear' starts nothing"),
+    ],
+)
+def test_one_error_keeps_all_from_being_applied(shared, text, complaint):
+    before = shared.qmgr(EVERYTHING)
+    (shared.work / "bad").write_text(text)
+    result = shared.run(*IMPORT, OLD_SITE, "bad", "--apply")
+    assert (result.returncode, complaint in result.stderr) == (1, True), result.stderr
+    assert shared.qmgr(EVERYTHING) == before
