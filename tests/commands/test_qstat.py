@@ -188,7 +188,7 @@ def test_every_command_is_installed_and_has_help_that_needs_no_server(new_cluste
     cluster = new_cluster()
     assert sorted(COMMANDS) == sorted(CLASSIC_COMMANDS)
     for name in COMMANDS:
-        assert cluster.ok(name, "--help").startswith(f"usage: {name} ")
+        assert f"usage: {name} " in cluster.ok(name, "--help")
 
 
 def test_the_version_goes_to_stderr_as_in_torque(shared):

@@ -104,7 +104,7 @@ class Adopter:
         self._add_nodes()
         self._define(HOST_GROUPS, self._host_groups())
         self._define(ENVIRONMENTS, records["pe_name"].values())
-        self._define(CONFIGURATIONS, records[HEADING].values())
+        self._configure(records[HEADING])
         for record in records["qname"].values():
             with self._reading(record):
                 self._add_queue(record)
@@ -168,6 +168,23 @@ class Adopter:
             with self._reading(record) as findings:
                 site = kind.created(self.site, record.name)
                 self.site = kind.loaded(site, record.name, record.entries, findings)
+
+    def _configure(self, records: dict[str, Record]) -> None:
+        """Each host's entries are read by themselves, so that thousands take linear time."""
+        self._define(CONFIGURATIONS, [each for each in records.values() if each.name == GLOBAL])
+        settings, hosts = self.site.settings, records.keys() - {GLOBAL}
+        entries = {
+            key: value
+            for key, value in settings.configuration.items()
+            if key.partition("@")[2] not in hosts
+        }
+        blank = Site(self.site.name)
+        for name in sorted(hosts):
+            with self._reading(records[name]) as findings:
+                alone = CONFIGURATIONS.created(blank, name)
+                alone = CONFIGURATIONS.loaded(alone, name, records[name].entries, findings)
+                entries |= alone.settings.configuration
+        self.site = replace(self.site, settings=replace(settings, configuration=entries))
 
     def _add_nodes(self) -> None:
         """As in Grid Engine, to name a host in a list is to make it an execution host."""

@@ -53,7 +53,7 @@ _BUILT_IN = (
     Complex("mem_total", "mt", "MEMORY"),
     Complex("num_proc", "p", "INT", "=="),
     Complex("arch", "a", "STRING", "==", default=NONE),
-    Complex("gpu", "gpu", "INT", consumable="HOST"),
+    Complex("gpu", "gpu", "INT", consumable="JOB"),
     Complex("h_rt", "h_rt", "TIME", default="0:0:0"),
     Complex("h_vmem", "h_vmem", "MEMORY", consumable="YES"),
     Complex("hostname", "h", "HOST", "==", default=NONE),
@@ -99,7 +99,8 @@ def loaded(site: Site, entries: Iterable[Entry], findings: Findings) -> Site:
 def _of_site(site: Site) -> dict[str, Complex]:
     defaults = site.settings.resources_default
     properties = {each for node in site.nodes.values() for each in node.properties}
-    rows = {name: Complex(name, name, "BOOL", "==") for name in properties}
+    groups = set(site.settings.host_groups)
+    rows = {name: Complex(name, name, "BOOL", "==") for name in properties - groups}
     for name in countables(site.settings):
         rows[name] = Complex(name, name, "INT", consumable="YES", default=defaults.get(name, "0"))
     for row in _BUILT_IN:
@@ -127,7 +128,7 @@ def _defined(settings: Settings, row: Complex, note: Note) -> Settings:
         return settings
     if row.shortcut not in (name, *GPUS * (name in GPUS)):
         note(f"the shortcut {row.shortcut} is not kept; jobs must ask for {name}")
-    if not is_property and row.consumable != ("HOST" if name in GPUS else "YES"):
+    if not is_property and (row.consumable == "YES") == (name in GPUS):
         note(f"a request for {name} counts once for each {'host' if name in GPUS else 'slot'}")
     if row.is_countable:
         count = settings.resources_available.get(name, "0")

@@ -23,6 +23,7 @@ _COUNTS = {
 }
 """These and `_TIMES` are attributes of the server. A count of 0 is no limit."""
 _NONE = "none"
+_SHOWN_IF_SET = ("max_advance_reservations", "libjvm_path", "additional_jvm_args")
 
 
 def _unset(keys: str) -> dict[str, str]:
@@ -85,7 +86,8 @@ class _Configurations(Kind):
         return found
 
     def shown(self, site: Site, name: str) -> dict[str, str]:
-        return super().shown(site, name) if name == GLOBAL else self.values(site, name)
+        usual = {key: value for key, value in self.template.items() if key not in _SHOWN_IF_SET}
+        return (usual if name == GLOBAL else {}) | self.values(site, name)
 
     def text(self, site: Site, name: str) -> str:
         return f"#{name}:\n{formatted(self.shown(site, name), self.width)}\n"

@@ -73,8 +73,12 @@ class _Environments(Kind):
             environment = guarded(site, environment, key, value)
         elif key == "slots":
             environment = put(environment, key, None if value == _UNLIMITED else value)
+            if environment.slots == 0:
+                note(f"no job can use {name} while it has 0 slots")
         elif key in ("allocation_rule", "control_slaves", "job_is_first_task"):
             environment = put(environment, key, value.lower())
+            if key != "allocation_rule":
+                note(f"{key} is kept, but has no effect")
         else:
             environment = self.keeping(environment, key, value, note)
         return replace(site, environments=site.environments | {name: environment})

@@ -203,6 +203,8 @@ def _with_member(mapping: Mapping[str, Any], member: str, value: object) -> dict
 def _lacks_effect(name: str, member: str, text: str) -> bool:
     if name == "resources_default" and member in DERIVED:
         return text != "1"
+    if name in ("control_slaves", "job_is_first_task"):
+        return True
     if name == "configuration":
         return member.partition("@")[0] not in configuration.DEFAULTS
     if name == "resources_available":
