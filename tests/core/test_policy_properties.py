@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from contextlib import suppress
-from itertools import permutations
+from itertools import permutations, product
 from math import inf
 
 import pytest
@@ -56,6 +56,8 @@ REQUESTS = [
     ],
     *["lic=2", "naccesspolicy=singlejob", "nodes=n1:ppn=3+1"],
     *["host=n4", "nodes=1:vision", "neednodes=vision", "feature=general", "nodes=n0+n3"],
+    *["select=3:ncpus=3", "select=2:mem=3gb+1:ncpus=3", "select=2:ncpus=2,place=pack:excl"],
+    *["select=2,place=excl", "select=1:host=n1+1:vision=true", "procs=5,place=scatter"],
 ]
 
 
@@ -401,6 +403,17 @@ def fits_by_brute_force(world, request, running):
     free = {name: room for name, room in free.items() if request.labels <= {name, "general"}}
     if request.loose_slots:
         return sum(slots for slots, _ in free.values()) >= request.loose_slots
+    if loose := [chunk for chunk in request.loose_chunks for _ in range(chunk.nodes)]:
+        return any(
+            all(
+                part.labels <= {name, "general"}
+                and sum(each.slots for each, at in placed if at == name) <= free[name][0]
+                and sum(each.memory_bytes for each, at in placed if at == name) <= free[name][1]
+                for part, name in placed
+            )
+            for names in product(free, repeat=len(loose))
+            for placed in [list(zip(loose, names, strict=True))]
+        )
     parts = [chunk for chunk in request.chunks for _ in range(chunk.nodes)]
     return any(
         all(

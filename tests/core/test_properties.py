@@ -27,6 +27,9 @@ requests = st.sampled_from(
         "nodes=1:ppn=2",
         "nodes=2",
         "procs=3",
+        "procs=3,place=scatter",
+        "select=2:ncpus=2:mem=1gb",
+        "select=2:mem=3gb+1:ncpus=2",
         "mem=3gb",
         "pmem=2gb,ncpus=2",
         "naccesspolicy=singlejob",
@@ -223,6 +226,10 @@ class Promises(RuleBasedStateMachine):
             assert sum(share.memory_bytes for share in job.run.shares) >= sum(
                 chunk.nodes * chunk.memory_bytes for chunk in request.chunks
             )
+            for share in job.run.shares if request.loose_chunks else ():
+                whole = [request.loose_chunks[kind] for kind in share.chunks]
+                assert len(share.slots) == sum(chunk.slots for chunk in whole)
+                assert share.memory_bytes == sum(chunk.memory_bytes for chunk in whole)
         for node in self.world.nodes.values():
             here = [
                 (job, share)

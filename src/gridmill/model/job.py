@@ -128,6 +128,8 @@ class Share(Struct, frozen=True, gc=False, array_like=True):
     memory_bytes: int = 0
     gpus: tuple[int, ...] = ()
     exclusive: bool = False
+    chunks: tuple[int, ...] = ()
+    """For each of the request's loose chunks that is here, which kind it is."""
 
 
 class Stop(Struct, frozen=True, gc=False):

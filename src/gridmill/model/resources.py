@@ -47,6 +47,10 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
     loose_slots: int = 0
     """Slots on any nodes, besides those of the chunks."""
     loose_slot_memory_bytes: int = 0
+    spread: bool = False
+    """The loose slots are dealt out one to a node in turn, instead of filling each node."""
+    loose_chunks: tuple[Chunk, ...] = ()
+    """Each is whole on some node, which may have others. They come with no other slots."""
     labels: frozenset[str] = frozenset()
     """What every node of the job must have."""
     exclusive: bool = False
@@ -57,7 +61,7 @@ class Request(Struct, frozen=True, gc=False, cache_hash=True):
     nodes: int = 0
     gpus: int = 0
     memory_bytes: int = 0
-    """These four are totals. Loose slots add nothing to `nodes`."""
+    """These four are totals. To `nodes`, each loose chunk adds one and loose slots add nothing."""
 
 
 def _duration(text: str) -> str:
@@ -202,14 +206,12 @@ def request_of(resources: Resources) -> Request:
     place = parse_place(asked.get("place", "free"))
     if "select" in asked and place.arrangement is Arrangement.PACK:
         chunks = [_packed(chunks)]
-    if (
-        "select" in asked
-        and place.arrangement is Arrangement.FREE
-        and sum(c.nodes for c in chunks) > 1
-    ):
-        raise RefusedError(Fault.BAD_VALUE, "several chunks need place=scatter or place=pack")
+    nodes = sum(chunk.nodes for chunk in chunks)
+    are_loose = "select" in asked and place.arrangement is Arrangement.FREE and nodes > 1
     return Request(
-        chunks=tuple(chunks),
+        chunks=() if are_loose else tuple(chunks),
+        loose_chunks=tuple(chunks) if are_loose else (),
+        spread=bool(loose_slots) and place.arrangement is Arrangement.SCATTER,
         loose_slots=loose_slots,
         loose_slot_memory_bytes=memory_bytes(1),
         labels=frozenset(filter(None, [asked.get("host"), *asked.get("feature", "").split(":")])),
@@ -217,7 +219,7 @@ def request_of(resources: Resources) -> Request:
         walltime_seconds=parse_duration(asked["walltime"]) if "walltime" in asked else None,
         countables=tuple((name, int(value)) for name, value in resources if name not in _SPELLERS),
         slots=slots,
-        nodes=sum(chunk.nodes for chunk in chunks),
+        nodes=nodes,
         gpus=sum(chunk.nodes * chunk.gpus for chunk in chunks),
         memory_bytes=loose_slots * memory_bytes(1)
         + sum(chunk.nodes * chunk.memory_bytes for chunk in chunks),

@@ -25,6 +25,15 @@ class Amount(Struct, frozen=True, gc=False, cache_hash=True):
             and need.whole <= self.whole
         )
 
+    def room_for(self, need: "Amount") -> int:
+        """Return how many times it has the slots, GPUs and memory of a need."""
+        count = self.slots // need.slots
+        if need.gpus:
+            count = min(count, self.gpus // need.gpus)
+        if need.memory_bytes:
+            count = min(count, self.memory_bytes // need.memory_bytes)
+        return max(count, 0)
+
     def within(self, other: "Amount") -> "Amount":
         return Amount(
             min(self.slots, other.slots),
@@ -40,3 +49,9 @@ class Amount(Struct, frozen=True, gc=False, cache_hash=True):
             self.memory_bytes - need.memory_bytes,
             False,
         )
+
+
+class Bundle(Amount, frozen=True):
+    """What some of a request's loose chunks need together, on one node."""
+
+    chunks: tuple[int, ...]

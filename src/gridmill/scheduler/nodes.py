@@ -8,7 +8,7 @@ from operator import itemgetter
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Share
 from gridmill.model.site import Node
-from gridmill.scheduler.amounts import Amount
+from gridmill.scheduler.amounts import Amount, Bundle
 from gridmill.scheduler.masks import positions
 
 _UNKNOWN_MEMORY_BYTES = 2**62
@@ -63,7 +63,8 @@ class NodeLoad:
         """Return a share of the lowest free slots and GPUs, without taking it."""
         slots = tuple(islice(positions(~self._busy_slots), need.slots))
         gpus = tuple(islice(positions(~self._busy_gpus), need.gpus)) if need.gpus else ()
-        return Share(self.node.name, slots, need.memory_bytes, gpus, need.whole)
+        chunks = need.chunks if isinstance(need, Bundle) else ()
+        return Share(self.node.name, slots, need.memory_bytes, gpus, need.whole, chunks)
 
     def take(self, job: JobKey, share: Share, end: float) -> None:
         self.shares[job], self._ends[job] = share, end

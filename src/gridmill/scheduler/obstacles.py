@@ -42,7 +42,7 @@ class Survey(NamedTuple):
     """The nodes, for one part of a request."""
 
     wanted_nodes: int
-    """0 for loose slots."""
+    """0 for loose slots and loose chunks."""
     obstacles: list[Obstacle]
     usable: int
 
@@ -51,6 +51,7 @@ def survey(pool: Pool, claim: Claim, now: float | None) -> list[Survey]:
     """`claim.allowed` is the queue's lock alone. With no time, only what is permanent counts."""
     request = claim.request
     parts = [(chunk.nodes, need_of(request, chunk), chunk.labels) for chunk in request.chunks]
+    parts += [(0, need_of(request, chunk), chunk.labels) for chunk in request.loose_chunks]
     if request.loose_slots:
         parts.append((0, loose_need(request), frozenset()))
     surveys = []

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gridmill.model.chunks import Chunk
 from gridmill.model.resources import Request
+from gridmill.scheduler import packing
 from gridmill.scheduler.amounts import Amount
 from gridmill.scheduler.masks import positions
+from gridmill.scheduler.nodes import NodeLoad
 from gridmill.scheduler.pool import Pool
 from gridmill.scheduler.views import Allotment, Spare, View, Within
 
@@ -28,6 +32,8 @@ def loose_need(request: Request) -> Amount:
 
 def least_of(request: Request) -> tuple[Amount, int]:
     """Return a need, and how many nodes must cover it for the request to have a chance."""
+    if request.loose_chunks:
+        return need_of(request, request.loose_chunks[0]), 1
     if not request.chunks:
         return loose_need(request), 1
     chunk = request.chunks[0]
@@ -67,6 +73,8 @@ def _place_one(pool: Pool, view: View, demand: Demand) -> Allotment | None:
     for name, count in request.countables:
         if count > view.countable(name):
             return None
+    if request.loose_chunks:
+        return _place_loose_chunks(pool, view, demand)
     needs, candidates = [], []
     for chunk in request.chunks:
         need = need_of(request, chunk)
@@ -85,9 +93,23 @@ def _place_one(pool: Pool, view: View, demand: Demand) -> Allotment | None:
         for need, mask in zip(needs, chosen, strict=True)
         for position in positions(mask)
     }
-    if request.loose_slots and not _add_loose_slots(pool, view, demand, allotment):
-        return None
+    if request.loose_slots:
+        add = _spread_loose_slots if request.spread else _add_loose_slots
+        return allotment if add(pool, view, demand, allotment) else None
     return allotment
+
+
+def _place_loose_chunks(pool: Pool, view: View, demand: Demand) -> Allotment | None:
+    kinds = []
+    for chunk in demand.request.loose_chunks:
+        need = need_of(demand.request, chunk)
+        mask = view.covering(need) & demand.allowed & pool.labelled(chunk.labels)
+        if not mask:
+            return None
+        kinds.append(packing.Kind(need, chunk.nodes, mask))
+    if len(kinds) > 1:
+        return packing.pack(pool, view, kinds)
+    return packing.fill(pool, view, kinds[0], _in_order(pool, kinds[0].candidates))
 
 
 def _in_order(pool: Pool, mask: int) -> Iterator[int]:
@@ -150,3 +172,28 @@ def _add_loose_slots(pool: Pool, view: View, demand: Demand, allotment: Allotmen
         if not wanted:
             return True
     return False
+
+
+def _spread_loose_slots(pool: Pool, view: View, demand: Demand, allotment: Allotment) -> bool:
+    need, wanted = loose_need(demand.request), demand.request.loose_slots
+    nothing = Amount(0, 0, 0, False)
+    rooms: dict[NodeLoad, int] = {}
+    for position in _in_order(pool, view.covering(need) & demand.allowed):
+        load = pool.by_position[position]
+        had = replace(allotment.get(load, nothing), whole=False)
+        if room := view.free(load).less(had).room_for(need):
+            rooms[load] = room
+        if len(rooms) == wanted:
+            break
+    if sum(rooms.values()) < wanted:
+        return False
+    # Each node, from the one with least room, takes an even share of what is left, if it can.
+    shares: dict[NodeLoad, int] = {}
+    for load in sorted([*rooms][::-1], key=rooms.__getitem__):
+        shares[load] = min(rooms[load], wanted // (len(rooms) - len(shares)))
+        wanted -= shares[load]
+    for load in rooms:
+        had, slots = allotment.get(load, nothing), shares[load]
+        memory_bytes = had.memory_bytes + slots * need.memory_bytes
+        allotment[load] = Amount(had.slots + slots, had.gpus, memory_bytes, need.whole)
+    return True

@@ -50,6 +50,12 @@ def of_nodes(
                 f"{counted(sum(each.wanted_nodes for each in surveys), 'different node')}, "
                 f"and only {node_names(cluster, usable)} {verb}"
             )
+        elif usable and claim.request.loose_chunks:
+            either = 0
+            for each in surveys:
+                either |= each.usable & among
+            nodes_named = node_names(cluster, either)
+            lines.append(f"its {claim.request.nodes} chunks do not all fit on {nodes_named}")
         elif usable:
             slots = counted(claim.request.loose_slots, "slot")
             lines.append(f"it needs {slots}, and there are fewer on {node_names(cluster, usable)}")

@@ -1,0 +1,154 @@
+"""Fitting chunks that may share nodes, each whole on one.
+
+Chunks of one kind are simply counted into the nodes. Several kinds make it bin packing: the most
+particular kind goes first, into the fullest nodes, and earlier choices are revised when a chunk is
+left over. That search is complete but gives up after `_REVISION_STEPS`, so a large and very tight
+request can be judged not to fit. It sees only what is free, and so judges empty nodes the same way
+at submission as when they really are empty.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gridmill.scheduler.amounts import Amount, Bundle
+from gridmill.scheduler.masks import positions
+from gridmill.scheduler.pool import Pool
+from gridmill.scheduler.views import Allotment, View
+
+_REVISION_STEPS = 10_000
+"""How many nodes may be looked at after the first dead end: a few milliseconds."""
+
+
+class Kind(NamedTuple):
+    need: Amount
+    chunks: int
+    candidates: int
+    """The mask of the nodes that have room for one."""
+
+
+def fill(pool: Pool, view: View, kind: Kind, order: Iterable[int]) -> Allotment | None:
+    """Give each node in turn as many chunks as it has room for."""
+    allotment: Allotment = {}
+    need, wanted = kind.need, kind.chunks
+    for position in order:
+        load = pool.by_position[position]
+        count = min(wanted, view.free(load).room_for(need))
+        allotment[load] = Bundle(
+            need.slots * count,
+            need.gpus * count,
+            need.memory_bytes * count,
+            need.whole,
+            (0,) * count,
+        )
+        wanted -= count
+        if not wanted:
+            return allotment
+    return None
+
+
+def pack(pool: Pool, view: View, kinds: Sequence[Kind]) -> Allotment | None:
+    """The first node is one that has a chunk of the first kind."""
+    usable = 0
+    for kind in kinds:
+        usable |= kind.candidates
+    free = {position: view.free(pool.by_position[position]) for position in positions(usable)}
+    pool.work += len(free)
+    if not _add_up(kinds, free):
+        return None
+    search = _Search(kinds, free)
+    found = search.run()
+    pool.work += search.steps
+    if found is None:
+        return None
+    on_node: defaultdict[int, list[int]] = defaultdict(list)
+    for kind_number, position in sorted(found):
+        on_node[position].append(kind_number)
+    return {pool.by_position[at]: _bundle(kinds, numbers) for at, numbers in on_node.items()}
+
+
+def _bundle(kinds: Sequence[Kind], numbers: list[int]) -> Bundle:
+    needs = [kinds[number].need for number in numbers]
+    return Bundle(
+        sum(need.slots for need in needs),
+        sum(need.gpus for need in needs),
+        sum(need.memory_bytes for need in needs),
+        needs[0].whole,
+        tuple(numbers),
+    )
+
+
+def _add_up(kinds: Sequence[Kind], free: dict[int, Amount]) -> bool:
+    """Most requests that do not fit fail this, which spares the search its worst case."""
+    return all(
+        sum(getattr(kind.need, field) * kind.chunks for kind in kinds)
+        <= sum(getattr(amount, field) for amount in free.values())
+        for field in ("slots", "gpus", "memory_bytes")
+    )
+
+
+class _Choice(NamedTuple):
+    rank: int
+    """Of the node, in the order in which nodes are tried."""
+    before: Amount
+    tried: set[tuple[Amount, tuple[int, ...]]]
+
+
+class _Search:
+    """Depth first, a chunk at a time. Like chunks and like nodes are never tried in two orders."""
+
+    def __init__(self, kinds: Sequence[Kind], free: dict[int, Amount]) -> None:
+        self.steps = 0
+        self._kinds = kinds
+        self._nodes = sorted(free, key=lambda position: free[position].slots)
+        self._left = [free[position] for position in self._nodes]
+        self._masks = list({kind.candidates for kind in kinds})
+
+    def run(self) -> list[tuple[int, int]] | None:
+        """Return each chunk's kind and node."""
+        kinds = self._kinds
+        order = sorted(range(len(kinds)), key=lambda number: _ease(kinds[number]))
+        chunks = [number for number in order for _ in range(kinds[number].chunks)]
+        made: list[_Choice] = []
+        undone, last_step = None, None
+        while (depth := len(made)) < len(chunks):
+            follows_its_like = depth and chunks[depth - 1] == chunks[depth]
+            choice = self._choose(
+                kinds[chunks[depth]], made[-1].rank if follows_its_like else 0, undone
+            )
+            if choice:
+                made.append(choice)
+                undone = None
+                continue
+            last_step = last_step or self.steps + _REVISION_STEPS
+            if not made or self.steps > last_step:
+                return None
+            undone = made.pop()
+            self._left[undone.rank] = undone.before
+            undone.tried.add(self._likeness(undone.rank))
+        return [(number, self._nodes[each.rank]) for number, each in zip(chunks, made, strict=True)]
+
+    def _choose(self, kind: Kind, first_rank: int, undone: _Choice | None) -> _Choice | None:
+        need, tried = kind.need, undone.tried if undone else set()
+        for rank in range(undone.rank + 1 if undone else first_rank, len(self._nodes)):
+            self.steps += 1
+            left = self._left[rank]
+            if (
+                kind.candidates >> self._nodes[rank] & 1
+                and left.room_for(need)
+                and not (tried and self._likeness(rank) in tried)
+            ):
+                self._left[rank] = left.less(
+                    Amount(need.slots, need.gpus, need.memory_bytes, False)
+                )
+                return _Choice(rank, left, tried)
+        return None
+
+    def _likeness(self, rank: int) -> tuple[Amount, tuple[int, ...]]:
+        self.steps += len(self._masks)
+        return self._left[rank], tuple(mask >> self._nodes[rank] & 1 for mask in self._masks)
+
+
+def _ease(kind: Kind) -> tuple[int, ...]:
+    need = kind.need
+    return kind.candidates.bit_count(), -need.gpus, -need.slots, -need.memory_bytes
