@@ -122,3 +122,48 @@ def test_json_keeps_another_users_variables_and_paths_from_view(site, users):
     job = site.qsub("true", "-h", "-v", "TOKEN=secret", "-o", "secret.txt", user=users.ana)
     assert "secret" in str(described(site, job, user=users.ana))
     assert "secret" not in site.run("qstat", "-f", "-F", "json", user=users.ben).stdout
+
+
+def test_pbsnodes_shows_what_is_free_as_json_and_as_a_table(shared):
+    job = shared.qsub(shared.gate().wait_command, "-l", "select=3")
+    shared.wait_until_running(job)
+    node = strict(shared.ok("pbsnodes", "-a", "-F", "json"))["nodes"][shared.name]
+    assert (node["jobs"], node["resources_assigned"]["ncpus"]) == ([job], 3)
+    summary = strict(shared.ok("pbsnodes", "-aSj", "-F", "json"))["nodes"][shared.name]
+    assert (summary["ncpus f/t"], summary["Running Jobs"]) == ("1/4", 1)
+    assert shared.ok("pbsnodes", "-aSj").split()[-4:] == ["1/4", "0/0", "0/0", job]
+    assert shared.ok("pbsnodes", "-aS").split()[-4:] == ["4", "0", "0", "--"]
+    assert "     resources_available.ncpus = 4\n" in shared.ok("pbsnodes", "-av")
+
+
+def test_version_says_pbs_pro_only_in_that_dialect(shared):
+    assert shared.ok("pbsnodes", "--version", env=PRO).startswith("pbs_version = PBSPro")
+    assert "PBSPro" not in shared.ok("pbsnodes", "--version")
+
+
+def test_commands_say_that_a_job_has_finished_or_is_unknown(shared):
+    job = shared.qsub()
+    shared.wait_until_finished(job)
+    for name in ("qdel", "qhold", "qrls", "qsig"):
+        assert shared.refused(name, job, env=PRO, status=35) == f"{name}: Job has finished {job}\n"
+    assert "Unknown Job Id 999999" in shared.refused("qdel", "999999", env=PRO, status=153)
+    shared.ok("qdel", "-x", job)
+
+
+def test_forced_deletion_does_not_wait_for_the_kill_delay(shared):
+    job = shared.qsub("trap '' TERM; sleep 600", "-K", "500")
+    shared.wait_until_running(job)
+    shared.ok("qdel", "-W", "force", job)
+    shared.wait_until_finished(job)
+
+
+def test_qselect_leaves_out_history_and_knows_subjobs(shared):
+    done, array = shared.qsub("true", "-N", "pick"), shared.qsub("true", "-hJ1-2", "-N", "pick")
+    shared.wait_until_finished(done)
+
+    def selected(*options):
+        return shared.ok("qselect", "-N", "pick", *options, env=PRO).split()
+
+    assert selected() == selected("-xJ") == selected("-l", "ncpus.eq.1") == [array]
+    assert selected("-H") == selected("-x", "-s", "F") == [done]
+    assert selected("-T") == [task(array, 1), task(array, 2)]

@@ -53,11 +53,13 @@ def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:
     return {name: Choice(commands) for name, commands in found.items()}
 
 
-_QSUB = Readers({"torque": qsub.READER, "sge": sge_qsub.READER}, qsub.apply_keywords)
+_QSUB = Readers(
+    {"torque": qsub.READER, "pbspro": pbspro.READER, "sge": sge_qsub.READER}, qsub.apply_keywords
+)
 COMMANDS = {"qsub": _QSUB} | _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS, sge=_GRID_ENGINE)
 DIALECTS = Dialects(
-    {**COMMANDS, FOLLOWER: Follower(sge=sge_qsub.ending)},
-    layouts={"torque": environment.layout, "sge": sge_environment.layout},
+    {**COMMANDS, FOLLOWER: Follower(pbspro=pbspro.ENDING, sge=sge_qsub.ending)},
+    layouts={"torque": environment.layout, "pbspro": pbspro.LAYOUT, "sge": sge_environment.layout},
     drafter=_QSUB.drafter,
     adopt=adoption.adopt,
     accounting_line=records.accounting_line,

@@ -87,6 +87,8 @@ class Layout(Struct, frozen=True, gc=False):
     """Even a first run keeps what its output files hold."""
     stop_signal: int = int(SIGTERM)
     """What a run that is to be ended gets before its grace."""
+    transient: tuple[int, ...] = ()
+    """Which of the destinations are removed if the run succeeds."""
 
 
 class Start(_Message, frozen=True):

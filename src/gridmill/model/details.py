@@ -59,6 +59,8 @@ class Details(Struct, frozen=True, gc=False, omit_defaults=True):
     """`oe`: both streams go to the stdout file; `eo`: to the stderr file; `n`: neither."""
     keep: str = "n"
     """The streams, `o` and `e`, that go to their default names in the owner's home."""
+    remove: str = ""
+    """The streams whose files are removed if the job succeeds."""
     stage_in: tuple[Staged, ...] = ()
     stage_out: tuple[Staged, ...] = ()
     start_mode: StartMode = StartMode.INTERPRETER

@@ -107,6 +107,18 @@ class Launch:
                 action = f"{'enter' if culprit == folder else 'run'} {to_text(culprit)}"
                 raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
 
+    def remove_transient_outputs(self) -> None:
+        """Only a plain file is removed, and only if it is still the one that was opened."""
+        account = self._account
+        assert account is not None
+        for position in self._start.layout.transient:
+            if self._start.output_hosts:
+                self._parcel.drop_output(position)
+            with suppress(OSError), acting_as(account.uid, account.gid, account.groups):
+                found, opened = os.lstat(self.outputs[position]), self._descriptors[position]
+                if stat.S_ISREG(found.st_mode) and os.path.samestat(found, os.fstat(opened)):
+                    os.unlink(self.outputs[position])
+
     def tell(self, notice: str) -> None:
         """Add a last line to the job's stderr, if that is open and will take it at once."""
         if self._account and self._descriptors:

@@ -147,6 +147,8 @@ class Shepherd:
             ended = _ended(record, family, _outcome(stop, family.returncode), launch.outputs)
             if parcel and (shortfall := self._stage_out(record, parcel)).detail:
                 launch.tell(shortfall.detail)
+            elif ended.outcome.succeeded:
+                launch.remove_transient_outputs()
         launch.close()
         return _cleared_up(record, ended, parcel, shortfall)
 

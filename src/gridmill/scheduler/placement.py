@@ -189,7 +189,8 @@ def _spread_loose_slots(pool: Pool, view: View, demand: Demand, allotment: Allot
         return False
     # Each node, from the one with least room, takes an even share of what is left, if it can.
     shares: dict[NodeLoad, int] = {}
-    for load in sorted([*rooms][::-1], key=rooms.__getitem__):
+    roomiest_first = sorted(rooms, key=rooms.__getitem__, reverse=True)
+    for load in reversed(roomiest_first):
         shares[load] = min(rooms[load], wanted // (len(rooms) - len(shares)))
         wanted -= shares[load]
     for load in rooms:

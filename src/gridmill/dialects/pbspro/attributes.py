@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from datetime import tzinfo
 from functools import lru_cache
 
+from gridmill.dialects.pbspro.environment import destination
 from gridmill.dialects.torque import attributes as torque
 from gridmill.dialects.torque.depend import format_depends
+from gridmill.dialects.torque.environment import destination as torque_destination
 from gridmill.dialects.torque.render import date
 from gridmill.model.chunks import Chunk
 from gridmill.model.details import Details
@@ -18,7 +20,7 @@ from gridmill.model.text import printable
 from gridmill.model.units import format_duration, format_size
 from gridmill.server.session import Session
 
-Attributes = dict[str, str | int | Mapping[str, str | int]]
+Attributes = dict[str, str | int | list[str] | Mapping[str, str | int]]
 
 _STATUS_OF_CAUSE = {
     Cause.LAUNCH_FAILED: -1,
@@ -93,6 +95,8 @@ def flattened(attributes: Attributes) -> Iterator[tuple[str, str]]:
     for name, value in attributes.items():
         if isinstance(value, str | int):
             yield name, str(value)
+        elif isinstance(value, list):
+            yield name, ", ".join(value)
         elif name == "Variable_List":
             entries = (f"{key}={each}".replace(",", "\\,") for key, each in value.items())
             yield name, ",".join(entries)
@@ -205,7 +209,11 @@ class Describer:
             variables = {_text(name): _text(value) for name, value in environment.items()}
             variables["PBS_O_QUEUE"] = job.spec.queue
             self._variables = ((details.environment, job.spec.queue), variables)
-        stdout, stderr = (printable(torque.output_path(job, details, each)) for each in "oe")
+        where = destination if job.spec.dialect == "pbspro" else torque_destination
+        stdout, stderr = (
+            printable(torque.output_path(job, details, each, where(job, details, each)))
+            for each in "oe"
+        )
         found: Attributes = {
             "Error_Path": f"{details.stderr.host or host}:{stderr}",
             "Output_Path": f"{details.stdout.host or host}:{stdout}",
@@ -215,6 +223,8 @@ class Describer:
             "Variable_List": self._variables[1],
             "Submit_Host": host,
         }
+        if details.remove:
+            found["Remove_Files"] = details.remove
         if job.spec.mail_users:
             found["Mail_Users"] = job.spec.mail_users
         if details.shell:

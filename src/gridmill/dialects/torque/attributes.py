@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gridmill.dialects.torque.depend import format_depends
 from gridmill.dialects.torque.environment import destination, job_name
+from gridmill.link.node import Destination
 from gridmill.model.details import Details, Environment, Staged
 from gridmill.model.job import NO_DEPENDS, Job, Run, State
 from gridmill.model.resources import Resources, request_of
@@ -121,6 +122,7 @@ def _job_attributes(
         yield "Variable_List", _variable_list(spec.queue, private.environment)
     yield "euser", job.owner.name
     yield "egroup", job.owner.group
+    yield "project", spec.project
     yield "comment", comment
     yield from _history(job, details, server, now)
 
@@ -154,12 +156,12 @@ def _history(job: Job, details: Details | None, server: str, now: float) -> Iter
         yield "init_work_dir", to_text(details.submit_folder)
 
 
-def output_path(job: Job, details: Details, stream: str) -> str:
+def output_path(job: Job, details: Details, stream: str, wanted: Destination | None = None) -> str:
     """Return the file that the node opened or, until it has, the path as it was asked for."""
     streams = details.streams
     if job.run and len(job.run.outputs) == len(streams) and stream in streams:
         return to_text(job.run.outputs[streams.index(stream)])
-    wanted = destination(job, details, stream)
+    wanted = wanted or destination(job, details, stream)
     path = os.path.join(wanted.output.folder or b"~", wanted.output.path)
     if path.endswith(b"/"):
         path += wanted.default_name

@@ -1,15 +1,19 @@
 """What a Torque job finds around it: its `PBS_*` variables, node file and output files."""
 
 import os
+from itertools import cycle
 
 from gridmill import __version__
 from gridmill.link.node import Destination, Layout
+from gridmill.model.chunks import Selected, parse_select
 from gridmill.model.details import Details, Environment, Output
+from gridmill.model.ids import JobKey, format_id
 from gridmill.model.job import Job
 
 _PASSED_ON = (b"HOME", b"LANG", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 JOB_VARIABLES = frozenset(
-    {b"PBS_ARRAYID", b"PBS_WALLTIME", b"PBS_O_INITDIR", *(b"PBS_O_" + name for name in _PASSED_ON)}
+    {b"PBS_ARRAYID", b"PBS_ARRAY_ID", b"PBS_ARRAY_INDEX", b"PBS_ACCOUNT", b"PBS_JOBDIR"}
+    | {b"PBS_WALLTIME", b"PBS_O_INITDIR", *(b"PBS_O_" + name for name in _PASSED_ON)}
 )
 """Variables that only some jobs are given. The rest are set for all, over whatever they bring."""
 
@@ -30,6 +34,33 @@ def destination(job: Job, details: Details, stream: str) -> Destination:
     )
     default_name = b"%b.%b%d" % (details.output_stem, stream.encode(), job.key.number)
     return Destination(output, default_name, b"-%d" % job.key.task if job.is_task else b"")
+
+
+def thread_variables(job: Job) -> Environment:
+    """Return PBS Pro's variables for how many threads the script's own chunk is meant for."""
+    assert job.run is not None
+    parts = _selected(job)
+    threads = b"%d" % (parts[0].threads if parts else len(job.run.shares[0].slots))
+    return {b"NCPUS": threads, b"OMP_NUM_THREADS": threads}
+
+
+def _selected(job: Job) -> tuple[Selected, ...]:
+    select = dict(job.resources).get("select")
+    return parse_select(select) if select else ()
+
+
+def _processes(job: Job) -> list[tuple[str, int]]:
+    """Return nodes and how many lines of the node file each gets: by slot, or chunk by chunk."""
+    assert job.run is not None
+    parts, shares = _selected(job), job.run.shares
+    if not parts:
+        return [(share.node, len(share.slots)) for share in shares]
+    if job.request.loose_chunks:
+        placed = sorted((part, at) for at, share in enumerate(shares) for part in share.chunks)
+        return [(shares[at].node, parts[part].processes) for part, at in placed]
+    # The chunks have a node each, in their order, or all have the same one.
+    counts = [part.processes for part in parts for _ in range(part.chunk.nodes)]
+    return list(zip(cycle(share.node for share in shares), counts))
 
 
 def layout(job: Job, details: Details, server: str) -> Layout:
@@ -55,7 +86,10 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         b"PBS_VNODENUM": b"0",
     }
     if job.is_task:
-        variables[b"PBS_ARRAYID"] = b"%d" % job.key.task
+        variables[b"PBS_ARRAYID"] = variables[b"PBS_ARRAY_INDEX"] = b"%d" % job.key.task
+        variables[b"PBS_ARRAY_ID"] = format_id(JobKey(job.key.number), server, array=True).encode()
+    if _selected(job):
+        variables |= thread_variables(job)
     if walltime_seconds := job.request.walltime_seconds:
         variables[b"PBS_WALLTIME"] = b"%d" % walltime_seconds
     if shares[0].gpus:
@@ -64,6 +98,6 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         variables,
         tuple(destination(job, details, stream) for stream in details.streams),
         host_file_variable=b"PBS_NODEFILE",
-        host_file="".join(f"{share.node}\n" * len(share.slots) for share in shares).encode(),
+        host_file="".join(f"{node}\n" * count for node, count in _processes(job)).encode(),
         notice_prefix="=>> PBS: ",
     )

@@ -4,7 +4,7 @@ import re
 import signal
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
-from gridmill.dialects.torque.command import Command, job_operands, report
+from gridmill.dialects.torque.command import Command, job_operands
 from gridmill.dialects.torque.values import parse_array
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
@@ -13,6 +13,7 @@ from gridmill.model.text import printable, quoted
 from gridmill.model.units import parse_integer
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs
+from gridmill.server.session import Failure
 
 _TASKS = Option("t", "RANGE", "only these tasks of an array")
 _HOLDS = Option("h", "[uos]", "user (the default), operator or system hold")
@@ -37,7 +38,7 @@ def _indices(arguments: Arguments) -> IndexSet | None:
     return indices
 
 
-async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
+async def _qdel(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     session, job_ids = invocation.session, job_operands(arguments)
     everything = [job_id.lower() for job_id in job_ids] == ["all"]
     indices, grace, note = (
@@ -46,7 +47,7 @@ async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
         printable(arguments.get("m") or ""),
     )
     limits.enforce(len(note), limits.TEXT_CHARACTERS, "characters in a message")
-    failures = await jobs.cancel(
+    return await jobs.cancel(
         session,
         await jobs.all_controlled(session) if everything else job_ids,
         indices,
@@ -55,27 +56,22 @@ async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
         finished_ok=everything,
         purge=arguments.has("p"),
     )
-    return report(invocation, failures)
 
 
-async def _qhold(invocation: Invocation, arguments: Arguments) -> int:
+async def _qhold(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     job_ids, indices, holds = job_operands(arguments), _indices(arguments), _holds(arguments)
-    return report(invocation, await jobs.set_holds(invocation.session, job_ids, indices, add=holds))
+    return await jobs.set_holds(invocation.session, job_ids, indices, add=holds)
 
 
-async def _qrls(invocation: Invocation, arguments: Arguments) -> int:
+async def _qrls(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     job_ids, indices, holds = job_operands(arguments), _indices(arguments), _holds(arguments)
-    return report(
-        invocation, await jobs.set_holds(invocation.session, job_ids, indices, remove=holds)
-    )
+    return await jobs.set_holds(invocation.session, job_ids, indices, remove=holds)
 
 
-async def _qsig(invocation: Invocation, arguments: Arguments) -> int:
+async def _qsig(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     name = arguments.get("s")
     number = signal.SIGTERM if name is None else _signal_number(name)
-    return report(
-        invocation, await jobs.signal(invocation.session, job_operands(arguments), number)
-    )
+    return await jobs.signal(invocation.session, job_operands(arguments), number)
 
 
 def _signal_number(text: str) -> int:
@@ -89,9 +85,9 @@ def _signal_number(text: str) -> int:
     raise RefusedError(Fault.UNKNOWN_SIGNAL, f"{quoted(text)} is not a signal such as USR1 or 10")
 
 
-async def _qrerun(invocation: Invocation, arguments: Arguments) -> int:
+async def _qrerun(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     job_ids, force = job_operands(arguments), arguments.has("f")
-    return report(invocation, await jobs.rerun(invocation.session, job_ids, force=force))
+    return await jobs.rerun(invocation.session, job_ids, force=force)
 
 
 COMMANDS = [

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -35,15 +35,20 @@ _STAGED = re.compile(rb"(.+?)@([\w.-]{1,255}):(.+)", re.DOTALL)
 
 Apply = Callable[[Draft, str, Circumstances], None]
 OPTIONS: dict[str, Option] = {}
-_APPLIERS: dict[str, Apply] = {}
+APPLIERS: dict[str, Apply] = {}
 
 
-def apply(draft: Draft, options: Iterable[tuple[str, str]], given: Circumstances) -> None:
+def apply(
+    draft: Draft,
+    options: Iterable[tuple[str, str]],
+    given: Circumstances,
+    appliers: Mapping[str, Apply] = APPLIERS,
+) -> None:
     for letter, value in options:
         try:
             if "\0" in value:
                 raise RefusedError(Fault.BAD_VALUE, "it holds a NUL byte")
-            _APPLIERS[letter](draft, value, given)
+            appliers[letter](draft, value, given)
         except RefusedError as error:
             if error.fault is not Fault.BAD_VALUE:
                 raise
@@ -54,7 +59,7 @@ def _option(letters: str, value: str, text: str) -> Callable[[Apply], Apply]:
     def register(applier: Apply) -> Apply:
         for letter in letters:
             OPTIONS[letter] = Option(letter, value, text)
-            _APPLIERS[letter] = applier
+            APPLIERS[letter] = applier
         return applier
 
     return register
@@ -203,6 +208,11 @@ def _priority(draft: Draft, value: str, _: Circumstances) -> None:
     _set(draft, priority=parse_integer(value, *_PRIORITIES))
 
 
+@_option("P", "PROJECT", "the job's project")
+def _project(draft: Draft, value: str, _: Circumstances) -> None:
+    _set(draft, project=_text(value))
+
+
 @_option("q", "QUEUE", "the queue, instead of the default one")
 def _queue(draft: Draft, value: str, given: Circumstances) -> None:
     _set(draft, queue=queue_in(_text(value), given.server))
@@ -325,7 +335,6 @@ _without_effect("b", "SECONDS", "retrying, which PBS_CLIENTRETRY sets")
 _without_effect("c", "OPTIONS", "checkpoints", "n", "none")
 _without_effect("f", "", "fault tolerance")
 _without_effect("i", "COUNT", "a limit on idle tasks")
-_without_effect("P", "PROJECT", "the project")
 _without_effect("T", "NAME", "a prologue and epilogue")
 _unsupported("D", "DIR", "another root directory")
 _unsupported("I", "", "an interactive job")

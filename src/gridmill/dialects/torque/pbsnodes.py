@@ -49,7 +49,7 @@ _STATES_LISTED_BY = {
 async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> int:
     try:
         if arguments.has("ocrNA"):
-            await _mark(invocation.session, arguments)
+            await mark(invocation.session, arguments)
         else:
             _show(invocation, arguments)
     except RefusedError as error:
@@ -59,7 +59,7 @@ async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> int:
     return 0
 
 
-async def _mark(session: Session, arguments: Arguments) -> None:
+async def mark(session: Session, arguments: Arguments) -> None:
     if not arguments.operands or (arguments.has("o") and arguments.has("cr")):
         raise RefusedError(Fault.USAGE, "name at least one node, and give -o or -c but not both")
     replacement, addition = arguments.get("N"), arguments.get("A")
@@ -82,7 +82,7 @@ def _show(invocation: Invocation, arguments: Arguments) -> None:
     if arguments.has("l"):
         for load in loads:
             if states.intersection(load.state.split(",")):
-                note = printable(_note(load)) if arguments.has("n") else ""
+                note = printable(note_of(load)) if arguments.has("n") else ""
                 state = f"{load.state:26.26} {note}" if note else load.state
                 invocation.write(f"{load.node.name:20.20} {state}\n")
     elif arguments.has("x"):
@@ -142,13 +142,13 @@ def node_attributes(session: Session, load: NodeLoad) -> list[tuple[str, str]]:
         ("ntype", "cluster"),
         ("jobs", ",".join(jobs)),
         ("status", status if load.connected else ""),
-        ("note", _note(load)),
+        ("note", note_of(load)),
         ("gpus", str(node.gpus) if node.gpus else ""),
     ]
     return [attribute for attribute in attributes if attribute[1]]
 
 
-def _note(load: NodeLoad) -> str:
+def note_of(load: NodeLoad) -> str:
     return "; ".join(filter(None, [load.node.note, load.trouble]))
 
 

@@ -1,46 +1,61 @@
 """`qalter`."""
 
+from collections.abc import Mapping, Set
+
+from msgspec.structs import replace
+
 from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import joboptions
-from gridmill.dialects.torque.command import Command, job_operands, report
+from gridmill.dialects.torque.command import Command, job_operands
 from gridmill.dialects.torque.jobcontrol import parse_holds
 from gridmill.dialects.torque.values import parse_array
 from gridmill.model.details import Details
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Spec
+from gridmill.model.resources import GEOMETRIES, Resources
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs
+from gridmill.server.session import Failure
 
-_SHARED_WITH_QSUB = "aAcejklmMnNoprSuvW"
-_SYNTAX = Syntax(
-    "qalter",
-    "job...",
-    "Change jobs. A running job can change only its name, walltime, priority, holds, mail "
-    "and -r, and only an operator can give it more time.",
-    [
-        *(joboptions.OPTIONS[letter] for letter in _SHARED_WITH_QSUB),
-        Option("h", "n|[uos]", "the job's holds"),
-        Option("t", "[RANGE][%N]", "change only these tasks; let N of the array run at once"),
-    ],
-)
+SHARED_WITH_QSUB = "aAcejklmMnNopPrSuvW"
 
 
-async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
+def syntax(options: Mapping[str, Option], letters: str) -> Syntax:
+    return Syntax(
+        "qalter",
+        "job...",
+        "Change jobs. A running job can change only its name, walltime, priority, holds, mail "
+        "and -r, and only an operator can give it more time.",
+        [
+            *(options[letter] for letter in letters),
+            Option("h", "n|[uos]", "the job's holds"),
+            Option("t", "[RANGE][%N]", "change only these tasks; let N of the array run at once"),
+        ],
+    )
+
+
+async def alter(
+    invocation: Invocation,
+    arguments: Arguments,
+    appliers: Mapping[str, joboptions.Apply] = joboptions.APPLIERS,
+) -> list[Failure]:
     session, job_ids = invocation.session, job_operands(arguments)
     if not arguments.options:
         raise RefusedError(Fault.USAGE, "give at least one option: what is to change")
     environment = await invocation.environment() if arguments.has("v") else {}
     given = Circumstances.of(session, invocation.folder, environment, invocation.zone)
-    options = [option for option in arguments.options if option[0] in _SHARED_WITH_QSUB]
+    options = [option for option in arguments.options if option[0] not in "ht"]
     array, holds = arguments.get("t"), arguments.get("h")
     indices, running_limit = (None, None) if array is None else parse_array(array)
+    new_holds = None if holds is None else parse_holds(holds)
 
     def edit(draft: Draft) -> None:
-        joboptions.apply(draft, options, given)
-        if holds is not None:
-            draft.holds = parse_holds(holds)
+        draft.spec = replace(draft.spec, resources=_unless_replaced(draft.spec.resources, asked))
+        joboptions.apply(draft, options, given, appliers)
+        if new_holds is not None:
+            draft.holds = new_holds
 
     def set_limit(draft: Draft) -> None:
         if draft.indices is None:
@@ -49,7 +64,8 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
 
     # A trial run reports mistakes and notices once, rather than for each job.
     trial = Draft(Spec(""), Details())
-    edit(trial)
+    joboptions.apply(trial, options, given, appliers)
+    asked = dict(trial.spec.resources).keys()
     if trial.group:
         raise RefusedError(Fault.USAGE, "a job's group cannot be changed")
     for notice in trial.notices:
@@ -59,7 +75,13 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
         failures = await jobs.alter(session, job_ids, indices, edit)
     if running_limit and not failures:
         failures = await jobs.alter(session, job_ids, None, set_limit)
-    return report(invocation, failures)
+    return failures
 
 
-QALTER = Command(_SYNTAX, _qalter)
+def _unless_replaced(resources: Resources, asked: Set[str]) -> Resources:
+    """`select` goes with no other way to ask for slots, so either takes the other's place."""
+    replaced = GEOMETRIES if "select" in asked else ("select",) if asked & {*GEOMETRIES} else ()
+    return tuple(item for item in resources if item[0] not in replaced)
+
+
+QALTER = Command(syntax(joboptions.OPTIONS, SHARED_WITH_QSUB), alter)

@@ -3,8 +3,8 @@
 import operator
 import re
 import time
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque.attributes import resource_list, state_letter
@@ -13,7 +13,7 @@ from gridmill.dialects.torque.jobcontrol import parse_holds
 from gridmill.dialects.torque.values import parse_time, parse_users
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
-from gridmill.model.resources import canonical, magnitude
+from gridmill.model.resources import Resources, canonical, magnitude
 from gridmill.model.text import quoted
 from gridmill.model.units import parse_boolean, parse_integer
 from gridmill.server.invocation import Invocation
@@ -29,6 +29,7 @@ _SYNTAX = Syntax(
         Option("l", "NAME.OP.VALUE,...", "by resources"),
         Option("N", "NAME", "by name"),
         Option("p", "[.OP.]N", "by priority"),
+        Option("P", "PROJECT", "by project"),
         Option("q", "QUEUE", "by queue"),
         Option("r", "y|n", "by whether it can be rerun"),
         Option("s", "STATES", "in any of these states, such as QW"),
@@ -40,22 +41,38 @@ _COMPARISON = re.compile(r"(\w*)(?:\.(eq|ne|lt|le|gt|ge)\.|=)(.*)", re.IGNORECAS
 Test = Callable[[Job], bool]
 
 
+class Vocabulary(NamedTuple):
+    """A dialect's names for states and resources."""
+
+    states: str
+    state_of: Callable[[Job], str]
+    resource_list: Callable[[Resources], Mapping[str, str]]
+
+
 async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
+    tests = tests_of(invocation, arguments, Vocabulary("CEHQRSTW", state_letter, resource_list))
+    async for piece in invocation.session.jobs():
+        await write_ids(invocation, piece, tests)
+    return 0
+
+
+def tests_of(invocation: Invocation, arguments: Arguments, words: Vocabulary) -> list[Test]:
     if arguments.operands:
         raise RefusedError(Fault.USAGE, f"{quoted(arguments.operands[0])} is not an option")
-    tests = [_test(invocation, letter, value) for letter, value in arguments.options]
+    return [_test(invocation, letter, value, words) for letter, value in arguments.options]
+
+
+async def write_ids(invocation: Invocation, jobs: list[Job], tests: list[Test]) -> None:
     server = invocation.session.server_name
-    async for piece in invocation.session.jobs():
-        chosen = (job for job in piece if all(test(job) for test in tests))
-        invocation.write("".join(f"{job.id(server)}\n" for job in chosen))
-        await invocation.flush_if_long()
-    return 0
+    chosen = (job for job in jobs if all(test(job) for test in tests))
+    invocation.write("".join(f"{job.id(server)}\n" for job in chosen))
+    await invocation.flush_if_long()
 
 
 QSELECT = Command(_SYNTAX, _qselect)
 
 
-def _test(invocation: Invocation, letter: str, value: str) -> Test:
+def _test(invocation: Invocation, letter: str, value: str, words: Vocabulary) -> Test:
     session = invocation.session
     _, compare, operand = _comparison(value)
     match letter:
@@ -67,20 +84,24 @@ def _test(invocation: Invocation, letter: str, value: str) -> Test:
             return lambda job: compare(job.spec.priority, priority)
         case "l":
             tests = [
-                _resource_test(item.strip(), session.site.settings.resources_available)
+                _resource_test(item.strip(), session.site.settings.resources_available, words)
                 for item in value.split(",")
             ]
             return lambda job: all(test(job) for test in tests)
         case "s":
-            if not re.fullmatch("[CEHQRSTW]+", value.upper()):
-                raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not some of CEHQRSTW")
-            return lambda job: state_letter(job) in value.upper()
+            if not re.fullmatch(f"[{words.states}]+", value.upper()):
+                raise RefusedError(
+                    Fault.BAD_VALUE, f"{quoted(value)} is not some of {words.states}"
+                )
+            return lambda job: words.state_of(job) in value.upper()
         case "u":
             users = parse_users(value)
             return lambda job: job.owner.name in users
         case "q":
             name = queue_in(value, session.server_name)
             return _equals("spec.queue", session.site.queue(name).name) if name else lambda _: True
+        case "P":
+            return _equals("spec.project", value)
         case "h":
             return _equals("holds", parse_holds(value))
         case "r":
@@ -101,11 +122,11 @@ def _comparison(text: str) -> tuple[str, Callable[[Any, Any], bool], str]:
     return found[1].lower(), getattr(operator, (found[2] or "eq").lower()), found[3]
 
 
-def _resource_test(text: str, countables: Collection[str]) -> Test:
+def _resource_test(text: str, countables: Collection[str], words: Vocabulary) -> Test:
     name, compare, operand = _comparison(text)
     if not name:
         raise RefusedError(Fault.BAD_VALUE, f"{quoted(text)} is not of the form mem.gt.4gb")
-    spelt = canonical("procs" if name == "nodect" else name, operand, countables)
+    spelt = canonical({"nodect": "procs", "ngpus": "gpus"}.get(name, name), operand, countables)
 
     def key(value: str) -> object:
         amount = magnitude(name, value)
@@ -113,5 +134,6 @@ def _resource_test(text: str, countables: Collection[str]) -> Test:
 
     wanted = key(spelt)
     return lambda job: (
-        (have := resource_list(job.resources).get(name)) is not None and compare(key(have), wanted)
+        (have := words.resource_list(job.resources).get(name)) is not None
+        and compare(key(have), wanted)
     )

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -25,102 +27,139 @@ _OWN_OPTIONS = {
     "C": Option("C", "PREFIX", "what starts a directive, instead of #PBS; if empty, nothing does"),
     "z": Option("z", "", "do not print the job's id"),
 }
-_SYNTAX = Syntax(
-    "qsub",
-    "[script]",
+SUMMARY = (
     "Submit a script, or standard input, as a job and print its id. Options may also stand on "
-    "#PBS lines before the script's first command; the command line overrides those.",
-    sorted((joboptions.OPTIONS | _OWN_OPTIONS).values(), key=lambda option: option.letter.lower()),
+    "#PBS lines before the script's first command; the command line overrides those."
 )
 _SHOWN_ARGUMENT_BYTES = 4096
 _MOST_NOTICES = 20
+_ARRAY_OPTIONS = ("t", "J")
 _MOST_ARRAY_OPTIONS = 4
+
+
+class Reading(NamedTuple):
+    draft: Draft
+    options: list[tuple[str, str]]
+    """Those of the directives and then of the command line, for what is not about the job."""
+
+
+class Form(NamedTuple):
+    """How one PBS dialect reads scripts and options."""
+
+    dialect: str
+    syntax: Syntax
+    appliers: Mapping[str, joboptions.Apply]
+
+    async def read_script(self, invocation: Invocation, arguments: Arguments) -> Reading:
+        if arguments.operands not in ([], ["-"]):
+            name = arguments.operands[0]
+            return await self.read_given(
+                invocation, arguments, name, await invocation.read_file(name)
+            )
+        # A mistake in the options should not wait until a script has been typed in.
+        self.draft(b"", "STDIN", arguments, await _circumstances(invocation), invocation.umask)
+        return await self.read_given(invocation, arguments, "STDIN", await invocation.read_stdin())
+
+    async def read_given(
+        self, invocation: Invocation, arguments: Arguments, path: str, script: bytes
+    ) -> Reading:
+        given, words = await _circumstances(invocation), list(map(to_bytes, invocation.arguments))
+        script, notices = await prepared(invocation.session, script, words, given.folder)
+        draft, options = self._read(script, path, arguments, given, invocation.umask)
+        shown = b" ".join(words)[:_SHOWN_ARGUMENT_BYTES]
+        draft.details = replace(draft.details, submit_arguments=shown)
+        draft.notices[:0] = notices
+        return Reading(draft, options)
+
+    def draft(
+        self, script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
+    ) -> Draft:
+        return self._read(script, path, arguments, given, umask).draft
+
+    def apply(self, draft: Draft, arguments: Arguments, given: Circumstances) -> None:
+        """A range can take long to read, so only the last is."""
+        options = [each for each in arguments.options if each[0] in self.appliers]
+        arrays = [each for each in options if each[0] in _ARRAY_OPTIONS]
+        others = [each for each in options if each[0] not in _ARRAY_OPTIONS]
+        joboptions.apply(draft, others + arrays[-1:], given, self.appliers)
+
+    def _read(
+        self, script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
+    ) -> Reading:
+        if not given.folder.startswith(b"/"):
+            raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
+        here = Output(given.folder)
+        draft = Draft(
+            Spec(_default_name(path), dialect=self.dialect),
+            Details(submit_folder=given.folder, umask=umask, stdout=here, stderr=here),
+            script,
+            environment=submitter_variables(given.environment, given.folder, given.host),
+        )
+        prefix = arguments.get("C")
+        if prefix is None:
+            prefix = to_text(given.environment.get(b"PBS_DPREFIX", b"#PBS"))
+        limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
+        options, arrays = [], 0
+        for line, text in directives(script, prefix, draft.notices):
+            try:
+                found = self.syntax.parse(words_of(text, quoted_lists="-v"))
+                arrays += sum(letter in _ARRAY_OPTIONS for letter, _ in found.options)
+                limits.enforce(arrays, _MOST_ARRAY_OPTIONS, "-t options in a script")
+                self.apply(draft, found, given)
+            except RefusedError as error:
+                raise RefusedError(error.fault, f"line {line}: {error}") from None
+            options += found.options
+            if found.has("C"):
+                draft.notices.append(f"line {line}: -C has no effect inside a script")
+            if found.operands:
+                words = quoted(" ".join(found.operands))
+                draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
+        self.apply(draft, arguments, given)
+        name_outputs(draft)
+        asked = dict(draft.spec.resources)
+        if "pack" in asked.get("place", "") and asked.keys() & {"nodes", "procs"}:
+            draft.notices.append("-l place=pack has no effect on nodes or procs, only on select")
+        draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
+        return Reading(draft, options + arguments.options)
+
+
+def with_own_options(options: dict[str, Option]) -> list[Option]:
+    return sorted((options | _OWN_OPTIONS).values(), key=lambda option: option.letter.lower())
+
+
+async def submit(invocation: Invocation, reading: Reading) -> str:
+    draft = reading.draft
+    if draft.details.start_folder:
+        await invocation.check_folder(draft.details.start_folder)
+    for notice in draft.notices:
+        invocation.warn(notice)
+    (job_id,) = await submitting.submit(invocation.session, [draft])
+    if ("z", "") not in reading.options:
+        invocation.write(job_id + "\n")
+    return job_id
 
 
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     if len(arguments.operands) > 1:
         raise RefusedError(Fault.USAGE, "only one script can be named; give it arguments with -F")
-    session, environment = invocation.session, await invocation.environment()
-    given = Circumstances.of(session, invocation.folder, environment, invocation.zone)
-    if arguments.operands in ([], ["-"]):
-        # A mistake in the options should not wait until a script has been typed in.
-        _read(b"", "STDIN", arguments, given, invocation.umask)
-        name, script = "STDIN", await invocation.read_stdin()
-    else:
-        name, script = arguments.operands[0], await invocation.read_file(arguments.operands[0])
-    words = list(map(to_bytes, invocation.arguments))
-    script, notices = await prepared(session, script, words, given.folder)
-    draft, quiet = _read(script, name, arguments, given, invocation.umask)
-    draft.details = replace(
-        draft.details, submit_arguments=b" ".join(words)[:_SHOWN_ARGUMENT_BYTES]
-    )
-    if draft.details.start_folder:
-        await invocation.check_folder(draft.details.start_folder)
-    for notice in notices + draft.notices:
-        invocation.warn(notice)
-    (job_id,) = await submitting.submit(session, [draft])
-    if not quiet:
-        invocation.write(job_id + "\n")
+    await submit(invocation, await _FORM.read_script(invocation, arguments))
     return 0
 
 
+_SYNTAX = Syntax("qsub", "[script]", SUMMARY, with_own_options(joboptions.OPTIONS))
+_FORM = Form("torque", _SYNTAX, joboptions.APPLIERS)
 QSUB = Command(_SYNTAX, _qsub, server_error="submit error ({})")
-
-
-READER = Reader(QSUB, "#PBS", lambda *given: _read(*given)[0])
+READER = Reader(QSUB, "#PBS", _FORM.draft)
 
 
 def apply_keywords(draft: Draft, words: list[str], given: Circumstances) -> None:
     """The Python interface spells its keywords as Torque's options, whatever the script is."""
-    _apply(draft, _SYNTAX.parse(words), given)
+    _FORM.apply(draft, _SYNTAX.parse(words), given)
 
 
-def _read(
-    script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
-) -> tuple[Draft, bool]:
-    """Return the job, and whether its id is to be left unprinted."""
-    if not given.folder.startswith(b"/"):
-        raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
-    here = Output(given.folder)
-    draft = Draft(
-        Spec(_default_name(path)),
-        Details(submit_folder=given.folder, umask=umask, stdout=here, stderr=here),
-        script,
-        environment=submitter_variables(given.environment, given.folder, given.host),
-    )
-    prefix = arguments.get("C")
-    if prefix is None:
-        prefix = to_text(given.environment.get(b"PBS_DPREFIX", b"#PBS"))
-    limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
-    quiet = arguments.has("z")
-    arrays = 0
-    for line, text in directives(script, prefix, draft.notices):
-        try:
-            found = _SYNTAX.parse(words_of(text, quoted_lists="-v"))
-            arrays += sum(letter == "t" for letter, _ in found.options)
-            limits.enforce(arrays, _MOST_ARRAY_OPTIONS, "-t options in a script")
-            _apply(draft, found, given)
-        except RefusedError as error:
-            raise RefusedError(error.fault, f"line {line}: {error}") from None
-        quiet = quiet or found.has("z")
-        if found.has("C"):
-            draft.notices.append(f"line {line}: -C has no effect inside a script")
-        if found.operands:
-            words = quoted(" ".join(found.operands))
-            draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
-    _apply(draft, arguments, given)
-    name_outputs(draft)
-    draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
-    return draft, quiet
-
-
-def _apply(draft: Draft, arguments: Arguments, given: Circumstances) -> None:
-    options = [
-        each for each in arguments.options if each[0] in joboptions.OPTIONS and each[0] != "t"
-    ]
-    if (array := arguments.get("t")) is not None:
-        options.append(("t", array))
-    joboptions.apply(draft, options, given)
+async def _circumstances(invocation: Invocation) -> Circumstances:
+    environment = await invocation.environment()
+    return Circumstances.of(invocation.session, invocation.folder, environment, invocation.zone)
 
 
 def _default_name(path: str) -> str:

@@ -56,6 +56,9 @@ class Parcel:
         os.fchown(descriptor, self._uid, -1)
         return descriptor
 
+    def drop_output(self, position: int) -> None:
+        self._content(Item("output", position)).unlink(missing_ok=True)
+
     def plan_trees(self, sources: list[bytes]) -> None:
         """Note what is to be staged out, for whichever shepherd sees the run end."""
         self._make_folder()

@@ -1,0 +1,87 @@
+"""The options of a job that PBS Pro has besides Torque's, or reads in its own way."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.syntax import Option
+from gridmill.dialects.torque import joboptions as torque
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.text import quoted
+from gridmill.model.units import parse_boolean, parse_integer
+from gridmill.server.draft import Draft
+
+INDEX_TAG = "^array_index^"
+STREAMS = ("o", "e", "oe", "eo")
+OWN_ATTRIBUTE = re.compile(
+    r"(?:^|,)\s*(block|max_run_subjobs|sandbox|umask(?==[1-7]))=([^,]*)", re.IGNORECASE
+)
+
+
+def blocks(options: Iterable[tuple[str, str]]) -> bool:
+    """Tell whether `qsub` is to wait for the job. The last word on that counts."""
+    said = [
+        value
+        for letter, text in options
+        if letter == "W"
+        for name, value in OWN_ATTRIBUTE.findall(text)
+        if name.lower() == "block"
+    ]
+    return bool(said) and parse_boolean(said[-1].strip())
+
+
+def _attributes(draft: Draft, text: str, given: Circumstances) -> None:
+    for name, value in OWN_ATTRIBUTE.findall(text):
+        match name.lower():
+            case "block":
+                parse_boolean(value.strip())
+            case "max_run_subjobs":
+                draft.running_limit = parse_integer(value.strip(), 1)
+            case "umask":  # Here it is octal with no leading 0, too.
+                torque.APPLIERS["W"](draft, f"umask=0{value}", given)
+            case _:
+                draft.notices.append("-W sandbox has no effect; each job has a TMPDIR of its own")
+    torque.APPLIERS["W"](draft, OWN_ATTRIBUTE.sub("", text), given)
+
+
+def _array(draft: Draft, value: str, given: Circumstances) -> None:
+    earlier_limit = draft.running_limit
+    torque.APPLIERS["t"](draft, value, given)
+    draft.running_limit = draft.running_limit or earlier_limit
+
+
+def _keep(draft: Draft, value: str, given: Circumstances) -> None:
+    """`d` asks for output to be written in its final place, as it is anyway where it can be."""
+    is_direct = "d" in value and value.replace("d", "", 1) in ("", *STREAMS)
+    torque.APPLIERS["k"](draft, "n" if is_direct else value, given)
+
+
+def _remove(draft: Draft, value: str, _: Circumstances) -> None:
+    if value not in STREAMS:
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not o, e, oe or eo")
+    draft.details = replace(draft.details, remove=value)
+
+
+_OWN: dict[Option, torque.Apply] = {
+    Option("J", "RANGE[%N]", "an array, such as 0-99 or 1-99:2; at most N run at once"): _array,
+    Option(
+        "k",
+        "[d]o|e|oe|n",
+        "put these streams in the home directory; with d, where -o and -e say",
+    ): _keep,
+    Option(
+        "l",
+        "NAME=VALUE,...",
+        "resources, such as select=2:ncpus=4:mem=8gb,place=scatter,walltime=1:00:00",
+    ): torque.APPLIERS["l"],
+    Option("R", "o|e|oe", "remove these output files if the job succeeds"): _remove,
+    Option(
+        "W",
+        "NAME=VALUE,...",
+        f"block=true, max_run_subjobs=N, {torque.OPTIONS['W'].help}",
+    ): _attributes,
+}
+OPTIONS = torque.OPTIONS | {option.letter: option for option in _OWN}
+APPLIERS = torque.APPLIERS | {option.letter: applier for option, applier in _OWN.items()}

@@ -1,0 +1,104 @@
+"""PBS Pro's `qsub`: Torque's, with more options, a program in place of a script, and waiting."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gridmill.dialects.choice import Claim
+from gridmill.dialects.pbspro import joboptions
+from gridmill.dialects.pbspro.attributes import exit_status
+from gridmill.dialects.pbspro.command import Command
+from gridmill.dialects.submission import Reader
+from gridmill.dialects.syntax import Arguments, Syntax
+from gridmill.dialects.torque import qsub as torque
+from gridmill.model import limits
+from gridmill.model.details import StartMode
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Job
+from gridmill.model.outcome import SIGNALLED, Cause
+from gridmill.model.text import to_bytes
+from gridmill.server.invocation import Invocation
+
+_PROGRAM = "program"
+"""The option under which `--` is recorded."""
+_OWN_RESOURCE = re.compile(r"(?:^|,)\s*(?:select|place)\s*=", re.IGNORECASE)
+_DELETED_STATUS = 3
+
+
+class _Syntax(Syntax):
+    def parse(self, words: Sequence[str]) -> Arguments:
+        parsed = super().parse(words)
+        if "--" in words and parsed.operands == list(words[words.index("--") + 1 :]):
+            parsed.options.append((_PROGRAM, ""))
+        return parsed
+
+
+_SYNTAX = _Syntax(
+    "qsub",
+    "[script | -- program [argument...]]",
+    torque.SUMMARY,
+    torque.with_own_options(joboptions.OPTIONS),
+)
+_FORM = torque.Form("pbspro", _SYNTAX, joboptions.APPLIERS)
+
+
+async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
+    if arguments.has({_PROGRAM}):
+        reading = await _read_program(invocation, arguments)
+    elif len(arguments.operands) > 1:
+        raise RefusedError(Fault.USAGE, "only one script can be named; a program goes after --")
+    else:
+        reading = await _FORM.read_script(invocation, arguments)
+    job_id = await torque.submit(invocation, reading)
+    if joboptions.blocks(reading.options):
+        invocation.follow(job_id)
+    return 0
+
+
+async def _read_program(invocation: Invocation, arguments: Arguments) -> torque.Reading:
+    words = tuple(map(to_bytes, arguments.operands))
+    if not words or not words[0] or arguments.has("F"):
+        raise RefusedError(Fault.USAGE, "the program and all its arguments go after --")
+    limits.enforce(len(b" ".join(words)), limits.ARGUMENT_BYTES, "bytes of arguments")
+    reading = await _FORM.read_given(invocation, arguments, "STDIN", b"")
+    draft = reading.draft
+    if draft.script and draft.script.strip():
+        draft.notices.append("only the directives count of what the submit filter wrote")
+    draft.details = replace(draft.details, arguments=words, start_mode=StartMode.PROGRAM)
+    return reading
+
+
+def _claim(words: list[str]) -> Claim:
+    try:
+        arguments = _SYNTAX.parse(words)
+    except RefusedError:
+        return Claim.NONE
+    is_own = any(
+        letter in (_PROGRAM, "J")
+        # Grid Engine has a -R too, which takes y or n.
+        or (letter == "R" and value in joboptions.STREAMS)
+        or (letter == "k" and "d" in value)
+        or (letter == "l" and _OWN_RESOURCE.search(value))
+        or (letter == "W" and joboptions.OWN_ATTRIBUTE.search(value))
+        or (letter in "oe" and joboptions.INDEX_TAG in value)
+        for letter, value in arguments.options
+    )
+    return Claim.LIKELY if is_own else Claim.NONE
+
+
+async def ending(invocation: Invocation, job: Job) -> int:
+    """End a blocking `qsub` as its job ended; of an array, as the first subjob to fail did."""
+    outcome = (job.array and job.array.first_failure) or job.outcome
+    assert outcome is not None
+    if outcome.cause is not Cause.EXITED:
+        invocation.warn(
+            f"{job.id(invocation.session.server_name)}: {outcome.detail or outcome.cause}"
+        )
+    if outcome.cause in (Cause.CANCELLED, Cause.DEPENDENCY) and outcome.returncode is None:
+        return _DELETED_STATUS
+    return exit_status(outcome) % SIGNALLED
+
+
+QSUB = Command(_SYNTAX, _qsub, claim=_claim)
+READER = Reader(QSUB, "#PBS", _FORM.draft)
