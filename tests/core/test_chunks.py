@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridmill import RefusedError
+from gridmill.dialects.gridengine.demands import geometry
 from gridmill.dialects.torque.values import parse_resources
 from gridmill.model.chunks import parse_place, parse_select
 from gridmill.model.job import State
 from gridmill.model.resources import merged, request_of
-from gridmill.server.core.explain import Explainer
+from gridmill.model.site import ParallelEnvironment
 from harness.simulation import GB, ModelNode, Simulation
 
 
@@ -71,6 +72,12 @@ def test_chunks_and_spread_slots_are_placed_as_they_ask(world, resources, slots)
         assert slots_of(world, world.submit(resources)) == slots
 
 
+def test_round_robin_environment_deals_slots_out_a_node_at_a_time(world):
+    asked = geometry(ParallelEnvironment(name="rr", allocation_rule="$round_robin"), 6)
+    key = world.submit(",".join(map("=".join, asked.items())))
+    assert slots_of(world, key) == {"a": 2, "b": 2, "c": 2}
+
+
 def test_defaults_fill_in_only_what_select_leaves_unsaid(world):
     world.qmgr("set queue batch resources_default.mem = 4gb, resources_default.nodes = 2")
     requests = [world.job(world.submit(f"select=2{each}")).request for each in ("", ":mem=1gb")]
@@ -90,8 +97,7 @@ def test_chunks_that_wait_are_explained_and_not_delayed_by_backfill(world):
     wide = world.submit("select=3:ncpus=4+2:ncpus=2,walltime=100")
     long, short = world.submit("walltime=1000"), world.submit("walltime=50")
     assert [world.job(key).state for key in (long, short)] == [State.QUEUED, State.RUNNING]
-    explanation = Explainer(world.core, lambda _: True).explain(world.job(wide))
-    assert "its 5 chunks do not all fit on a, b" in str(explanation)
+    assert "its 5 chunks do not all fit on a, b" in str(world.why(wide))
 
 
 shapes = st.tuples(st.integers(1, 6), st.integers(1, 6), st.frozensets(st.sampled_from("p")))

@@ -215,6 +215,8 @@ def geometry(environment: ParallelEnvironment, slots: int) -> dict[str, str]:
     rule = environment.allocation_rule
     if rule.isdecimal():
         return {"nodes": f"{slots // int(rule)}:ppn={rule}"}
+    if rule == "$round_robin":
+        return {"procs": str(slots), "place": "scatter"}
     return {"ncpus" if rule == "$pe_slots" else "procs": str(slots)}
 
 
