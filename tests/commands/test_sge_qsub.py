@@ -209,7 +209,7 @@ def test_sync_outlasts_a_restart_of_the_server(cluster):
         job = process.stdout.readline().decode().strip()
         with cluster.crashed("server"):
             gate.open()
-        assert process.stdout.read().decode() == f"Job {job} exited with exit code 5.\n"
+        assert process.stderr.read().decode() == f"Job {job} exited with exit code 5.\n"
         assert process.wait(60) == 5
     assert len(cluster.client.jobs()) == 1
 
@@ -238,7 +238,7 @@ def test_status_100_keeps_a_job_and_its_dependants_waiting(shared):
     assert why.details == ["its script exited with status 100"]
     assert f"qmod -cj {job}" in why.remedy
     assert "error state" in shared.client.why(dependant).details[0]
-    shared.ok("qrls", "-h", "s", job)
+    shared.ok("qmod", "-cj", job)
     assert shared.wait_until_finished(dependant).exit_status == 0
 
 
@@ -280,3 +280,30 @@ def test_a_job_submits_in_its_own_dialect_without_passing_on_its_identity(shared
     script = "echo 'echo $NSLOTS.$PE' | qsub -V -o $PWD/inner -e /dev/null"
     assert shared.output(qsub(shared, script, "-pe", "smp", "2")).startswith("Your job ")
     assert shared.read_when_written("inner") == "1."
+
+
+def test_qalter_changes_a_waiting_job(shared):
+    job = qsub(shared, "echo $NSLOTS $A", "-h", "-l", "mf=1M", "-hold_jid", qsub(shared, "x", "-h"))
+    shared.ok("qalter", "-pe", "smp", "2", "-N", "new", "-v", "A=1", job)
+    assert shared.client.job(job).resources == {"pmem": "1mb", "ncpus": "2"}
+    shared.ok("qalter", "-l", "h_rt=60", "-hold_jid", "NONE", "-h", "U", "new")
+    assert shared.output(job) == "2 1\n"
+    ended = shared.client.job(job)
+    assert ended.resources == {"walltime": "00:01:00", "ncpus": "2"}
+    assert ended.outputs[0].endswith(f"/new.o{job}".encode())
+
+
+def test_qalter_changes_only_some_things_of_a_running_job(shared):
+    job = qsub(shared, shared.gate().wait_command, "-l", "h_rt=600")
+    shared.wait_until_running(job)
+    shared.ok("qalter", "-l", "h_rt=500", "-N", "renamed", job)
+    assert "running job" in shared.run("qalter", "-j", "y", job).stdout
+
+
+def test_qalter_moves_a_job_and_limits_an_array(cluster):
+    cluster.qmgr("create queue long queue_type=execution, enabled=true, started=true")
+    job = qsub(cluster, cluster.gate().wait_command, "-h", "-t", "1-3")
+    cluster.ok("qalter", "-q", "l*", "-tc", "1", "-h", "U", job)
+    cluster.wait_until_running(f"{job}[1]")
+    assert cluster.client.job(job).queue == "long"
+    assert "qalter -tc" in cluster.client.why(job).remedy

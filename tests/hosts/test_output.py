@@ -343,3 +343,11 @@ def test_staging_on_one_machine_copies_and_never_harms_the_original(cluster):
     assert cluster.wait_until_finished(job).comment == ""
     assert [path.name for path in (work / "data").iterdir()] == ["file"]
     assert (work / "data/file").read_text() == (work / "file").read_text() == "kept\n"
+
+
+def test_a_grid_engine_job_appends_on_the_submit_host(lab, head, node, login, users):
+    log = give(users.ana, login, lab.local / "log.1", b"old\n")
+    options = ("-sync", "y", "-cwd", "-t", "1", "-j", "y", "-o", lab.local / "log.$TASK_ID")
+    said = login.qsub("echo $HOSTNAME $SGE_O_HOST", *options, user=users.ana)
+    assert said.endswith("exited with exit code 0.")
+    assert log.read_text() == "old\nn1 login\n"

@@ -9,6 +9,7 @@ from gridmill.dialects.following import Follower
 from gridmill.dialects.gridengine import environment as sge_environment
 from gridmill.dialects.gridengine import qsub as sge_qsub
 from gridmill.dialects.gridengine import status as sge_status
+from gridmill.dialects.gridengine.qalter import QALTER
 from gridmill.dialects.gridengine.qconf import QCONF
 from gridmill.dialects.maui import jobs, reservations
 from gridmill.dialects.pbspro import registry as pbspro
@@ -42,7 +43,7 @@ _TORQUE = (
     *jobs.COMMANDS,
     *reservations.COMMANDS,
 )
-_GRID_ENGINE = (*sge_status.COMMANDS, QCONF)
+_GRID_ENGINE = (*sge_status.COMMANDS, QCONF, QALTER)
 
 
 def _by_name(**dialects: Iterable[Command]) -> dict[str, Choice]:

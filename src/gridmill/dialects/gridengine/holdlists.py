@@ -2,7 +2,7 @@
 
 import re
 
-from gridmill.dialects.gridengine.expressions import wildcard
+from gridmill.dialects.gridengine.targets import Patterns
 from gridmill.model import limits
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Condition, Depends, Event, Job
@@ -11,7 +11,6 @@ from gridmill.server.session import Session
 
 # Scripts pass on whatever a qsub has printed: `41.1-10:1`, or Torque's `41[].head`.
 _ID = re.compile(r"([0-9]{1,15})(?:\[\])?(?:\..*)?")
-_MOST_PATTERNS = 32
 
 
 def awaited(session: Session, references: list[str]) -> list[Job]:
@@ -21,12 +20,9 @@ def awaited(session: Session, references: list[str]) -> list[Job]:
     numbers = {int(found[1]) for found in map(_ID.fullmatch, references) if found}
     names = {reference for reference in references if not reference.isdecimal()}
     if names:
-        own = [job for job in listed.values() if job.owner.uid == session.caller.uid]
-        patterns = [name for name in names if any(sign in name for sign in "*?[")]
-        limits.enforce(len(patterns), _MOST_PATTERNS, "patterns of jobs to wait for")
-        in_use = {job.spec.name for job in own}
-        names.update(*(filter(wildcard(pattern), in_use) for pattern in patterns))
-        numbers.update(job.key.number for job in own if job.spec.name in names)
+        patterns, uid = Patterns(names), session.caller.uid
+        own = (job for job in listed.values() if job.owner.uid == uid and not job.outcome)
+        numbers.update(job.key.number for job in own if patterns.matching(job.spec.name))
     jobs = filter(None, map(listed.get, sorted(numbers)))
     unfinished = [job for job in jobs if not job.outcome]
     limits.enforce(len(unfinished), limits.DEPENDENCIES, "jobs to wait for")

@@ -138,9 +138,12 @@ def _report_end(invocation: Invocation, job: Job) -> int:
     elif code is None:
         invocation.write_error(f"No information available on job {name}'s exit status.\n")
     elif code < 0:
-        invocation.write(f"Job {name} exited because of signal {_SIGNALS.get(-code, -code)}\n")
+        invocation.write_error(
+            f"Job {name} exited because of signal {_SIGNALS.get(-code, -code)}\n"
+        )
     else:
-        invocation.write(f"Job {name} exited with exit code {code}.\n")
+        write = invocation.write_error if code else invocation.write
+        write(f"Job {name} exited with exit code {code}.\n")
     return 0 if job.outcome.succeeded else max(code or 1, 1)
 
 

@@ -1,0 +1,181 @@
+"""`qalter`."""
+
+import re
+from functools import partial
+
+from msgspec.structs import replace
+
+from gridmill.dialects.choice import Claim
+from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.gridengine import claims, demands, holdlists, joboptions, resources, targets
+from gridmill.dialects.gridengine.command import Command, WordSyntax
+from gridmill.dialects.gridengine.demands import Parallel
+from gridmill.dialects.gridengine.joboptions import Form
+from gridmill.dialects.gridengine.reading import place_outputs
+from gridmill.dialects.gridengine.targets import Target
+from gridmill.dialects.submission import name_outputs
+from gridmill.dialects.syntax import Arguments, Option
+from gridmill.model.details import Details
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Job, Spec
+from gridmill.model.resources import merged, request_of
+from gridmill.model.text import printable, quoted
+from gridmill.server.access import Verb
+from gridmill.server.draft import Draft
+from gridmill.server.invocation import Invocation
+from gridmill.server.operations import jobs
+
+_TOPICS = {
+    "a": "start time",
+    "A": "account",
+    "cwd": "working directory",
+    "e": "stderr path list",
+    "hold_jid": "job id hold list",
+    "i": "stdin path list",
+    "j": "output merge behaviour",
+    "l": "{} resource list",
+    "m": "mail options",
+    "M": "mail list",
+    "N": "job name",
+    "notify": "notify behaviour",
+    "o": "stdout path list",
+    "p": "scheduling priority",
+    "P": "project",
+    "pe": "parallel environment",
+    "q": "{} queue list",
+    "r": "restart behaviour",
+    "R": "reservation behaviour",
+    "S": "shell list",
+    "tc": "task concurrency",
+    "v": "environment",
+    "V": "environment",
+    "wd": "working directory",
+}
+"""What the replies call each thing that can be changed."""
+_SYNTAX = WordSyntax(
+    "qalter",
+    "job...",
+    "Change jobs, named by id, name or pattern. -l replaces the whole list of resources. A running "
+    "job can change only its name, h_rt, priority, holds, mail and -r.",
+    [
+        *(joboptions.OPTIONS[name] for name in (*_TOPICS, "hard", "soft")),
+        Option("h", "n|[uosUOS]", "set these holds; capitals lift them, and n lifts all"),
+    ],
+)
+_GEOMETRY = ("ncpus", "nodes", "place", "procs", "select")
+
+
+async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
+    session = invocation.session
+    if not (arguments.options and arguments.operands):
+        raise RefusedError(Fault.USAGE, "give at least one option, and name at least one job")
+    environment = await invocation.environment() if arguments.has({"v", "V", "wd"}) else {}
+    given = Circumstances.of(session, invocation.folder, environment, invocation.zone)
+    # A trial run reports mistakes and notices once, rather than for each job.
+    for notice in _filled(Draft(Spec(""), Details()), arguments, given).draft.notices:
+        invocation.warn(notice)
+    named = targets.parse_targets(arguments.operands, session.server_name)
+    found = targets.by_name(session, named, targets.Users(["$user"], session.caller.name))
+    status = 0
+    # A request that is retried must meet the same jobs, even those that it has renamed.
+    for target in await session.once(lambda _: found, list[Target]):
+        try:
+            replies = await _alter(target, arguments, given)
+        except RefusedError as error:
+            replies, status = [f"denied: {error}"], 1
+        invocation.write("".join(f"{printable(reply)}\n" for reply in replies))
+    return status
+
+
+async def _alter(target: Target, arguments: Arguments, given: Circumstances) -> list[str]:
+    session = given.session
+    job = targets.unfinished(session, target, Verb.CONTROL)
+    if job is None:
+        raise RefusedError(Fault.UNKNOWN_JOB, f'job "{target.job}" does not exist')
+    job_ids, failures = [str(job.key.number)], []
+    if arguments.has({"q"}):
+        if target.tasks:
+            raise RefusedError(Fault.BAD_ARRAY, "an array can change its queue only as a whole")
+        trial = Draft(job.spec, Details())
+        _request(_filled(trial, arguments, given), arguments)
+        failures = await jobs.move(session, job_ids, trial.spec.queue)
+    edit = partial(_edit, job, arguments, given)
+    for failure in failures or await jobs.alter(session, job_ids, target.tasks, edit):
+        raise RefusedError(failure.fault, f"job {job.key.number}: {failure.detail}")
+    return _replies(job, arguments, given)
+
+
+def _edit(job: Job, arguments: Arguments, given: Circumstances, draft: Draft) -> None:
+    queue, form = draft.spec.queue, _filled(draft, arguments, given)
+    if arguments.has({"l", "pe", "q"}):
+        form.demands.hard.queues = form.demands.hard.queues or [queue]
+        _request(form, arguments)
+        draft.spec = replace(draft.spec, queue=queue)
+    if arguments.has({"tc"}) and not job.array:
+        raise RefusedError(Fault.BAD_ARRAY, "-tc is for arrays")
+    if arguments.has({"hold_jid"}):
+        others = holdlists.awaited(given.session, form.hold_list)
+        draft.depends = holdlists.after([each for each in others if each.key != job.key])
+    if arguments.has({"cwd", "wd", "o", "e"}):
+        place_outputs(draft)
+    if arguments.has({"N"}) and not job.run:
+        name_outputs(draft)
+
+
+def _filled(draft: Draft, arguments: Arguments, given: Circumstances) -> Form:
+    form = Form(draft, given)
+    for name, value in arguments.options:
+        if name == "h":
+            draft.holds = _holds(draft.holds, value)
+        else:
+            joboptions.apply(form, name, value)
+    return form
+
+
+def _request(form: Form, arguments: Arguments) -> None:
+    """Settle the job's demands anew. What the options do not mention stays as it is."""
+    draft, wanted = form.draft, form.demands
+    before = draft.spec
+    slots = request_of(before.resources).slots
+    wanted.hard.resources = wanted.hard.resources or dict(resources.hard_requests(before))
+    wanted.soft.resources = wanted.soft.resources or dict(before.soft_requests)
+    keeps_slots = not (arguments.has({"pe"}) or "slots" in wanted.hard.resources)
+    if keeps_slots and before.environment:
+        wanted.parallel = Parallel(before.environment, [range(slots, slots + 1)])
+    elif keeps_slots:
+        wanted.hard.resources["slots"] = str(slots)
+    demands.settle(draft, wanted, form.given)
+    if keeps_slots:
+        others = tuple(each for each in draft.spec.resources if each[0] not in _GEOMETRY)
+        geometry = tuple(each for each in before.resources if each[0] in _GEOMETRY)
+        draft.spec = replace(draft.spec, resources=merged(others, geometry))
+
+
+def _holds(before: str, change: str) -> str:
+    if not re.fullmatch("n|[uosUOS,]+", change):
+        raise RefusedError(
+            Fault.BAD_VALUE, f"-h takes n, or u, o, s, U, O and S, not {quoted(change)}"
+        )
+    kept = (kind for kind in "uos" if kind in before + change and kind.upper() not in change)
+    return "" if change == "n" else "".join(kept)
+
+
+def _replies(job: Job, arguments: Arguments, given: Circumstances) -> list[str]:
+    replies, strength, number = [], "hard", job.key.number
+    for name, value in arguments.options:
+        if name in ("hard", "soft"):
+            strength = name
+        elif name == "p":
+            who = f"{given.user}@{given.host}"
+            replies.append(f"{who} sets scheduling priority of job {number} to {value}")
+        else:
+            topics = [_TOPICS.get(name, "hold").format(strength), *["slot range"] * (name == "pe")]
+            replies += [f"modified {topic} of job {number}" for topic in topics]
+    return list(dict.fromkeys(replies))
+
+
+def _claim(words: list[str]) -> Claim:
+    return max(claims.claim(_SYNTAX, words), targets.claim_by()(words[-1:]))
+
+
+QALTER = Command(_SYNTAX, _qalter, _claim)
