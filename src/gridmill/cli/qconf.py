@@ -4,13 +4,14 @@ import sys
 
 from gridmill.cli import relay
 
+_ABOUT = {"-help", "--help", "--version"}
 _KINDS = ("q", "e", "hgrp", "p", "conf")
-EDITING = ("-mc", "-mu", *[f"-{verb}{kind}" for verb in "am" for kind in _KINDS])
+_EDITING = ("-mc", "-mu", *[f"-{verb}{kind}" for verb in "am" for kind in _KINDS])
 
 
 def main(name: str) -> None:
     arguments = sys.argv[1:]
-    if arguments and arguments[0] in EDITING and not {"-help", "--help"} & set(arguments):
+    if arguments and arguments[0] in _EDITING and not _ABOUT.intersection(arguments):
         from gridmill.cli.editor import edit
 
         sys.exit(edit(arguments))
