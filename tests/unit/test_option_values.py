@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from gridmill import RefusedError
 from gridmill.dialects.script import words_of
 from gridmill.dialects.torque.render import as_text
-from gridmill.dialects.torque.values import parse_time, parse_variables
+from gridmill.dialects.values import parse_time, parse_variables
 
 NOW = datetime(2027, 1, 31, 12, 30, 20, tzinfo=UTC)
 

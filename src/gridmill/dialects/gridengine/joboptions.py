@@ -1,12 +1,10 @@
 """The options that describe a job, for `qsub`, its directives, `.sge_request` and `qalter`."""
 
-import os
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -15,17 +13,25 @@ from gridmill.dialects.gridengine import resources
 from gridmill.dialects.gridengine.demands import Demands, Parallel, Requests
 from gridmill.dialects.gridengine.environment import JOB_VARIABLES
 from gridmill.dialects.syntax import Option
-from gridmill.dialects.torque import values
-from gridmill.dialects.torque.records import ADDRESS
+from gridmill.dialects.values import (
+    check_mail,
+    parse_addresses,
+    parse_folder,
+    parse_label,
+    parse_output,
+    parse_path,
+    parse_time,
+    parse_variables,
+    refuse,
+)
 from gridmill.model import limits
 from gridmill.model.details import Output
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.indices import IndexSet
-from gridmill.model.text import quoted, to_bytes
+from gridmill.model.text import quoted, to_text
 from gridmill.model.units import LARGEST_COUNT, parse_integer
 from gridmill.server.access import Verb
 from gridmill.server.draft import Draft
-from gridmill.server.programs import can_run
 
 NOT_IN_NAMES = re.compile(r"[\s/:@\\*?]")
 _PRIORITIES = (-1023, 1024)
@@ -78,7 +84,7 @@ def apply(form: Form, name: str, value: str) -> None:
 
 def says_yes(value: str) -> bool:
     if value.lower() not in ("y", "yes", "n", "no"):
-        _refuse(value, "y, yes, n or no")
+        refuse(value, "y, yes, n or no")
     return value.lower().startswith("y")
 
 
@@ -86,7 +92,7 @@ def parse_tasks(text: str) -> tuple[int, int, int]:
     """Read `n[-m[:s]]` as the first index, the bound and the step."""
     found = _TASKS.fullmatch(text)
     if not found or not int(found[3] or 1):
-        _refuse(text, "one range such as 1-100 or 2-20:2")
+        refuse(text, "one range such as 1-100 or 2-20:2")
     first, last = sorted((int(found[1]), int(found[2] or found[1])))
     step = int(found[3] or 1)
     if not first or last > limits.ARRAY_INDEX:
@@ -104,48 +110,30 @@ def _option(name: str, value: str, text: str) -> Callable[[Apply], Apply]:
     return register
 
 
-def _refuse(value: str, accepted: str) -> NoReturn:
-    raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not {accepted}")
-
-
-def _text(value: str) -> str:
-    limits.enforce(len(value), limits.TEXT_CHARACTERS, "characters in a name or label")
-    if not value.isprintable():
-        _refuse(value, "printable UTF-8 text")
-    return value
-
-
-def _path(value: str) -> bytes:
-    limits.enforce(len(value), limits.PATH_BYTES, "bytes in a path")
-    if not value:
-        _refuse(value, "a path")
-    return to_bytes(value)
-
-
 def _items(value: str) -> list[str]:
     return [item for item in value.replace(",", " ").split() if item.upper() != "NONE"]
 
 
 def _output(form: Form, value: str) -> Output:
     """A relative path starts from the job's own folder, which is known only at the end."""
-    _path(value)
+    parse_path(value)
     text = value.removeprefix(":")
-    return values.parse_output(text, b"", form.given.file_host, form.draft.notices)
+    return parse_output(text, b"", form.given.file_host, form.draft.notices)
 
 
 @_option("a", "TIME", "start no earlier than [[CC]YY]MMDDhhmm[.SS]")
 def _start_time(form: Form, value: str) -> None:
     if not _DATE_TIME.fullmatch(value):
-        _refuse(value, "a time of the form [[CC]YY]MMDDhhmm[.SS]")
+        refuse(value, "a time of the form [[CC]YY]MMDDhhmm[.SS]")
     now = time.time()
     has_year = len(value.partition(".")[0]) > len("MMDDhhmm")
     year = "" if has_year else str(datetime.fromtimestamp(now, form.given.zone).year)
-    form.set(start_after=values.parse_time(year + value, now, form.given.zone))
+    form.set(start_after=parse_time(year + value, now, form.given.zone))
 
 
 @_option("A", "ACCOUNT", "the account to charge")
 def _account(form: Form, value: str) -> None:
-    form.set(account=_text(value))
+    form.set(account=parse_label(value))
 
 
 @_option("cwd", "", "start in the current directory, instead of the home directory")
@@ -180,7 +168,7 @@ def _array_hold_list(form: Form, value: str) -> None:
 
 @_option("i", "PATH", "the file, on the job's node, for standard input")
 def _stdin(form: Form, value: str) -> None:
-    form.set_detail(stdin=_path(value.removeprefix(":")))
+    form.set_detail(stdin=parse_path(value.removeprefix(":")))
 
 
 @_option("j", "y|n", "join stderr into the stdout file")
@@ -199,30 +187,21 @@ def _resources(form: Form, value: str) -> None:
 @_option("m", "n|[beas]", "when to send mail: at the beginning, the end, on abort")
 def _mail_points(form: Form, value: str) -> None:
     if not re.fullmatch("[beasn,]{1,16}", value):
-        _refuse(value, "n, or some of b, e, a and s")
+        refuse(value, "n, or some of b, e, a and s")
     points = "" if "n" in value else "".join(point for point in "abe" if point in value)
     if points:
-        _check_mail(form, "m")
+        check_mail("m", form.given.site, form.draft.notices)
     form.set(mail_points=points or "n")
 
 
 @_option("M", "ADDRESS,...", "whom to send mail, instead of the owner")
 def _mail_users(form: Form, value: str) -> None:
-    addresses = _items(_text(value))
-    if bad := [address for address in addresses if not ADDRESS.fullmatch(address)]:
-        form.draft.notices.append(f"-M {quoted(bad[0])} has no effect: it is not a mail address")
-    _check_mail(form, "M")
-    form.set(mail_users=",".join(addresses))
-
-
-def _check_mail(form: Form, name: str) -> None:
-    if not can_run(form.given.site.settings.sendmail_path):
-        form.draft.notices.append(f"-{name} has no effect: the server has no sendmail")
+    form.set(mail_users=parse_addresses(value, form.given.site, form.draft.notices))
 
 
 @_option("N", "NAME", "the job's name, instead of the script's")
 def _name(form: Form, value: str) -> None:
-    if found := NOT_IN_NAMES.search(_text(value)):
+    if found := NOT_IN_NAMES.search(parse_label(value)):
         raise RefusedError(
             Fault.USAGE, f"argument to -N option must not contain {quoted(found[0])}"
         )
@@ -257,28 +236,28 @@ def _priority(form: Form, value: str) -> None:
 
 @_option("P", "PROJECT", "the project, which is kept with the job")
 def _project(form: Form, value: str) -> None:
-    form.set(project=_text(value))
+    form.set(project=parse_label(value))
 
 
 @_option("pe", "NAME SLOTS", "slots through a parallel environment: 4, or a range such as 4-16")
 def _parallel(form: Form, value: str) -> None:
-    pattern, _, slots = _text(value).rpartition(" ")
+    pattern, _, slots = parse_label(value).rpartition(" ")
     counts = []
     for item in slots.split(",")[:_MOST_LIST_ITEMS]:
         found = _SLOTS.fullmatch(item)
         if not found:
-            _refuse(item, "a number of slots, or a range such as 4-16, 4- or -16")
+            refuse(item, "a number of slots, or a range such as 4-16, 4- or -16")
         bound = found[3] or LARGEST_COUNT if found[2] else found[1]
         fewest, most = sorted((int(found[1] or 1), int(bound)))
         if not fewest:
-            _refuse(item, "1 or more slots")
+            refuse(item, "1 or more slots")
         counts.append(range(fewest, most + 1))
     form.demands.parallel = Parallel(pattern, counts)
 
 
 @_option("q", "QUEUE,...", "the queues that would do, also as QUEUE@HOST, QUEUE@@GROUP or patterns")
 def _queues(form: Form, value: str) -> None:
-    form.requests.queues += map(_text, _items(value))
+    form.requests.queues += map(parse_label, _items(value))
     limits.enforce(len(form.requests.queues), _MOST_LIST_ITEMS, "queues")
 
 
@@ -294,8 +273,8 @@ def _reserve(_: Form, value: str) -> None:
 
 @_option("S", "SHELL", "the shell, instead of the queue's")
 def _shell(form: Form, value: str) -> None:
-    if shells := [entry for entry in _items(value) if ":" not in entry]:
-        form.set_detail(shell=_path(shells[0]))
+    if shells := [entry.strip() for entry in value.split(",") if ":" not in entry]:
+        form.set_detail(shell=parse_path(shells[0]))
     if ":" in value:
         form.draft.notices.append("-S HOST:SHELL has no effect")
 
@@ -319,7 +298,7 @@ def _concurrency(form: Form, value: str) -> None:
 
 @_option("v", "NAME[=VALUE],...", "variables for the job; quote a value that holds commas")
 def _variables(form: Form, value: str) -> None:
-    form.draft.environment |= values.parse_variables(value, form.given.environment)
+    form.draft.environment |= parse_variables(value, form.given.environment)
 
 
 @_option("V", "", "pass on the whole environment")
@@ -333,18 +312,16 @@ def _all_variables(form: Form, _: str) -> None:
 @_option("w", "e|w|n|p|v", "submit nothing, but say whether it could run: v ever, p at once")
 def _verification(form: Form, value: str) -> None:
     if value not in ("e", "w", "n", "p", "v"):
-        _refuse(value, "e, w, n, p or v")
+        refuse(value, "e, w, n, p or v")
     form.verification = value
 
 
 @_option("wd", "DIR", "start in this directory, instead of the home directory")
 def _start_folder(form: Form, value: str) -> None:
-    path = _path(value)
+    path = parse_path(value)
     if found := re.match(rb"(?:~|\$HOME)(?=/|\Z)", path):
         path = form.given.environment.get(b"HOME", found[0]) + path[found.end() :]
-    path = os.path.join(form.given.folder, path)
-    # Dropping `a/..` would be wrong where `a` is a link.
-    form.set_detail(start_folder=path if b".." in path else os.path.normpath(path))
+    form.set_detail(start_folder=parse_folder(to_text(path), form.given.folder))
 
 
 def _switch(name: str, value: str, text: str) -> None:

@@ -14,7 +14,7 @@ from gridmill.dialects.gridengine.layouts import DEFAULT_ACCOUNT, DEPARTMENT, ro
 from gridmill.dialects.gridengine.resources import hard_requests
 from gridmill.dialects.gridengine.targets import Patterns, Target, format_tasks, parse_targets
 from gridmill.dialects.syntax import Arguments, Option
-from gridmill.dialects.torque.values import parse_time
+from gridmill.dialects.values import parse_time
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.outcome import Cause, Outcome, Usage

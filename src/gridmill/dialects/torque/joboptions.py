@@ -1,10 +1,8 @@
 """The options that describe a job, for `qsub`, its directives, `qalter` and the Python API."""
 
-import os
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -15,7 +13,17 @@ from gridmill.dialects.torque import values
 from gridmill.dialects.torque.command import queue_in
 from gridmill.dialects.torque.depend import add_dependency
 from gridmill.dialects.torque.environment import JOB_VARIABLES
-from gridmill.dialects.torque.records import ADDRESS
+from gridmill.dialects.values import (
+    check_mail,
+    parse_addresses,
+    parse_folder,
+    parse_label,
+    parse_output,
+    parse_path,
+    parse_time,
+    parse_variables,
+    refuse,
+)
 from gridmill.model import limits
 from gridmill.model.details import Output, Staged
 from gridmill.model.errors import Fault, RefusedError
@@ -25,7 +33,6 @@ from gridmill.model.text import quoted, to_bytes
 from gridmill.model.units import parse_boolean, parse_integer
 from gridmill.scheduler.state import countables
 from gridmill.server.draft import Draft
-from gridmill.server.programs import can_run
 
 _PRIORITIES = (-1024, 1023)
 _LONGEST_KILL_DELAY_SECONDS = 24 * 3600
@@ -73,48 +80,24 @@ def _set_detail(draft: Draft, **fields: object) -> None:
     draft.details = replace(draft.details, **fields)
 
 
-def _refuse(value: str, accepted: str) -> NoReturn:
-    raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not {accepted}")
-
-
-def _text(value: str) -> str:
-    limits.enforce(len(value), limits.TEXT_CHARACTERS, "characters in a name or label")
-    if not value.isprintable():
-        _refuse(value, "printable UTF-8 text")
-    return value
-
-
-def _path(value: str, folder: bytes = b"") -> bytes:
-    limits.enforce(len(value), limits.PATH_BYTES, "bytes in a path")
-    if not value:
-        _refuse(value, "a path")
-    return os.path.join(folder, to_bytes(value))
-
-
-def _folder(value: str, given: Circumstances) -> bytes:
-    path = _path(value, given.folder)
-    # Dropping `a/..` would be wrong where `a` is a link.
-    return path if b".." in path else os.path.normpath(path)
-
-
 def _output(draft: Draft, value: str, given: Circumstances) -> Output:
-    _path(value)
-    return values.parse_output(value, given.folder, given.file_host, draft.notices)
+    parse_path(value)
+    return parse_output(value, given.folder, given.file_host, draft.notices)
 
 
 @_option("a", "TIME", "start no earlier than [[[[CC]YY]MM]DD]hhmm[.SS]")
 def _start_time(draft: Draft, value: str, given: Circumstances) -> None:
-    _set(draft, start_after=values.parse_time(value, time.time(), given.zone))
+    _set(draft, start_after=parse_time(value, time.time(), given.zone))
 
 
 @_option("A", "ACCOUNT", "the account to charge")
 def _account(draft: Draft, value: str, _: Circumstances) -> None:
-    _set(draft, account=_text(value))
+    _set(draft, account=parse_label(value))
 
 
 @_option("d", "DIR", "where the job starts, instead of the home directory")
 def _start_folder(draft: Draft, value: str, given: Circumstances) -> None:
-    _set_detail(draft, start_folder=_folder(value, given))
+    _set_detail(draft, start_folder=parse_folder(value, given.folder))
     draft.environment[b"PBS_O_INITDIR"] = draft.details.start_folder
 
 
@@ -137,14 +120,14 @@ def _hold(draft: Draft, _value: str, _: Circumstances) -> None:
 @_option("j", "oe|eo|n", "join both streams into the stdout file (oe) or the stderr file (eo)")
 def _join(draft: Draft, value: str, _: Circumstances) -> None:
     if value.lower() not in ("oe", "eo", "n"):
-        _refuse(value, "oe, eo or n")
+        refuse(value, "oe, eo or n")
     _set_detail(draft, join=value.lower())
 
 
 @_option("k", "o|e|oe|n", "put these streams in the home directory, under their default names")
 def _keep(draft: Draft, value: str, _: Circumstances) -> None:
     if value.lower() not in ("o", "e", "oe", "eo", "n"):
-        _refuse(value, "o, e, oe, eo or n")
+        refuse(value, "o, e, oe, eo or n")
     _set_detail(draft, keep=value.lower())
 
 
@@ -165,24 +148,15 @@ def _resources(draft: Draft, value: str, given: Circumstances) -> None:
 @_option("m", "n|[abef]", "when to send mail: on abort, begin, end, failure")
 def _mail_points(draft: Draft, value: str, given: Circumstances) -> None:
     if not re.fullmatch("[np]|[abef]{1,4}", value):
-        _refuse(value, "n, p, or some of a, b, e and f")
+        refuse(value, "n, p, or some of a, b, e and f")
     if value not in "np":
-        _check_mail(draft, "m", given)
+        check_mail("m", given.site, draft.notices)
     _set(draft, mail_points=value)
 
 
 @_option("M", "ADDRESS,...", "whom to send mail, instead of the owner")
 def _mail_users(draft: Draft, value: str, given: Circumstances) -> None:
-    addresses = _text(value).replace(",", " ").split()
-    if bad := [address for address in addresses if not ADDRESS.fullmatch(address)]:
-        draft.notices.append(f"-M {quoted(bad[0])} has no effect: it is not a mail address")
-    _check_mail(draft, "M", given)
-    _set(draft, mail_users=",".join(addresses))
-
-
-def _check_mail(draft: Draft, letter: str, given: Circumstances) -> None:
-    if not can_run(given.site.settings.sendmail_path):
-        draft.notices.append(f"-{letter} has no effect: the server has no sendmail")
+    _set(draft, mail_users=parse_addresses(value, given.site, draft.notices))
 
 
 @_option("nE", "", "share the job's nodes with no other job")
@@ -192,9 +166,9 @@ def _exclusive(draft: Draft, _value: str, given: Circumstances) -> None:
 
 @_option("N", "NAME", "the job's name, instead of the script's")
 def _name(draft: Draft, value: str, _: Circumstances) -> None:
-    name = _text(value.removeprefix("="))  # PSI/J writes -N="name".
+    name = parse_label(value.removeprefix("="))  # PSI/J writes -N="name".
     if not name or " " in name:
-        _refuse(value, "a name: one word, with no blanks")
+        refuse(value, "a name: one word, with no blanks")
     _set(draft, name=name)
 
 
@@ -210,12 +184,12 @@ def _priority(draft: Draft, value: str, _: Circumstances) -> None:
 
 @_option("P", "PROJECT", "the job's project")
 def _project(draft: Draft, value: str, _: Circumstances) -> None:
-    _set(draft, project=_text(value))
+    _set(draft, project=parse_label(value))
 
 
 @_option("q", "QUEUE", "the queue, instead of the default one")
 def _queue(draft: Draft, value: str, given: Circumstances) -> None:
-    _set(draft, queue=queue_in(_text(value), given.server))
+    _set(draft, queue=queue_in(parse_label(value), given.server))
 
 
 @_option("r", "y|n", "whether the job may be run again, by qrerun or after a reboot")
@@ -229,7 +203,7 @@ def _shell(draft: Draft, value: str, given: Circumstances) -> None:
     for_here = [path for path, _, host in choices if host and names_host(host, given.server)]
     for_anywhere = [path for path, _, host in choices if not host]
     if shells := for_here or for_anywhere:
-        _set_detail(draft, shell=_path(shells[0]))
+        _set_detail(draft, shell=parse_path(shells[0]))
     else:
         draft.notices.append("-S has no effect: it names only other hosts")
 
@@ -250,7 +224,7 @@ def _user(_draft: Draft, value: str, given: Circumstances) -> None:
 
 @_option("v", "NAME[=VALUE],...", "variables for the job; quote a value that holds commas")
 def _variables(draft: Draft, value: str, given: Circumstances) -> None:
-    draft.environment |= values.parse_variables(value, given.environment)
+    draft.environment |= parse_variables(value, given.environment)
 
 
 @_option("V", "", "pass on the whole environment")
@@ -264,7 +238,7 @@ def _all_variables(draft: Draft, _value: str, given: Circumstances) -> None:
 
 @_option("w", "DIR", "the value of PBS_O_WORKDIR, instead of the current directory")
 def _work_folder(draft: Draft, value: str, given: Circumstances) -> None:
-    _set_detail(draft, submit_folder=_folder(value, given))
+    _set_detail(draft, submit_folder=parse_folder(value, given.folder))
     draft.environment[b"PBS_O_WORKDIR"] = draft.details.submit_folder
 
 
@@ -284,7 +258,7 @@ def _attributes(draft: Draft, value: str, given: Circumstances) -> None:
             case "depend":
                 add_dependency(draft, item.strip("'\""), given.server)
             case "group_list":
-                draft.group = _text(item.partition("@")[0])
+                draft.group = parse_label(item.partition("@")[0])
             case "umask":
                 _set_detail(draft, umask=_umask(item))
             case "stagein":
@@ -294,18 +268,18 @@ def _attributes(draft: Draft, value: str, given: Circumstances) -> None:
             case "x":
                 draft.notices.append("-W x= has no effect")
             case _:
-                _refuse(name, "supported; depend, group_list, stagein, stageout and umask are")
+                refuse(name, "supported; depend, group_list, stagein, stageout and umask are")
 
 
 def _staged(earlier: tuple[Staged, ...], item: str, given: Circumstances) -> tuple[Staged, ...]:
     """Add `ON_NODE@HOST:ELSEWHERE`. As in Torque, relative paths start from the home directory."""
     limits.enforce(len(earlier) + 1, limits.STAGED_FILES, "files to stage in, or out")
-    found = _STAGED.fullmatch(_path(item.strip("'\"")))
+    found = _STAGED.fullmatch(parse_path(item.strip("'\"")))
     if not found:
-        _refuse(item, "PATH@HOST:PATH, the file on the job's node and on that host")
+        refuse(item, "PATH@HOST:PATH, the file on the job's node and on that host")
     host = given.file_host(found[2].decode())
     if host is None:
-        _refuse(found[2].decode(), f"{given.host}, a server or a submit host of this cluster")
+        refuse(found[2].decode(), f"{given.host}, a server or a submit host of this cluster")
     return (*earlier, Staged(found[1], Output(b"", found[3], host)))
 
 
@@ -314,7 +288,7 @@ def _umask(text: str) -> int:
     if re.fullmatch("0[0-7]{0,3}", text):
         return int(text, 8)
     if text.startswith("0"):
-        _refuse(text, "an octal mask such as 022")
+        refuse(text, "an octal mask such as 022")
     return parse_integer(text, 0, _LARGEST_UMASK)
 
 

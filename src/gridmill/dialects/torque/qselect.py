@@ -10,7 +10,8 @@ from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque.attributes import resource_list, state_letter
 from gridmill.dialects.torque.command import Command, queue_in
 from gridmill.dialects.torque.jobcontrol import parse_holds
-from gridmill.dialects.torque.values import parse_time, parse_users
+from gridmill.dialects.torque.values import parse_users
+from gridmill.dialects.values import parse_time
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.resources import Resources, canonical, magnitude

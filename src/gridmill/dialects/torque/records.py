@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from gridmill.dialects.torque.attributes import exec_host, resource_list
 from gridmill.dialects.torque.environment import job_name
+from gridmill.dialects.values import ADDRESS
 from gridmill.model.job import Job, Run
 from gridmill.model.outcome import Cause
 from gridmill.model.record import Happening, Record
@@ -16,7 +17,6 @@ from gridmill.server.programs import Mail
 
 # Readers split a line at semicolons and blanks.
 _SEPARATORS = re.compile(r"[\s;]")
-ADDRESS = re.compile(r"\w[\w.%+=-]*(?:@\w[\w.-]*)?", re.ASCII)
 
 
 def accounting_line(record: Record, server: str) -> str:
