@@ -109,6 +109,20 @@ def test_script_as_saved_on_windows_is_still_known_for_pbs_pros(shared):
     assert shared.output(task(array, 1)) == "2\n"
 
 
+def test_site_can_make_pbs_pro_its_dialect_with_default_chunks(cluster):
+    cluster.qmgr("set server dialect = pbspro, resources_default.select = 1:ncpus=2")
+    cluster.qmgr("set queue batch resources_default.place = free:excl")
+    job = cluster.qsub(REPORT)
+    assert cluster.output(job) == "2 2 1\n"
+    assert "Resource_List.place = free:excl" in cluster.ok("qstat", "-xf", job)
+
+
+def test_attributes_of_both_dialects_go_in_one_option(shared):
+    first = shared.qsub()
+    attributes = f"umask=27,depend=afterok:{first},block=true,afterany:{first}"
+    assert shared.output(shared.qsub("umask", "-W", attributes)) == "0027\n"
+
+
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
