@@ -11,11 +11,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gridmill.scheduler.amounts import Amount, Bundle
 from gridmill.scheduler.masks import positions
 from gridmill.scheduler.pool import Pool
 from gridmill.scheduler.views import Allotment, View
 
+_MOST_STEPS = 100_000
+"""How many nodes may be looked at in vain, however many kinds there are."""
 _REVISION_STEPS = 10_000
 """How many nodes may be looked at after the first dead end: a few milliseconds."""
 
@@ -95,14 +99,22 @@ class _Choice(NamedTuple):
 
 
 class _Search:
-    """Depth first, a chunk at a time. Like chunks and like nodes are never tried in two orders."""
+    """Depth first, a chunk at a time. Like chunks and like nodes are never tried in two orders.
+
+    Its masks have a bit for each rank, so that it passes over unfit and full nodes at no cost.
+    """
 
     def __init__(self, kinds: Sequence[Kind], free: dict[int, Amount]) -> None:
         self.steps = 0
         self._kinds = kinds
         self._nodes = sorted(free, key=lambda position: free[position].slots)
         self._left = [free[position] for position in self._nodes]
-        self._masks = list({kind.candidates for kind in kinds})
+        bits = {position: 1 << rank for rank, position in enumerate(self._nodes)}
+        self._ranked = {
+            mask: sum(map(bits.__getitem__, positions(mask)))
+            for mask in {kind.candidates for kind in kinds}
+        }
+        self._full = 0
 
     def run(self) -> list[tuple[int, int]] | None:
         """Return each chunk's kind and node."""
@@ -110,43 +122,41 @@ class _Search:
         order = sorted(range(len(kinds)), key=lambda number: _ease(kinds[number]))
         chunks = [number for number in order for _ in range(kinds[number].chunks)]
         made: list[_Choice] = []
-        undone, last_step = None, None
+        undone, last_step = None, len(chunks) + _MOST_STEPS
         while (depth := len(made)) < len(chunks):
+            if self.steps > last_step:
+                return None
             follows_its_like = depth and chunks[depth - 1] == chunks[depth]
-            choice = self._choose(
-                kinds[chunks[depth]], made[-1].rank if follows_its_like else 0, undone
-            )
-            if choice:
+            first_rank = made[-1].rank if follows_its_like else 0
+            if choice := self._choose(kinds[chunks[depth]], first_rank, undone):
                 made.append(choice)
                 undone = None
                 continue
-            last_step = last_step or self.steps + _REVISION_STEPS
-            if not made or self.steps > last_step:
+            if not made:
                 return None
+            last_step = min(last_step, self.steps + _REVISION_STEPS)
             undone = made.pop()
             self._left[undone.rank] = undone.before
+            self._full &= ~(1 << undone.rank)
             undone.tried.add(self._likeness(undone.rank))
         return [(number, self._nodes[each.rank]) for number, each in zip(chunks, made, strict=True)]
 
     def _choose(self, kind: Kind, first_rank: int, undone: _Choice | None) -> _Choice | None:
         need, tried = kind.need, undone.tried if undone else set()
-        for rank in range(undone.rank + 1 if undone else first_rank, len(self._nodes)):
+        start = undone.rank + 1 if undone else first_rank
+        for rank in positions((self._ranked[kind.candidates] & ~self._full) >> start << start):
             self.steps += 1
             left = self._left[rank]
-            if (
-                kind.candidates >> self._nodes[rank] & 1
-                and left.room_for(need)
-                and not (tried and self._likeness(rank) in tried)
-            ):
-                self._left[rank] = left.less(
-                    Amount(need.slots, need.gpus, need.memory_bytes, False)
-                )
+            if left.room_for(need) and not (tried and self._likeness(rank) in tried):
+                # Even a job that shares its nodes with no other shares them among its own chunks.
+                self._left[rank] = left.less(replace(need, whole=False))
+                self._full |= (left.slots == need.slots) << rank
                 return _Choice(rank, left, tried)
         return None
 
     def _likeness(self, rank: int) -> tuple[Amount, tuple[int, ...]]:
-        self.steps += len(self._masks)
-        return self._left[rank], tuple(mask >> self._nodes[rank] & 1 for mask in self._masks)
+        self.steps += len(self._ranked)
+        return self._left[rank], tuple(mask >> rank & 1 for mask in self._ranked.values())
 
 
 def _ease(kind: Kind) -> tuple[int, ...]:
