@@ -45,6 +45,17 @@ def test_options_and_then_directives_choose_the_dialect(shared, script, options,
     assert shared.qsub(script, "-h", *options).startswith("Your job ") == is_sge
 
 
+def test_a_commands_own_arguments_say_nothing_of_the_dialect(shared):
+    job = qsub(shared, "", "-b", "y", "/bin/echo", "-J", "1-2", "--", "x")
+    assert shared.output(job) == "-J 1-2 -- x\n"
+
+
+def test_the_submit_filter_binds_a_command_too(cluster):
+    program = cluster.program("filter", "cat; echo '#$ -l h_rt=7'")
+    cluster.qmgr(f"set server submit_filter = {program}")
+    assert resources(cluster, "-b", "y", "true") == {"walltime": "00:00:07"}
+
+
 def test_directives_of_only_the_other_dialect_are_pointed_out(shared):
     result = shared.run("qsub", "-h", stdin="#PBS -N lost\ntrue", env=SGE)
     assert '("STDIN")' in result.stdout
@@ -191,7 +202,7 @@ def test_each_task_waits_for_its_counterparts_even_across_a_restart(cluster):
     cluster.wait_until_finished(f"{second}[3]")
     with cluster.crashed("server"):
         pass
-    assert f"{first}[2]" in cluster.client.why(f"{second}[1]").summary
+    assert f"{first}[2]" in cluster.client.why(f"{second}.1").summary
     gate.open()
     assert cluster.wait_until_finished(second).exit_status == 0
 
@@ -265,7 +276,7 @@ def test_only_operators_raise_a_priority(site, users):
 @pytest.mark.parametrize(("options", "heard"), [([], ""), (["-notify"], "USR2\n")])
 def test_a_deleted_job_is_warned_only_with_notify(shared, options, heard):
     traps = "".join(f"trap 'echo {name}; exit' {name}; " for name in ("TERM", "USR2"))
-    job = qsub(shared, f"{traps} echo on > ready; sleep 600 & wait", *options)
+    job = qsub(shared, f"trap '' USR2; sleep 600 & {traps} echo on > ready; wait", *options)
     shared.read_when_written("ready")
     shared.client.cancel(job)
     assert shared.output(job) == heard

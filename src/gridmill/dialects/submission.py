@@ -40,7 +40,7 @@ class Reader(NamedTuple):
     prefix: str
     read: Callable[[bytes, str, Arguments, Circumstances, int], Draft]
     """Given a script, its path, the options and the umask, returns the job. It changes nothing."""
-    disowns: Callable[[list[str]], bool] = lambda _: False
+    disowns: Callable[[list[str]], bool] | None = None
     """Tells whether some arguments cannot be this dialect's, whosever they are."""
 
 
@@ -93,7 +93,14 @@ class Readers(Choice):
         """Return the dialects that remain possible, the one to fall back on first."""
         if (claimant := self.claimant(words, setting)) is not None:
             return [claimant if claimant in self._readers else next(iter(self._readers))]
-        possible = [name for name, reader in self._readers.items() if not reader.disowns(words)]
+        verdicts = {
+            name: each.disowns(words) for name, each in self._readers.items() if each.disowns
+        }
+        for name, is_disowned in verdicts.items():
+            # It has accepted every option, so a rival's sign is among a script's own arguments.
+            if not is_disowned and self.commands[name].claim(words):
+                return [name]
+        possible = [name for name in self._readers if not verdicts.get(name)]
         possible = self._surest(sorted(possible, key=lambda name: name != usual), words)
         return possible[:1] if _has_own_prefix(words) else possible
 

@@ -203,18 +203,21 @@ class Shepherd:
         stop = self._stop if family.leader_running else None
         if not self._wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
             family.signal(record.stop_signal if stop else signal.SIGTERM, signal.SIGCONT)
-            self._wait_out_grace(family, record.grace_seconds)
+            self._wait_out_grace(family, record)
             while not family.empty:
                 family.signal(signal.SIGKILL)
                 self._wait_until(lambda: family.empty, _KILL_ROUND_SECONDS)
         self._family = None
         return stop
 
-    def _wait_out_grace(self, family: Family, default_seconds: int) -> None:
-        """A later order with a shorter grace cuts the wait short."""
+    def _wait_out_grace(self, family: Family, record: RunRecord) -> None:
+        """A later order with a shorter grace cuts the wait short.
+
+        The grace after a mere warning is the script's, not that of what it leaves behind.
+        """
         since = time.monotonic()
-        while not family.empty:
-            grace_seconds = self._stop.grace_seconds if self._stop else default_seconds
+        while not family.empty and (family.leader_running or record.stop_signal == signal.SIGTERM):
+            grace_seconds = self._stop.grace_seconds if self._stop else record.grace_seconds
             remaining = since + grace_seconds - time.monotonic()
             if remaining <= 0:
                 return

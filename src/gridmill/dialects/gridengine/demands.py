@@ -143,6 +143,12 @@ class _Chooser:
         if environment:
             asked.pop("ncpus", None)
             asked |= geometry(environment, slots)
+        if "procs" in asked and "gpus" in asked:
+            raise RefusedError(
+                Fault.CONFLICTING_RESOURCES,
+                "gpu is for each node, so it needs a parallel environment whose allocation_rule "
+                "is $pe_slots or a number",
+            )
         if choice.host:
             asked["host"] = choice.host
         if choice.node_property:

@@ -18,7 +18,7 @@ from gridmill.dialects.syntax import Arguments, Option
 from gridmill.model.details import Details
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, Spec
-from gridmill.model.resources import merged, request_of
+from gridmill.model.resources import GEOMETRIES, merged, request_of
 from gridmill.model.text import printable, quoted
 from gridmill.server.access import Verb
 from gridmill.server.draft import Draft
@@ -62,7 +62,7 @@ _SYNTAX = WordSyntax(
         Option("h", "n|[uosUOS]", "set these holds; capitals lift them, and n lifts all"),
     ],
 )
-_GEOMETRY = ("ncpus", "nodes", "place", "procs", "select")
+_GEOMETRY = (*GEOMETRIES, "place")
 
 
 async def _qalter(invocation: Invocation, arguments: Arguments) -> int:

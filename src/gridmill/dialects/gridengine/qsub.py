@@ -58,11 +58,11 @@ async def _read(invocation: Invocation, arguments: Arguments) -> Form:
     session, words = invocation.session, list(map(to_bytes, invocation.arguments))
     given = Circumstances.of(session, invocation.folder, environment, invocation.zone, defaults)
     path, notices = next(iter(arguments.operands), "-"), list[str]()
-    if reading.is_command(arguments, given):
+    if as_command := reading.is_command(arguments, given):
         # The site's filter must see every job, so it gets the command as a script of one line.
         line = to_bytes(" ".join(arguments.operands) + "\n")
-        _, notices = await submitting.filtered(session, line, words, given.folder)
-        script, path = b"", next(iter(path.split()), "")
+        script, notices = await submitting.filtered(session, line, words, given.folder)
+        path = next(iter(path.split()), "")
     else:
         if path == "-":
             # A mistake in the options should not wait until a script has been typed in.
@@ -73,7 +73,7 @@ async def _read(invocation: Invocation, arguments: Arguments) -> Form:
         else:
             script = await invocation.read_file(path)
         script, notices = await prepared(session, script, words, given.folder, reading.PREFIX)
-    form = reading.read(script, path, arguments, given, invocation.umask)
+    form = reading.read(script, path, arguments, given, invocation.umask, as_command=as_command)
     form.set_detail(submit_arguments=b" ".join(words)[:_SHOWN_ARGUMENT_BYTES])
     form.draft.notices[:0] = notices
     return form
@@ -163,7 +163,13 @@ def _complain(invocation: Invocation, error: RefusedError) -> int:
 def _draft(
     script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
 ) -> Draft:
-    return reading.read(script, path, arguments, given, umask).draft
+    """Read a script for the Python interface, whose caller has its own ways to wait."""
+    form = reading.read(script, path, arguments, given, umask)
+    if form.verification in ("v", "p"):
+        raise RefusedError(Fault.USAGE, f"only qsub can check a job with -w {form.verification}")
+    idle = (name for name in ("now", "sync") if form.switches.get(name))
+    form.draft.notices += [f"-{name} y has no effect outside qsub" for name in idle]
+    return form.draft
 
 
 QSUB = Command(reading.SYNTAX, _qsub, partial(claims.claim, reading.SYNTAX), _complain)

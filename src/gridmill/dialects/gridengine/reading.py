@@ -71,8 +71,19 @@ def is_command(arguments: Arguments, given: Circumstances) -> bool:
     return value is not None and value.lower() in ("y", "yes")
 
 
-def read(script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int) -> Form:
-    """Return the job, and what else its options ask of `qsub`."""
+def read(
+    script: bytes,
+    path: str,
+    arguments: Arguments,
+    given: Circumstances,
+    umask: int,
+    *,
+    as_command: bool = False,
+) -> Form:
+    """Return the job, and what else its options ask of `qsub`.
+
+    With `as_command` the operands are run, and the script only gives directives.
+    """
     if not given.folder.startswith(b"/"):
         raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
     spec = Spec(
@@ -95,7 +106,7 @@ def read(script: bytes, path: str, arguments: Arguments, given: Circumstances, u
                 raise RefusedError(Fault.USAGE, "-@ works only on qsub's own command line")
             if name in joboptions.OPTIONS:
                 joboptions.apply(form, name, value)
-    _set_command(form, arguments.operands)
+    _set_command(form, arguments.operands, as_command=as_command)
     _complete(form)
     return form
 
@@ -109,15 +120,18 @@ def place_outputs(draft: Draft) -> None:
     draft.details = replace(details, stdout=stdout, stderr=stderr)
 
 
-def _set_command(form: Form, operands: list[str]) -> None:
+def _set_command(form: Form, operands: list[str], *, as_command: bool) -> None:
     words = tuple(map(to_bytes, operands))
     limits.enforce(
         sum(len(word) + 1 for word in words), limits.ARGUMENT_BYTES, "bytes of arguments"
     )
-    if not form.switches.get("b") or form.draft.script:
+    if not as_command:
+        if form.switches.get("b"):
+            form.draft.notices.append("-b y has no effect on a script that has been read")
         form.set_detail(arguments=words[1:])
         _check_interpreter(form)
-    elif words:
+    elif words and words[0]:
+        form.draft.script = b""
         mode = StartMode.COMMAND if form.switches.get("shell", True) else StartMode.PROGRAM
         form.set_detail(arguments=words, start_mode=mode)
     else:
