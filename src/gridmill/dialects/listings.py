@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gridmill.model.job import Job
 
+_MOST_DRAFTS = 32
 _SHORTEST_PAGE_JOBS = 100
 _BUSY_READINGS_PER_SECOND = 6
 _KEPT_SECONDS = 10
@@ -23,8 +24,11 @@ def stencilled(render: Callable[[Job], str], jobs: Iterable[Job]) -> Iterator[st
     """
     drafts: dict[Job, list[str]] = {}
     stencils: dict[Job, list[str]] = {}
+    latest_name = ""
     for job in jobs:
-        if job.run or job.array or job.depends.gang_size:
+        # Jobs that have names of their own are not worth comparing.
+        is_new, latest_name = job.spec.name != latest_name, job.spec.name
+        if is_new or job.run or job.array or job.depends.gang_size:
             yield render(job)
             continue
         number = str(job.key.number)
@@ -40,7 +44,10 @@ def stencilled(render: Callable[[Job], str], jobs: Iterable[Job]) -> Iterator[st
             continue
         yield (text := render(job))
         parts = text.split(number)
-        (stencils if drafts.get(likeness) == parts else drafts)[likeness] = parts
+        kept = stencils if drafts.get(likeness) == parts else drafts
+        if len(kept) == _MOST_DRAFTS:
+            kept.clear()
+        kept[likeness] = parts
 
 
 class _Pages:

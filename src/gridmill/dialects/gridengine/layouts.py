@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gridmill.dialects.gridengine.resources import hard_requests
 from gridmill.dialects.gridengine.rows import priority, state_letters, tasks_text
+from gridmill.dialects.listings import stencilled
 from gridmill.dialects.markup import xml_attribute, xml_text
 from gridmill.model.job import Job, Spec
 from gridmill.model.text import printable
@@ -57,19 +58,18 @@ class Layout(NamedTuple):
             + "cpu        mem     io      tckts ovrts otckt ftckt stckt share " * ext
             + f"{'queue':31}{'master' if self.by_slot else 'slots'} ja-task-ID "
         )
-        return f"{titles}\n{'-' * len(titles)}\n"
+        return f"{titles}\n{'-' * (len(titles) - 1)}\n"
 
     def rows(self, jobs: list[Job], host: str = "") -> str:
         """With a host, return only what these jobs have there."""
         row = self._element if self.xml else self._line
-        return "".join(
-            [
-                "".join(self._run_rows(job, host))
-                if job.run and not job.outcome
-                else row(job, "", job.request.slots, "")
-                for job in jobs
-            ]
-        )
+
+        def render(job: Job) -> str:
+            if job.run and not job.outcome:
+                return "".join(self._run_rows(job, host))
+            return row(job, "", job.request.slots, "")
+
+        return "".join(stencilled(render, jobs))
 
     def _run_rows(self, job: Job, only_host: str) -> Iterator[str]:
         assert job.run is not None

@@ -1,7 +1,7 @@
 """What PBS Pro's commands share: the version, the errors about jobs, and JSON documents."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from msgspec import json
@@ -84,12 +84,15 @@ class JsonDocument:
         }
         self._write(_indented(envelope).removesuffix("}\n}"))
 
-    def add(self, members: Mapping[str, object]) -> None:
-        if members:
-            # Inside another object, the members come out at the depth at which they belong.
-            text = _indented({"": members})
-            self._write(self._separator + text[text.index("{", 1) + 1 : text.rindex("\n", 0, -2)])
-            self._separator = ","
+    @staticmethod
+    def member(name: str, value: object) -> str:
+        # Inside another object, it comes out at the depth at which it belongs.
+        text = _indented({"": {name: value}})
+        return text[text.index("{", 1) + 1 : text.rindex("\n", 0, -2)]
+
+    def write(self, member: str) -> None:
+        self._write(self._separator + member)
+        self._separator = ","
 
     def close(self) -> None:
         self._write(f"\n{'':{_INDENT}}}}\n}}\n")

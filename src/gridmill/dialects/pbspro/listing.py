@@ -26,28 +26,28 @@ class Listing:
         heading: str,
         as_text: Callable[[str, Attributes], str] | None = None,
     ) -> None:
-        self._write = invocation.write
         self._heading = heading
-        self._wrap = not arguments.has("w1")
         self._delimiter = arguments.get("D") or "|"
         if len(self._delimiter) > 1:
             raise RefusedError(Fault.USAGE, "-D takes one character")
         name = output_format(arguments)
         self._json = JsonDocument(invocation, collection) if name == "json" else None
-        self._render = self._as_line if name == "dsv" else as_text or self._as_text
+        self._text = render.text_renderer(None, wrap=not arguments.has("w1"))
+        self.write = self._json.write if self._json else invocation.write
+        self.render = {"json": JsonDocument.member, "dsv": self._as_line}.get(
+            name, as_text or self._as_text
+        )
 
     def add(self, members: Mapping[str, Attributes]) -> None:
-        if self._json:
-            self._json.add(members)
-        else:
-            self._write("".join(map(self._render, members, members.values())))
+        for name, attributes in members.items():
+            self.write(self.render(name, attributes))
 
     def close(self) -> None:
         if self._json:
             self._json.close()
 
     def _as_text(self, name: str, attributes: Attributes) -> str:
-        return render.as_text(self._heading + name, flattened(attributes), None, wrap=self._wrap)
+        return self._text(self._heading + name, flattened(attributes))
 
     def _as_line(self, name: str, attributes: Attributes) -> str:
         delimiter = self._delimiter

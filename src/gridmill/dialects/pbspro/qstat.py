@@ -1,8 +1,10 @@
 """PBS Pro's `qstat`."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 
+from gridmill.dialects.listings import page, stencilled
 from gridmill.dialects.pbspro import tables
 from gridmill.dialects.pbspro.attributes import Describer, exec_host, state_letter
 from gridmill.dialects.pbspro.command import FINISHED_STATUS, VERSION, Command, claim_by
@@ -62,8 +64,9 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
                 jobs = [job for job in piece if wanted(job) and job.key not in seen]
                 if len(arguments.operands) > 1:
                     seen.update(job.key for job in jobs)
-                show(jobs)
-                await invocation.flush_if_long()
+                for text in show(jobs):
+                    listing.write(text)
+                    await invocation.flush_if_long()
         except RefusedError as error:
             own_status = QSTAT.report(invocation, [Failure.of(operand, error)])
             status = status or own_status
@@ -116,15 +119,15 @@ def _filter(arguments: Arguments) -> Callable[[Job], bool]:
     )
 
 
-def _full(invocation: Invocation, listing: Listing) -> Callable[[list[Job]], None]:
+def _full(invocation: Invocation, listing: Listing) -> Callable[[list[Job]], Iterator[str]]:
     server, describe = (
         invocation.session.server_name,
         Describer(invocation.session, invocation.zone),
     )
-    return lambda jobs: listing.add({job.id(server): describe(job) for job in jobs})
+    return partial(stencilled, lambda job: listing.render(job.id(server), describe(job)))
 
 
-def _table(invocation: Invocation, arguments: Arguments) -> Callable[[list[Job]], None]:
+def _table(invocation: Invocation, arguments: Arguments) -> Callable[[list[Job]], Iterator[str]]:
     session, server, now = invocation.session, invocation.session.server_name, time.time()
     is_brief, is_wide = not arguments.has(_ALTERNATE_OPTIONS), arguments.has("w")
     if is_brief:
@@ -137,6 +140,9 @@ def _table(invocation: Invocation, arguments: Arguments) -> Callable[[list[Job]]
     with_hosts, with_comment = arguments.has("n"), arguments.has("s")
     separator = " " if arguments.has("1") else "\n   "
 
+    def brief(jobs: list[Job]) -> str:
+        return tables.brief_rows(jobs, server, widths)
+
     def alternate(job: Job) -> str:
         lines = [tables.alternate_row(job, server, now, widths, unit)]
         if with_hosts:
@@ -145,11 +151,11 @@ def _table(invocation: Invocation, arguments: Arguments) -> Callable[[list[Job]]
             lines.append(printable(session.comment(job)) or " -- ")
         return separator.join(lines) + "\n"
 
-    def show(jobs: list[Job]) -> None:
+    def show(jobs: list[Job]) -> Iterator[str]:
         nonlocal header
         if jobs:
-            rows = [tables.brief_rows(jobs, server, widths)] if is_brief else map(alternate, jobs)
-            invocation.write(header + "".join(rows))
+            rows = [page(("pbspro", is_wide), jobs, brief)] if is_brief else map(alternate, jobs)
+            yield header + "".join(rows)
             header = ""
 
     return show

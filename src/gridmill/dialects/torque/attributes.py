@@ -1,7 +1,8 @@
 """Jobs, queues, nodes and the server as Torque's lists of attributes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from gridmill.dialects.torque.depend import format_depends
@@ -34,7 +35,8 @@ STATE_LETTERS = {
 
 class Private(NamedTuple):
     details: Details
-    environment: Environment
+    variables: str
+    """Its `variable_list`."""
 
 
 def state_letter(job: Job) -> str:
@@ -52,7 +54,8 @@ def exec_host(run: Run) -> str:
     return "+".join(f"{share.node}/{slot}" for share in run.shares for slot in share.slots)
 
 
-def resource_list(resources: Resources) -> dict[str, str]:
+@lru_cache(maxsize=256)
+def resource_list(resources: Resources) -> Mapping[str, str]:
     listed = dict(resources)
     if nodes := request_of(resources).nodes:
         listed["nodect"] = str(nodes)
@@ -119,7 +122,7 @@ def _job_attributes(
         yield "Shell_Path_List", to_text(private.details.shell)
         yield "stagein", staging(private.details.stage_in, host)
         yield "stageout", staging(private.details.stage_out, host)
-        yield "Variable_List", _variable_list(spec.queue, private.environment)
+        yield "Variable_List", f"PBS_O_QUEUE={spec.queue}{private.variables}"
     yield "euser", job.owner.name
     yield "egroup", job.owner.group
     yield "project", spec.project
@@ -176,11 +179,11 @@ def staging(files: tuple[Staged, ...], submit_host: str) -> str:
     )
 
 
-def _variable_list(queue: str, environment: Environment) -> str:
+def variable_list(environment: Environment) -> str:
     entries = (
-        b"%b=%b" % (name, value.replace(b",", b"\\,")) for name, value in environment.items()
+        b",%b=%b" % (name, value.replace(b",", b"\\,")) for name, value in environment.items()
     )
-    return ",".join([f"PBS_O_QUEUE={queue}", *map(to_text, entries)])
+    return to_text(b"".join(entries))
 
 
 def server_state(cluster: Cluster) -> str:

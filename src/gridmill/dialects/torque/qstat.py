@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from gridmill.dialects.listings import page, stencilled
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import attributes, render, tables
 from gridmill.dialects.torque.attributes import Attribute, Private, state_letter
 from gridmill.dialects.torque.command import Command, queue_in, report
 from gridmill.dialects.torque.config import listing
 from gridmill.dialects.torque.values import parse_users
+from gridmill.model.details import Details
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.site import Queue
@@ -108,18 +110,27 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
     session, server, now = invocation.session, invocation.session.server_name, time.time()
     wrap = not arguments.has("1")
 
+    as_xml, as_text = render.xml_renderer(), render.text_renderer(invocation.zone, wrap=wrap)
+    latest_variables = (b"", "")
+
+    def variables_of(details: Details) -> str:
+        """Jobs that were submitted together tend to have the same."""
+        nonlocal latest_variables
+        if latest_variables[0] != details.environment:
+            text = attributes.variable_list(session.environment(details))
+            latest_variables = (details.environment, text)
+        return latest_variables[1]
+
     def attributes_of(job: Job) -> list[Attribute]:
         details = session.details(job)
-        private = Private(details, session.environment(details)) if details else None
+        private = Private(details, variables_of(details)) if details else None
         return attributes.job_attributes(job, private, session.comment(job), server, now)
 
     def xml(job: Job) -> str:
-        return render.as_xml("Job", [("Job_Id", job.id(server)), *attributes_of(job)])
+        return as_xml("Job", [("Job_Id", job.id(server)), *attributes_of(job)])
 
     def full(job: Job) -> str:
-        return render.as_text(
-            f"Job Id: {job.id(server)}", attributes_of(job), invocation.zone, wrap=wrap
-        )
+        return as_text(f"Job Id: {job.id(server)}", attributes_of(job))
 
     unit = next((unit for letter, unit in MEMORY_UNITS.items() if arguments.has(letter)), None)
     with_hosts, with_comment = arguments.has("n"), arguments.has("s")
@@ -134,12 +145,13 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
 
     if arguments.has("x"):
         document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
-        return _Layout(partial(map, xml), document=document)
+        return _Layout(partial(stencilled, xml), document=document)
     if arguments.has("f"):
-        return _Layout(partial(map, full))
+        return _Layout(partial(stencilled, full))
     if arguments.has(_WIDE_OPTIONS):
         return _Layout(partial(map, wide), tables.wide_header(server))
-    return _Layout(lambda jobs: [tables.rows(jobs, server)] if jobs else [], tables.HEADER)
+    brief = partial(tables.rows, server=server)
+    return _Layout(lambda jobs: [page("torque", jobs, brief)] if jobs else [], tables.HEADER)
 
 
 def _show_site(invocation: Invocation, arguments: Arguments) -> None:

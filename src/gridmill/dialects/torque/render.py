@@ -1,29 +1,55 @@
 """Lists of attributes as text and as XML."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from itertools import groupby
+from typing import TypeVar
 
+from gridmill.dialects.markup import xml_text
 from gridmill.dialects.torque.attributes import Attribute, Moment
 from gridmill.model.text import printable
 
+Rendered = TypeVar("Rendered")
+Renderer = Callable[[str, Iterable[Attribute]], str]
+"""Takes a heading or a tag, and the attributes. It is for one listing."""
+
 XML_DECLARATION = '<?xml version="1.0"?>\n'
-_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_MEMO_CHARACTERS = 256 * 1024
 _LINE_COLUMNS = 77
 _BREAK_COLUMN = 79
 _TAB_COLUMN = 8
 
 
+class _Memo(dict[Attribute, Rendered]):
+    """Jobs have most of their attributes in common, so a listing renders each of those once."""
+
+    def __init__(self, render: Callable[[str, str | Moment], Rendered]) -> None:
+        self._render = render
+        self._characters = 0
+
+    def __missing__(self, attribute: Attribute) -> Rendered:
+        self._characters += len(attribute[1]) + _LINE_COLUMNS
+        if self._characters > _MEMO_CHARACTERS:
+            self.clear()
+            self._characters = 0
+        rendered = self[attribute] = self._render(*attribute)
+        return rendered
+
+
+def text_renderer(zone: tzinfo | None, *, wrap: bool) -> Renderer:
+    def line(name: str, value: str | Moment) -> str:
+        text = date(int(value.seconds), zone) if isinstance(value, Moment) else printable(value)
+        whole = f"    {name} = {text}"
+        return (_wrapped(name, text) if wrap and len(whole) >= _LINE_COLUMNS else whole) + "\n"
+
+    line_of = _Memo(line).__getitem__
+    return lambda heading, attributes: f"{heading}\n{''.join(map(line_of, attributes))}\n"
+
+
 def as_text(
     heading: str, attributes: Iterable[Attribute], zone: tzinfo | None, *, wrap: bool
 ) -> str:
-    lines = [heading]
-    for name, value in attributes:
-        text = date(int(value.seconds), zone) if isinstance(value, Moment) else printable(value)
-        line = f"    {name} = {text}"
-        lines.append(_wrapped(name, text) if wrap and len(line) >= _LINE_COLUMNS else line)
-    return "\n".join(lines) + "\n\n"
+    return text_renderer(zone, wrap=wrap)(heading, attributes)
 
 
 @lru_cache(maxsize=256)
@@ -49,19 +75,27 @@ def _wrapped(name: str, value: str) -> str:
     return "".join(parts)
 
 
-def as_xml(tag: str, attributes: Iterable[Attribute]) -> str:
+def xml_renderer() -> Renderer:
     """Attributes named `group.member` are nested in one element for their group."""
-    parts = []
-    for group, members in groupby(attributes, key=lambda pair: pair[0].rpartition(".")[0]):
-        inner = "".join(_element(name.rpartition(".")[2], value) for name, value in members)
-        parts.append(f"<{group}>{inner}</{group}>" if group else inner)
-    return f"<{tag}>{''.join(parts)}</{tag}>"
+    element_of = _Memo(_element).__getitem__
+
+    def render(tag: str, attributes: Iterable[Attribute]) -> str:
+        parts, open_group = [], ""
+        for group, element in map(element_of, attributes):
+            if group != open_group:
+                parts += [open_group and f"</{open_group}>", group and f"<{group}>"]
+                open_group = group
+            parts.append(element)
+        return f"<{tag}>{''.join(parts)}{open_group and f'</{open_group}>'}</{tag}>"
+
+    return render
 
 
-def _element(name: str, value: str | Moment) -> str:
-    text = (
-        int(value.seconds)
-        if isinstance(value, Moment)
-        else printable(value).translate(_XML_ESCAPES)
-    )
-    return f"<{name}>{text}</{name}>"
+def as_xml(tag: str, attributes: Iterable[Attribute]) -> str:
+    return xml_renderer()(tag, attributes)
+
+
+def _element(name: str, value: str | Moment) -> tuple[str, str]:
+    group, _, member = name.rpartition(".")
+    text = int(value.seconds) if isinstance(value, Moment) else xml_text(value)
+    return group, f"<{member}>{text}</{member}>"

@@ -1,0 +1,41 @@
+"""What makes long listings quick must not show in them."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+
+@pytest.mark.parametrize("options", ["-f", "-x", "-f -F json"])
+def test_like_jobs_are_listed_together_as_each_is_alone(cluster, options):
+    """Their numbers gain a digit, occur in their other attributes, and are cut by wrapping."""
+    cluster.qmgr("set server next_job_number = 96")
+    ids = []
+    for length in range(50, 62):
+        stem = f"{'x' * (length - len(str(cluster.work)) - len(cluster.name))}101"
+        ids += cluster.client.submit_many(["true"] * 6, hold=True, name=stem, cwd=cluster.work)
+
+    def listed(*operands):
+        text = cluster.ok("qstat", *options.split(), *operands)
+        return (
+            json.loads(text)["Jobs"]
+            if "json" in options
+            else re.sub(r"<\?.*|</?Data>|\n", "", text)
+        )
+
+    assert listed() == listed(*ids)
+
+
+@pytest.mark.parametrize(("dialect", "held"), [("torque", " H "), ("sge", " hqw ")])
+def test_a_listing_that_many_poll_shows_a_change_at_once(cluster, dialect, held):
+    cluster.qmgr("set server scheduling = false")
+    ids = cluster.client.submit_many(["true"] * 300)
+
+    def count(_=None):
+        return cluster.ok("qstat", env={"GRIDMILL_DIALECT": dialect}).count(held)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(count, range(16))) == {0}
+    cluster.ok("qhold", ids[7])
+    assert count() == 1
