@@ -24,6 +24,11 @@ class Row:
     target: Target | None = None
     variant: Variant = Variant.STANDARD
     more_is_better: bool = False
+    peer_figure: str = ""  # What the peers are measured by, if not the same.
+
+    def figure_of(self, result: Result) -> float | None:
+        is_own = result.trial.system == SUBJECT
+        return result.figures.get(self.figure if is_own else self.peer_figure or self.figure)
 
 
 @dataclass(frozen=True)
@@ -46,13 +51,14 @@ class Comparison:
     def best(self, *systems: str) -> Result | None:
         """Return the best result of these systems, at any slot count."""
         choose = max if self.row.more_is_better else min
-        results = [r for system in systems for r in self.attempts(system) if not r.error]
-        return choose(results, key=lambda result: result.figures[self.row.figure], default=None)
+        attempts = (result for system in systems for result in self.attempts(system))
+        results = [result for result in attempts if self.row.figure_of(result) is not None]
+        return choose(results, key=lambda result: self.row.figure_of(result) or 0, default=None)
 
     def figure(self, *systems: str) -> float | None:
         """Return the best figure of these systems."""
         result = self.best(*systems)
-        return result.figures[self.row.figure] if result else None
+        return self.row.figure_of(result) if result else None
 
     def ratio(self, baseline: float | None) -> float | None:
         """Return gridmill's figure as a multiple of a baseline."""
@@ -90,6 +96,29 @@ _START = Target(0.5, "Grid Engine", _grid_engine)
 _COMMAND = Target(1.25, "bare Python", _bare_python)
 _LISTING = Target(0.5, "best peer", best_peer)
 _MEMORY = Target(0.5, "fastest lister", _fastest_lister)
+_POLLED = Target(0.5, "its quiet rate", lambda _: 100)
+
+_DIALECT_COMMANDS = {
+    **{name: name for name in ("qsub", "qstat")},
+    "qstat_j": "qstat -j",
+    "qstat_xml": "qstat -xml",
+    "qacct": "qacct -j",
+    **{name: name for name in ("qhost", "qconf", "qmod", "qalter", "qhold", "qrls", "qdel")},
+    "qstat_json": "qstat -f -F json",
+    "pbsnodes_json": "pbsnodes -F json",
+}
+_FULL_LISTINGS = {
+    "full": "qstat -f",
+    "torque_xml": "qstat -x",
+    "sge_xml": "qstat -xml -r",
+    "json": "qstat -f -F json",
+}
+_POLLED_LISTINGS = {
+    "default": "the default listing",
+    "sge": "gridmill's Grid Engine qstat",
+    "sge_xml": "gridmill's qstat -xml -r",
+    "full": "gridmill's qstat -f",
+}
 
 ROWS = (
     Row("Array of {size:,}, jobs/s", "array", "jobs_per_s", _THROUGHPUT, more_is_better=True),
@@ -115,4 +144,34 @@ ROWS = (
     Row("Status command, gridmill by uv, ms", "commands", "status_ms", _COMMAND, Variant.UV),
     Row("List {size:,} jobs, ms", "listing", "list_ms", _LISTING),
     Row("Server memory at {size:,} jobs, MB", "listing", "server_mb", _MEMORY),
+    *(
+        Row(f"Dialect command {line}, ms", "dialect_commands", f"{name}_ms", _COMMAND)
+        for name, line in _DIALECT_COMMANDS.items()
+    ),
+    *(
+        Row(
+            f"All of {{size:,}} {kind} jobs, gridmill by {line}, ms",
+            measure,
+            f"{name}_ms",
+            _LISTING,
+            peer_figure="full_ms",
+        )
+        for measure, kind in (("full_listing", "like"), ("named_listing", "named"))
+        for name, line in _FULL_LISTINGS.items()
+    ),
+    Row("Server memory after listing all of {size:,} jobs, MB", "full_listing", "server_mb"),
+    *(
+        Row(
+            f"20 clients poll {line}: {title}",
+            "polled",
+            f"{name}_{unit}",
+            target,
+            more_is_better=True,
+        )
+        for name, line in _POLLED_LISTINGS.items()
+        for title, unit, target in (
+            ("job rate kept, %", "percent", _POLLED),
+            ("listings/s", "listings_per_s", None),
+        )
+    ),
 )

@@ -4,16 +4,19 @@ Each starts in an empty directory, on a system with an empty queue, and raises B
 rather than return a figure for work that was not done.
 """
 
+import os
 import re
 import resource
+import subprocess
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness.process import output, timed
-from harness.systems import System
+from harness.process import Command, output, timed
+from harness.systems import Gridmill, System
 from harness.trial import BenchmarkError, Figures
 
 SCRIPT = "job.sh"
@@ -23,6 +26,12 @@ STALL_LIMIT_S = 60
 SETTLE_S = 0.25
 SCHEDULING_CYCLE_S = 1  # The peers are all set to this.
 LISTINGS = 9
+FULL_LISTINGS = 5
+POLLERS = 20
+POLLED_S = 6
+QUIET_S = 3
+POLLED_TASKS = 60_000
+"""More than any system runs while it is being watched."""
 
 
 def array(system: System, tasks: int) -> Figures:
@@ -102,9 +111,129 @@ def listing(system: System, jobs: int) -> Figures:
     return {"list_ms": median(times_ms), "server_mb": _resident_mb(system.server_pid())}
 
 
+def dialect_commands(system: System, samples: int) -> Figures:
+    """Time Grid Engine's commands on one held job, and gridmill's of PBS Pro, and a bare Python."""
+    _write_script(f"echo {GREETING}")
+    finished = _job_number(output(system.submit_command(SCRIPT)))
+    _wait_until_done(system, [_log(finished)])
+    # Each line, and what it must print.
+    lines = {
+        "qstat": ("qstat", "hqw"),
+        "qstat_j": ("qstat -j {job}", "job_number:"),
+        "qstat_xml": ("qstat -xml", "<state>hqw</state>"),
+        "qacct": (f"qacct -j {finished}", "exit_status"),
+        "qhost": ("qhost", "HOSTNAME"),
+        "qconf": ("qconf -sq batch", "qname"),
+        "qmod": ("qmod -rj {job}", "{job}"),
+        "qalter": ("qalter -N renamed {job}", "{job}"),
+        "qrls": ("qrls {job}", "modified hold"),
+        "qhold": ("qhold {job}", "modified hold"),
+    }
+    if isinstance(system, Gridmill):
+        lines["qstat_json"] = ("qstat -f -F json {job}", '"job_state"')
+        lines["pbsnodes_json"] = ("pbsnodes -a -F json", '"nodes"')
+    lines["qdel"] = ("qdel {job}", "has deleted job")
+    qsub, qacct = map(system.grid_engine_command, ("qsub", "qacct"))
+    _wait_for("the accounting record", lambda: "exit_status" in output([qacct, "-j"], check=False))
+    rounds = []
+    for _ in range(samples):
+        # With a start time too, so that releasing it does not run it.
+        submit_ms, reply = timed([qsub, "-terse", "-cwd", "-h", "-a", "203701010000", SCRIPT])
+        job, times = _job_number(reply), {"qsub_ms": submit_ms}
+        for figure, (line, expected) in lines.items():
+            name, *arguments = line.format(job=job).split()
+            command: Command = [system.grid_engine_command(name), *arguments]
+            times[f"{figure}_ms"], text = timed(command, check=name != "qmod")
+            if expected.format(job=job) not in text:
+                raise BenchmarkError(f"expected {expected!r} from {line}, got {text!r}")
+        rounds.append(times | {"python_ms": timed([system.python(), "-c", "pass"])[0]})
+    return {name: median(times[name] for times in rounds) for name in rounds[0]}
+
+
+def full_listing(system: System, jobs: int) -> Figures:
+    """Time the listings of every attribute of held jobs that differ only in their numbers."""
+    _write_script(f"echo {GREETING}")
+    system.fill(SCRIPT, jobs)
+    return _time_full_listings(system, jobs)
+
+
+def named_listing(system: System, jobs: int) -> Figures:
+    """The same for jobs that each have a name, and so output files, of their own."""
+    _write_script(f"echo {GREETING}")
+    system.fill_named(SCRIPT, jobs)
+    return _time_full_listings(system, jobs)
+
+
+def polled(system: System, jobs: int) -> Figures:
+    """Count the tasks that an array runs beside held jobs: in quiet, and while clients list them.
+
+    Each polled spell is compared with the quiet ones just before and after it.
+    """
+    _write_script(f"echo {GREETING}")
+    system.fill(SCRIPT, jobs)
+    output(system.array_command(SCRIPT, POLLED_TASKS))
+    _wait_for("the first task", lambda: _outputs() > 0)
+    time.sleep(SCHEDULING_CYCLE_S)
+    figures, before = {}, _job_rate(QUIET_S)
+    for name, command in system.polled_listings().items():
+        with ThreadPoolExecutor(POLLERS) as pool:
+            start = time.monotonic()
+            phases = [start + client / POLLERS for client in range(POLLERS)]
+            answers = pool.map(partial(_poll, command, jobs, start + POLLED_S), phases)
+            rate = _job_rate(POLLED_S)
+        figures[f"{name}_listings_per_s"] = sum(answers) / (time.monotonic() - start)
+        after = _job_rate(QUIET_S)
+        if not before + after or _outputs() >= POLLED_TASKS:
+            raise BenchmarkError("expected the array to run throughout")
+        figures[f"{name}_percent"] = 100 * rate / ((before + after) / 2)
+        before = after
+    return figures
+
+
 MEASURES: dict[str, Callable[[System, int], Figures]] = {
-    measure.__name__: measure for measure in (array, separate, latency, commands, listing)
+    measure.__name__: measure
+    for measure in (
+        *(array, separate, latency, commands, listing),
+        *(dialect_commands, full_listing, named_listing, polled),
+    )
 }
+
+
+def _time_full_listings(system: System, jobs: int) -> Figures:
+    figures = {}
+    for name, (command, marker) in system.full_listings().items():
+        times_ms = []
+        for _ in range(FULL_LISTINGS):
+            time.sleep(SETTLE_S)
+            elapsed_ms, text = timed(command)
+            if (listed := text.count(marker)) != jobs:
+                raise BenchmarkError(f"expected {jobs} jobs in the listing {name}, got {listed}")
+            times_ms.append(elapsed_ms)
+        figures[f"{name}_ms"] = median(times_ms)
+    return figures | {"server_mb": _resident_mb(system.server_pid())}
+
+
+def _poll(command: Command, jobs: int, until: float, due: float) -> int:
+    """List once a second or, if an answer takes longer, without a pause. Return how often."""
+    answers = 0
+    while (due := max(due, time.monotonic())) < until:
+        time.sleep(max(due - time.monotonic(), 0))
+        done = subprocess.run(command, capture_output=True, check=False)
+        if done.returncode or done.stdout.count(b"\n") < jobs:
+            raise BenchmarkError(f"expected a listing of {jobs} jobs, got {done.stderr!r}")
+        answers, due = answers + 1, due + 1
+    return answers
+
+
+def _outputs() -> int:
+    return len(os.listdir()) - 1
+
+
+def _job_rate(seconds: float) -> float:
+    start, before = time.monotonic(), _outputs()
+    time.sleep(seconds)
+    end, after = time.monotonic(), _outputs()
+    return (after - before) / (end - start)
 
 
 def _write_script(body: str) -> None:

@@ -17,14 +17,20 @@ class Setting:
     quick_size: int
     extra_variants: tuple[Variant, ...] = ()  # Those of gridmill that could change the figure.
     tries_slot_counts: bool = False
+    systems: tuple[str, ...] = tuple(SYSTEMS)
 
 
+_LISTERS = ("slurm", "gridengine", SUBJECT)
 SETTINGS = {
     "array": Setting(2000, 100, (Variant.LOGIN_SHELL,), tries_slot_counts=True),
     "separate": Setting(300, 20),
     "latency": Setting(15, 3, (Variant.LOGIN_SHELL,)),
     "commands": Setting(100, 10, (Variant.UV,)),
     "listing": Setting(10_000, 200),
+    "dialect_commands": Setting(40, 5, systems=("gridengine", SUBJECT)),
+    "full_listing": Setting(10_000, 200, systems=_LISTERS),
+    "named_listing": Setting(10_000, 200, systems=_LISTERS),
+    "polled": Setting(10_000, 200, systems=_LISTERS),
 }
 
 
@@ -33,7 +39,7 @@ def plan(systems: Sequence[str], measures: Sequence[str], *, quick: bool) -> Ite
     for measure in measures:
         setting = SETTINGS[measure]
         size = setting.quick_size if quick else setting.size
-        for system in systems:
+        for system in (name for name in systems if name in setting.systems):
             extra_variants = setting.extra_variants if system == SUBJECT else ()
             tries_slot_counts = setting.tries_slot_counts and not quick
             for variant in (Variant.STANDARD, *extra_variants):

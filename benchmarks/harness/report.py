@@ -41,8 +41,8 @@ def number(value: float) -> str:
 
 def _figure_cell(comparison: Comparison, system: str) -> str:
     if not (result := comparison.best(system)):
-        return "failed"
-    figure = number(result.figures[comparison.row.figure])
+        return "failed" if any(each.error for each in comparison.attempts(system)) else MISSING
+    figure = number(comparison.row.figure_of(result) or 0)
     had_a_choice = len(comparison.attempts(system)) > 1
     return f"{figure} ({result.trial.slots} slots)" if had_a_choice else figure
 

@@ -26,6 +26,7 @@ class System(ABC):
     """
 
     title: ClassVar[str]
+    name_option: ClassVar[str] = "-N"
     array_slots: ClassVar[tuple[int, ...]] = (64, 512)
 
     @abstractmethod
@@ -52,6 +53,18 @@ class System(ABC):
     def version(self) -> str:
         """Return the release that is running."""
 
+    def full_listings(self) -> dict[str, tuple[Command, str]]:
+        """Return the listings of every attribute, each with a text that it has once for a job."""
+        raise BenchmarkError(f"{self.title} has no full listing here")
+
+    def polled_listings(self) -> dict[str, Command]:
+        """Return the listings that clients are made to poll. Each has a line or more for a job."""
+        return {"default": self.list_command()}
+
+    def grid_engine_command(self, name: str) -> Path:
+        """Return a command, which from now on is in Grid Engine's dialect."""
+        raise BenchmarkError(f"{self.title} has no {name}")
+
     def python(self) -> Path:
         """Return the interpreter whose bare start the commands are compared with."""
         return Path(sys.executable)
@@ -59,6 +72,13 @@ class System(ABC):
     def unfinished_rows(self, listing: str) -> list[str]:
         """Return the rows of a listing that show a waiting or running job."""
         return re.findall(r"^ *\d.*", listing, re.MULTILINE)
+
+    def fill_named(self, script: str, jobs: int) -> None:
+        """Queue held jobs by the submit command, each under a name of its own."""
+        *command, _ = self.submit_command(script, hold=True)
+        named = ([*command, self.name_option, f"job{index}", script] for index in range(jobs))
+        with ThreadPoolExecutor(FILLING_CLIENTS) as pool:
+            list(pool.map(output, named))
 
     def fill(self, script: str, jobs: int) -> None:
         """Queue separate held jobs, by the quickest means."""
@@ -68,6 +88,7 @@ class System(ABC):
 
 class Slurm(System):
     title = "Slurm"
+    name_option = "-J"
 
     def submit_command(self, script: str, *, hold: bool = False) -> Command:
         return self._sbatch("--output=%x.o%j", *(["--hold"] if hold else []), script)
@@ -80,6 +101,9 @@ class Slurm(System):
 
     def list_command(self) -> Command:
         return ["/usr/bin/squeue"]
+
+    def full_listings(self) -> dict[str, tuple[Command, str]]:
+        return {"full": (["/usr/bin/scontrol", "show", "job"], " JobName=")}
 
     def server_pid(self) -> int:
         return _oldest_process("slurmctld")
@@ -107,6 +131,12 @@ class GridEngine(System):
 
     def list_command(self) -> Command:
         return [self._BIN / "qstat"]
+
+    def full_listings(self) -> dict[str, tuple[Command, str]]:
+        return {"full": ([self._BIN / "qstat", "-xml", "-r"], "<full_job_name>")}
+
+    def grid_engine_command(self, name: str) -> Path:
+        return self._BIN / name
 
     def server_pid(self) -> int:
         return _oldest_process("sge_qmaster")
@@ -177,6 +207,28 @@ class Gridmill(System):
 
     def list_command(self) -> Command:
         return [self._bin / "qstat"]
+
+    def full_listings(self) -> dict[str, tuple[Command, str]]:
+        qstat = self._bin / "qstat"
+        return {
+            "full": ([qstat, "-f"], "Job Id: "),
+            "torque_xml": ([qstat, "-x"], "<Job_Id>"),
+            "sge_xml": ([qstat, "-xml", "-r"], "<full_job_name>"),
+            "json": ([qstat, "-f", "-F", "json"], '"Job_Name"'),
+        }
+
+    def polled_listings(self) -> dict[str, Command]:
+        qstat = self._bin / "qstat"
+        return {
+            "default": [qstat],
+            "sge": [qstat, "-s", "a"],  # As plain `qstat` is with GRIDMILL_DIALECT=sge.
+            "sge_xml": [qstat, "-xml", "-r"],
+            "full": [qstat, "-f"],
+        }
+
+    def grid_engine_command(self, name: str) -> Path:
+        os.environ["GRIDMILL_DIALECT"] = "sge"
+        return self._bin / name
 
     def server_pid(self) -> int:
         return int(
