@@ -44,6 +44,15 @@ def test_output_is_live_where_the_folder_is_shared(head, login, users):
     assert not list(login.work.glob(".*"))
 
 
+def test_output_that_is_to_be_removed_is_not_delivered(lab, head, login, users):
+    here = lab.local / "project"
+    folder = give(users.ana, login, here)
+    options = ("-R", "e", "-o", "out", "-e", "err")
+    job = login.qsub("echo out; echo err >&2", *options, user=users.ana, cwd=here)
+    head.wait_until_finished(job)
+    assert [(folder / name).read_text() for name in ("out", "err")] == ["out\n", ""]
+
+
 def test_output_reaches_the_submit_host_where_it_is_not(lab, head, node, login, users):
     ana, here = users.ana, lab.local / "project"
     give(ana, login, here)
