@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 StrPath = str | os.PathLike[str]
 
 _SUBMITTED = msgpack.Decoder(api.Reply[api.Submitted])
+_CHECKED = msgpack.Decoder(api.Reply[list[api.Checked]])
 _JOBS = msgpack.Decoder(api.Reply[list[JobInfo]])
 _STATUS = msgpack.Decoder(api.Reply[Status])
 _OFFER = msgpack.Decoder(api.Reply[Offer])
@@ -122,6 +123,10 @@ class Client:
         for notice in submitted.notices:
             self._on_notice(notice)
         return submitted.ids
+
+    def check(self, scripts: Iterable[tuple[str, bytes]]) -> list[api.Checked]:
+        """Given names and scripts, say what submitting each would do. Nothing is submitted."""
+        return self._call(check_request(scripts), _CHECKED)[0]
 
     def job(self, job_id: str) -> JobInfo:
         """Return a job, an array or a task, however long ago it finished."""
@@ -264,6 +269,11 @@ class Client:
             self.close()
         with self._lock:
             return self._idle.pop() if self._idle else None
+
+
+def check_request(scripts: Iterable[tuple[str, bytes]]) -> api.Check:
+    defaults = request_defaults(os.environb.get(b"HOME", b""))
+    return api.Check(list(scripts), dict(os.environb), current_folder(), defaults)
 
 
 def _exchange(

@@ -12,7 +12,8 @@ from gridmill.server.session import Session
 
 @dataclass(frozen=True, slots=True)
 class Circumstances:
-    session: Session
+    site_session: Session | None
+    """None while `gridmill check` reads a script for what it says, whatever the site."""
     site: Site
     user: str
     host: str
@@ -36,11 +37,22 @@ class Circumstances:
         return cls(session, site, caller.name, host, folder, environment, zone, defaults)
 
     @property
+    def is_at_site(self) -> bool:
+        return self.site_session is not None
+
+    @property
+    def session(self) -> Session:
+        assert self.site_session is not None
+        return self.site_session
+
+    @property
     def server(self) -> str:
         return self.site.name
 
     def file_host(self, name: str) -> str | None:
         """Return the host so named, if files may go there: this one, a server or a submit host."""
+        if not self.is_at_site:
+            return name
         if names_host(name, self.host):
             return self.host
         host = self.site.host_named(name)

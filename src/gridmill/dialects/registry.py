@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gridmill.dialects import adoption
+from gridmill.dialects.checking import Checker
 from gridmill.dialects.choice import Choice, Command
 from gridmill.dialects.following import Follower
 from gridmill.dialects.gridengine import environment as sge_environment
@@ -58,10 +59,12 @@ _QSUB = Readers(
     {"torque": qsub.READER, "pbspro": pbspro.READER, "sge": sge_qsub.READER}, qsub.apply_keywords
 )
 COMMANDS = {"qsub": _QSUB} | _by_name(torque=_TORQUE, pbspro=pbspro.COMMANDS, sge=_GRID_ENGINE)
+CHECKER = Checker(_QSUB)
 DIALECTS = Dialects(
     {**COMMANDS, FOLLOWER: Follower(pbspro=pbspro.ENDING, sge=sge_qsub.ending)},
     layouts={"torque": environment.layout, "pbspro": pbspro.LAYOUT, "sge": sge_environment.layout},
     drafter=_QSUB.drafter,
+    check=CHECKER,
     adopt=adoption.adopt,
     accounting_line=records.accounting_line,
     mail=records.mail,

@@ -67,14 +67,10 @@ class Readers(Choice):
         environment, umask = request.environment, request.umask & 0o777
         given = Circumstances.of(session, request.folder, environment, None, request.defaults)
         words, keywords = list(map(to_text, request.options)), list(map(to_text, request.keywords))
-        in_sge_job = b"SGE_ROOT" in environment and b"JOB_ID" in environment
-        usual = "sge" if in_sge_job else given.site.settings.dialect
-        dialects = self._by_options(
-            words, to_text(environment.get(b"GRIDMILL_DIALECT", b"")), usual
-        )
+        dialects = self.possible(words, given)
 
         async def read(script: bytes) -> Draft:
-            reader = self._readers[self._by_directives(cleaned(script, []), dialects)]
+            _, reader = self.for_script(script, dialects)
             arguments = _only_options(reader.command.syntax.parse(words))
             script, notices = await prepared(
                 session, script, request.keywords + request.options, given.folder, reader.prefix
@@ -88,6 +84,17 @@ class Readers(Choice):
             return draft
 
         return read
+
+    def possible(self, words: list[str], given: Circumstances) -> list[str]:
+        """Return the dialects that a caller's options and environment leave to its scripts."""
+        environment = given.environment
+        in_sge_job = b"SGE_ROOT" in environment and b"JOB_ID" in environment
+        usual = "sge" if in_sge_job else given.site.settings.dialect
+        return self._by_options(words, to_text(environment.get(b"GRIDMILL_DIALECT", b"")), usual)
+
+    def for_script(self, script: bytes, dialects: list[str]) -> tuple[str, Reader]:
+        dialect = self._by_directives(cleaned(script, []), dialects)
+        return dialect, self._readers[dialect]
 
     def _by_options(self, words: list[str], setting: str, usual: str) -> list[str]:
         """Return the dialects that remain possible, the one to fall back on first."""

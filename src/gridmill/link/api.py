@@ -109,6 +109,39 @@ class Adoption(Struct, frozen=True):
     applied: bool
 
 
+class Remark(Struct, frozen=True):
+    line: int | None
+    text: str
+
+
+class Asked(Struct, frozen=True):
+    """What a script asks for, before any site's defaults and choices."""
+
+    name: str
+    queue: str
+    resources: dict[str, str]
+    parallel_environment: str
+    tasks: int
+    """0: it is not an array."""
+    is_held: bool
+    account: str
+    start_folder: str
+    """If it is not empty, `qsub` needs it to exist."""
+
+
+class Checked(Struct, frozen=True):
+    """What submitting a script would do."""
+
+    file: str
+    dialect: str | None = None
+    asks: Asked | None = None
+    can_run: bool | None = None
+    """None: the script has no fault of its own, and no site was asked."""
+    problems: list[Remark] = []
+    remarks: list[Remark] = []
+    """What would be converted or ignored, or has no effect."""
+
+
 class Submitted(Struct, frozen=True):
     ids: list[str]
     notices: list[str]
@@ -133,6 +166,14 @@ class Submit(_Request, frozen=True):
     keywords: list[bytes] = []
     """Options in Torque's spelling, which apply to a script of any dialect."""
     defaults: bytes = b""
+
+
+class Check(_Request, frozen=True):
+    scripts: list[tuple[str, bytes]]
+    """Each with the name of its file."""
+    environment: Environment
+    folder: bytes
+    defaults: bytes
 
 
 class Query(_Request, frozen=True):
@@ -223,6 +264,7 @@ class Import(_Request, frozen=True):
 
 Request = (
     Submit
+    | Check
     | Query
     | Wait
     | Cancel

@@ -43,6 +43,8 @@ class Calls:
         match request:
             case api.Submit():
                 return await self._submit(session, request)
+            case api.Check():
+                return await self._dialects.check(request, session)
             case api.Query():
                 return await _query(connection, session, request)
             case api.Wait(ids):

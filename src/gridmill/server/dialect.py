@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
-from gridmill.link.api import Adoption, Import, Submit
+from gridmill.link.api import Adoption, Check, Checked, Import, Submit
 from gridmill.link.node import Layout
 from gridmill.model.details import Details
 from gridmill.model.job import Job
@@ -22,6 +22,7 @@ class Dialects(NamedTuple):
     """By a job's dialect: given it and the server's name, decides its variables and files."""
     drafter: Callable[[Submit, Session], Callable[[bytes], Awaitable[Draft]]]
     """Given a request of the Python interface, returns what reads each of its scripts."""
+    check: Callable[[Check, Session | None], Awaitable[list[Checked]]]
     adopt: Callable[[Import, Session], Awaitable[Adoption]]
     accounting_line: Callable[[Record, str], str]
     mail: Callable[[Record, Site], Mail | None]

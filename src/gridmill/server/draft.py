@@ -1,5 +1,7 @@
 """A job in the making: what a dialect fills in from a script, options or an existing job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gridmill.model.details import Details, Environment
@@ -25,3 +27,12 @@ class Draft:
     """The arrays for whose tasks this one's wait, each for its counterpart."""
     notices: list[str] = field(default_factory=list)
     """For the user's stderr: what was converted, ignored or has no effect."""
+    line_notices: list[tuple[int, str]] = field(default_factory=list)
+    """Those notices that a directive gave rise to, each with its line."""
+
+    @contextmanager
+    def on_line(self, line: int | None) -> Iterator[None]:
+        count = len(self.notices)
+        yield
+        if line:
+            self.line_notices += [(line, notice) for notice in self.notices[count:]]

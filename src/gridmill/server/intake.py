@@ -1,5 +1,7 @@
 """From a dialect's draft to the core's submission: the bulky half goes to the store."""
 
+from collections.abc import Callable
+
 from msgspec import msgpack
 from msgspec.structs import replace
 
@@ -12,20 +14,29 @@ from gridmill.model.site import Site
 from gridmill.model.text import quoted, to_text
 from gridmill.server.core.admission import Submission
 from gridmill.server.draft import Draft
-from gridmill.server.engine import Engine
+from gridmill.server.engine import Engine, digest_of
 
 
 def submission_of(engine: Engine, draft: Draft, owner: Owner) -> Submission:
+    return _submission(engine.attach, draft, owner)
+
+
+def trial_of(draft: Draft, owner: Owner) -> Submission:
+    """Return a submission that can be checked, but not made: nothing goes to the store."""
+    return _submission(digest_of, draft, owner)
+
+
+def _submission(attach: Callable[[bytes], bytes], draft: Draft, owner: Owner) -> Submission:
     details = draft.details
     if draft.script is not None:
         limits.enforce(len(draft.script), limits.SCRIPT_BYTES, "bytes of script")
-        details = replace(details, script=engine.attach(draft.script))
+        details = replace(details, script=attach(draft.script))
     if draft.environment or not details.environment:
-        details = replace(details, environment=engine.attach(_packed(draft.environment)))
+        details = replace(details, environment=attach(_packed(draft.environment)))
     return Submission(
         owner,
         draft.spec,
-        engine.attach(msgpack.encode(details)),
+        attach(msgpack.encode(details)),
         draft.holds,
         draft.indices,
         draft.running_limit,

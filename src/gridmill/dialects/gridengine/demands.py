@@ -73,6 +73,23 @@ def settle(draft: Draft, demands: Demands, given: Circumstances) -> None:
     _Chooser(draft, hard, demands.parallel, given).take_any()
 
 
+def leave_open(draft: Draft, demands: Demands, site: Site) -> None:
+    """Note in a draft what was asked for, at the fewest slots, with no choice made."""
+    asked, parallel = demands.hard.resources, demands.parallel
+    slots = min(span.start for span in parallel.counts) if parallel else resources.slots_in(asked)
+    found = resources.translated(asked, site, slots, 0).resources
+    if parallel or slots > 1:
+        found["slots"] = str(slots)
+    if "hostname" in asked:
+        found["host"] = asked["hostname"]
+    draft.spec = replace(
+        draft.spec,
+        queue=",".join(demands.hard.queues) or asked.get("qname", ""),
+        resources=tuple(sorted(found.items())),
+        environment=parallel.pattern if parallel else "",
+    )
+
+
 class _Chooser:
     def __init__(
         self, draft: Draft, requests: Requests, parallel: Parallel | None, given: Circumstances

@@ -226,7 +226,7 @@ def _stdout(form: Form, value: str) -> None:
 @_option("p", "PRIORITY", "from -1023 to 1024; higher runs sooner, and above 0 is for operators")
 def _priority(form: Form, value: str) -> None:
     priority = parse_integer(value, *_PRIORITIES)
-    if priority > 0 and not form.given.session.may(Verb.OPERATE):
+    if priority > 0 and form.given.is_at_site and not form.given.session.may(Verb.OPERATE):
         raise RefusedError(
             Fault.UNAUTHORIZED,
             "job rejected: positive submission priority requires operator privileges",
@@ -267,8 +267,9 @@ def _rerunnable(form: Form, value: str) -> None:
 
 
 @_option("R", "y|n", "reserve resources; the scheduler does so for any job (has no effect)")
-def _reserve(_: Form, value: str) -> None:
-    says_yes(value)
+def _reserve(form: Form, value: str) -> None:
+    if not says_yes(value):
+        form.draft.notices.append("-R n has no effect: the scheduler reserves for any job")
 
 
 @_option("S", "SHELL", "the shell, instead of the queue's")

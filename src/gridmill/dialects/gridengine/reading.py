@@ -52,6 +52,8 @@ class Given(NamedTuple):
     name: str
     value: str
     where: str = ""
+    line: int | None = None
+    """If it stands in the script."""
 
 
 _HARD = Given("hard", "")
@@ -99,9 +101,9 @@ def read(
     form = Form(Draft(spec, details, script, variables), given)
     prefix = _last(_outside_script(arguments, given), "C")
     found = _directives(script, PREFIX if prefix is None else prefix, form.draft.notices)
-    typed = [Given(*option) for option in arguments.options]
-    for name, value, where in _since_clear([*_defaults(given), *found, _HARD, *typed]):
-        with _located(where):
+    typed = [Given(name, value) for name, value in arguments.options]
+    for name, value, where, line in _since_clear([*_defaults(given), *found, _HARD, *typed]):
+        with _located(where), form.draft.on_line(line):
             if name == "@":
                 raise RefusedError(Fault.USAGE, "-@ works only on qsub's own command line")
             if name in joboptions.OPTIONS:
@@ -141,17 +143,37 @@ def _set_command(form: Form, operands: list[str], *, as_command: bool) -> None:
 def _check_interpreter(form: Form) -> None:
     """A shell that is given a Python script fails in ways that do not point to the cause."""
     found, site = _INTERPRETER.match(form.draft.script or b""), form.given.site
-    if found and not found[1].endswith(b"sh") and not form.draft.details.shell:
-        modes = {site.shell_start_mode(queue, "") for queue in site.queues}
-        if "unix_behavior" not in modes:
-            program = quoted(to_text(found[1]))
-            form.draft.notices.append(f"the #! line has no effect; name {program} with -S")
+    if not found or form.draft.details.shell:
+        return
+    if any(site.shell_start_mode(queue, "") == "unix_behavior" for queue in site.queues):
+        return
+    program = to_text(found[1])
+    notice = f"the #! line has no effect; name {quoted(program)} with -S"
+    shells = {os.path.basename(queue.shell) for queue in site.queues.values()}
+    if not program.endswith("sh"):
+        form.draft.notices.append(notice)
+    elif os.path.basename(program) in shells or not form.given.is_at_site:
+        return
+    # Another shell is too common, and too often harmless, for qsub itself to mention.
+    form.draft.line_notices.append((1, notice))
 
 
 def _complete(form: Form) -> None:
-    draft, session = form.draft, form.given.session
+    draft = form.draft
     if draft.running_limit and not draft.indices:
         raise RefusedError(Fault.BAD_ARRAY, 'invalid "task concurrency" value in job request')
+    if form.given.is_at_site:
+        _await_jobs(form)
+        demands.settle(draft, form.demands, form.given)
+    else:
+        demands.leave_open(draft, form.demands, form.given.site)
+    place_outputs(draft)
+    name_outputs(draft)
+    draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
+
+
+def _await_jobs(form: Form) -> None:
+    draft, session = form.draft, form.given.session
     if awaited := holdlists.awaited(session, form.hold_list):
         draft.depends = holdlists.after(awaited)
     paired = holdlists.awaited(session, form.array_hold_list)
@@ -161,10 +183,6 @@ def _complete(form: Form) -> None:
             'Can only specify "-hold_jid_ad" option with an array job (using "-t" option)',
         )
     draft.paired_arrays = tuple(job.key.number for job in paired)
-    demands.settle(draft, form.demands, form.given)
-    place_outputs(draft)
-    name_outputs(draft)
-    draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
 
 
 def _directives(script: bytes, prefix: str, notices: list[str]) -> Iterator[Given]:
@@ -179,7 +197,7 @@ def _directives(script: bytes, prefix: str, notices: list[str]) -> Iterator[Give
         limits.enforce(size, limits.DIRECTIVE_BYTES, "bytes of directives")
         text, where = found[1].strip(), f"line {line}: "
         if text.startswith(b"-"):
-            yield from _parsed(text, where)
+            yield from (each._replace(line=line) for each in _parsed(text, where))
         elif text and not text.startswith(b"#"):
             with _located(where):
                 check_dash(to_text(text))
@@ -204,7 +222,9 @@ def _defaults(given: Circumstances) -> list[Given]:
 
 
 def _outside_script(arguments: Arguments, given: Circumstances) -> list[Given]:
-    return _since_clear(chain(_defaults(given), (Given(*each) for each in arguments.options)))
+    return _since_clear(
+        chain(_defaults(given), (Given(name, value) for name, value in arguments.options))
+    )
 
 
 def _since_clear(options: Iterable[Given]) -> list[Given]:

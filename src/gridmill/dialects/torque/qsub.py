@@ -105,7 +105,8 @@ class Form(NamedTuple):
                 found = self.syntax.parse(words_of(text, quoted_lists="-v"))
                 arrays += sum(letter in _ARRAY_OPTIONS for letter, _ in found.options)
                 limits.enforce(arrays, _MOST_ARRAY_OPTIONS, "-t options in a script")
-                self.apply(draft, found, given)
+                with draft.on_line(line):
+                    self.apply(draft, found, given)
             except RefusedError as error:
                 raise RefusedError(error.fault, f"line {line}: {error}") from None
             options += found.options

@@ -45,6 +45,19 @@ class Submission(NamedTuple):
 
 def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
     """Take in all of the jobs, or refuse them all."""
+    jobs = checked(cluster, submissions)
+    cluster.next_number += len(jobs)
+    for position, submission in enumerate(submissions):
+        lifecycle.wait(cluster, jobs[position])
+        job = jobs[position] = cluster.jobs[jobs[position].key]
+        cluster.record(Happening.QUEUED, job)
+        link(cluster, job.key, submission.precedes)
+        pairing.link(cluster, job.key, submission.paired_arrays)
+    return jobs
+
+
+def checked(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
+    """Return the jobs that `submit` would make, or refuse as it would. Nothing is changed."""
     templates: dict[int, Job] = {}
     admitted: dict[Hashable, Resources] = {}
     arrivals, joining = Arrivals(), list[JobKey]()
@@ -60,13 +73,6 @@ def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
         depends = checked_depends(cluster, job, submission, joining)
         jobs.append(job if depends is NO_DEPENDS else replace(job, depends=depends))
         pairing.check(cluster, jobs[-1], submission.paired_arrays)
-    cluster.next_number += len(jobs)
-    for position, submission in enumerate(submissions):
-        lifecycle.wait(cluster, jobs[position])
-        job = jobs[position] = cluster.jobs[jobs[position].key]
-        cluster.record(Happening.QUEUED, job)
-        link(cluster, job.key, submission.precedes)
-        pairing.link(cluster, job.key, submission.paired_arrays)
     return jobs
 
 

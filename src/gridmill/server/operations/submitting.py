@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
+from gridmill.model.job import Owner
 from gridmill.model.text import quoted
 from gridmill.server import intake
 from gridmill.server.access import Verb
@@ -56,6 +57,14 @@ async def submit(
     return ids
 
 
+def rehearse(session: Session, draft: Draft) -> None:
+    """Make every check that `submit` makes, and change nothing."""
+    session.require(Verb.SUBMIT)
+    cluster = session.services.engine.cluster
+    owner = _vetted(session, cluster, draft)
+    admission.checked(cluster, [intake.trial_of(draft, owner)])
+
+
 def examine(session: Session, draft: Draft) -> bool:
     """Refuse a job that `submit` would. Else tell whether its nodes have room for it now."""
     session.require(Verb.SUBMIT)
@@ -76,6 +85,12 @@ def check_targets(session: Session, cluster: Cluster, draft: Draft) -> None:
 
 
 def _prepare(session: Session, cluster: Cluster, draft: Draft) -> Submission:
+    owner = _vetted(session, cluster, draft)
+    return intake.submission_of(session.services.engine, draft, owner)
+
+
+def _vetted(session: Session, cluster: Cluster, draft: Draft) -> Owner:
+    """Check what depends on the caller, note its host, and return who the job is to run as."""
     account = session.caller.account
     assert account is not None
     owner = intake.owner_for(cluster.site, account, draft.group)
@@ -84,4 +99,4 @@ def _prepare(session: Session, cluster: Cluster, draft: Draft) -> Submission:
     check_targets(session, cluster, draft)
     if session.caller.host:
         draft.spec = replace(draft.spec, submit_host=session.caller.host)
-    return intake.submission_of(session.services.engine, draft, owner)
+    return owner
