@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint
+.PHONY: demo test test-clients lint compatibility
 
 demo: .venv/installed
 	$(BIN)/python -m gridmill run examples/hello.pbs
@@ -13,11 +13,17 @@ demo: .venv/installed
 test: .venv/complete
 	$(BIN)/python -m pytest --numprocesses 3 $(PYTEST_OPTIONS)
 
+test-clients: .venv/complete .venv-clients/complete
+	$(BIN)/python -m pytest --numprocesses 4 --no-skips tests/clients $(PYTEST_OPTIONS)
+
 lint: .venv/complete
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+compatibility: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m harness.compatibility
 
 # Made once: making it again with another Python would mix the two.
 $(BIN)/pip:
@@ -33,4 +39,12 @@ $(BIN)/pip:
 
 .venv/complete: .venv/installed
 	$(PIP) install --require-hashes --requirement requirements.lock
+	touch $@
+
+# The workflow tools. uv installs their 170 packages in a fraction of pip's time.
+.venv-clients/complete: tests/clients/requirements.lock
+	$(PYTHON) -m venv --clear .venv-clients
+	.venv-clients/bin/pip --quiet --disable-pip-version-check install uv==0.14.0
+	.venv-clients/bin/uv pip install --quiet --python .venv-clients/bin/python \
+		--compile-bytecode --require-hashes --requirement $<
 	touch $@
