@@ -1,0 +1,92 @@
+"""docs/compatibility.md is true to the commands' tables, and those to what the commands do."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness.clients import TOOLS
+from harness.cluster import Cluster
+from harness.compatibility import PAGE, Support, options_of, renewed, syntaxes
+
+DISCLAIMER = re.compile("no effect|(?<!' is )not supported|unknown option")
+JOB_COMMANDS = ("qsub", "qalter")
+
+
+@pytest.fixture(scope="module")
+def scratch():
+    """An installation whose configuration the options may change as they like."""
+    cluster = Cluster().up()
+    cluster.qmgr("set server sendmail_path = /bin/true")
+    yield cluster
+    cluster.close()
+
+
+def each_command_with(support):
+    found = [each for each in syntaxes() if options_of(each[1], support)]
+    names = [f"{dialect}-{syntax.name}" for dialect, syntax in found]
+    return pytest.mark.parametrize(("dialect", "syntax"), found, ids=names)
+
+
+def run(cluster, dialect, syntax, option=None, operands=()):
+    words = ["-h"] * (syntax.name == "qsub")  # No job is to start.
+    if option:
+        values = ["n" if name == "y|n" else "1" for name in option.value.split()]
+        words += [f"-{option.letter}", *values]
+    environment = {"GRIDMILL_DIALECT": dialect, "EDITOR": "false"}
+    script = "true" * (syntax.name == "qsub")
+    return cluster.run(syntax.name, *words, *operands, stdin=script, env=environment)
+
+
+def held_job_for(cluster, syntax):
+    if "job" not in syntax.usage.lower():
+        return []
+    return [cluster.qsub("true", "-h").partition(".")[0]]
+
+
+def test_page_has_the_current_tables():
+    page = PAGE.read_text()
+
+    assert page == renewed(page), "renew it with: make compatibility"
+    assert all(f"generated: {dialect} " in page for dialect, _ in syntaxes())
+    assert "generated: clients " in page
+
+
+def test_clients_that_are_listed_as_run_are_those_that_have_a_driver():
+    drivers = (Path(__file__).parents[1] / "clients" / "drivers").glob("run_*.py")
+
+    assert {path.stem.removeprefix("run_") for path in drivers} == {tool.driver for tool in TOOLS}
+
+
+@each_command_with(Support.REFUSED)
+def test_refused_option_is_refused_by_name(shared, dialect, syntax):
+    for option in options_of(syntax, Support.REFUSED):
+        result = run(shared, dialect, syntax, option)
+
+        assert (bool(result.returncode), result.stdout) == (True, ""), result
+        assert re.search(f"-{option.letter} .*not supported", result.stderr), result
+
+
+@each_command_with(Support.NO_EFFECT)
+def test_option_without_effect_says_so_or_leaves_a_listing_as_it_is(shared, dialect, syntax):
+    for option in options_of(syntax, Support.NO_EFFECT):
+        if syntax.name in JOB_COMMANDS:
+            result = run(shared, dialect, syntax, option, held_job_for(shared, syntax))
+            assert re.search(f"-{option.letter} .*has no effect", result.stderr), result
+        else:
+            operands = ["-a"] * (syntax.name == "pbsnodes")
+            plain, result = (
+                run(shared, dialect, syntax, each, operands) for each in (None, option)
+            )
+            assert result.stdout == plain.stdout
+        assert result.returncode == 0, result
+
+
+@each_command_with(Support.FULL)
+def test_supported_option_is_never_disclaimed(scratch, dialect, syntax):
+    """Its value may well be refused: what each option does is for the command's own tests."""
+    operands = held_job_for(scratch, syntax)
+    for option in options_of(syntax, Support.FULL):
+        said = run(scratch, dialect, syntax, option, operands).stderr
+
+        assert not DISCLAIMER.search(said), (option, said)
