@@ -54,7 +54,8 @@ class Doorkeeper(asyncio.DatagramProtocol):
 
     async def _check_proof(self, key: str, hail: Greeting) -> None:
         if hail.token:
-            if not membership.has_token(self._engine.view(), digest_of(hail.token)):
+            # A view would commit each host of a crowd by itself, and the whole site with it.
+            if not membership.has_token(self._engine.edit(), digest_of(hail.token)):
                 reason = "the token has expired or been withdrawn; make another: gridmill token"
                 raise RefusedError(Fault.UNAUTHORIZED, reason)
             return
