@@ -32,6 +32,13 @@ _LONGEST_SLEEP_SECONDS = 10.0
 _SHORTEST_SLEEP_SECONDS = 0.05
 _SLACK_SECONDS = 0.001
 """Between slices of long work, so that a request gets all the turns of the loop that it needs."""
+_GATHERING_TURNS = 3
+"""A commit waits for this many more turns of the loop, which take no time unless there is work.
+
+A request needs several turns to be read, and several more to be answered. On a busy server it
+would otherwise wait for a sync in each of them, and few requests would share one. Long work
+goes on meanwhile, a slice each turn, so that its slices share a sync too.
+"""
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +69,8 @@ class Engine:
         self.details = lru_cache(maxsize=1024)(self._details)
         self._loop = asyncio.get_running_loop()
         self._advance_after = 0.0
+        self._is_unfinished = False
+        """The core has more to do at once."""
         self._attachments = Attachments()
         self._commit: asyncio.Future[str] | None = None
         """Is given the trouble, or nothing, when what has changed so far has been committed."""
@@ -72,12 +81,12 @@ class Engine:
         self.edit()
 
     def edit(self) -> Cluster:
-        """Return the cluster for an event. What it changes is committed after this turn."""
+        """Return the cluster for an event. What it changes is committed within a few turns."""
         if self.trouble:
             raise _unwritable(self.trouble)
         if self._commit is None:
             self._commit = self._loop.create_future()
-            self._loop.call_soon(self.flush)
+            self._loop.call_soon(self._gather, self._commit, _GATHERING_TURNS)
         self.cluster.now = time.time()
         return self.cluster
 
@@ -114,7 +123,7 @@ class Engine:
         if self._commit is None:
             return
         try:
-            unfinished = self._advance()
+            self._advance()
             changes, site = self.cluster.take_changes(), self.cluster.site
             lines = self._recorder.before_commit(changes.records, site)
             self._attachments.accounting = lines
@@ -126,7 +135,7 @@ class Engine:
             self._end_turn()
             self._announce(changes)
             self._recorder.after_commit(changes.records, lines, site)
-            self._set_timer(at_once=unfinished)
+            self._set_timer()
 
     def stop(self) -> None:
         """Commit what has changed, and then change nothing more."""
@@ -166,14 +175,26 @@ class Engine:
                 if not waiters:
                     self._waiters.pop(key.number, None)
 
-    def _advance(self) -> bool:
+    def _gather(self, commit: asyncio.Future[str], turns: int) -> None:
+        if commit.done():
+            return
+        if not turns:
+            self.flush()
+            return
+        self._loop.call_soon(self._gather, commit, turns - 1)
+        try:
+            if self._is_unfinished:
+                self._advance()
+        except Exception as error:
+            self._undo(error)
+
+    def _advance(self) -> None:
         """Should scheduling ever raise, it pauses, so that the job at fault can be deleted."""
-        if time.monotonic() < self._advance_after:
-            return False
-        self._advance_after = time.monotonic() + _LONGEST_SLEEP_SECONDS
-        unfinished = dispatch.advance(self.cluster)
-        self._advance_after = 0.0
-        return unfinished
+        self._is_unfinished = False
+        if time.monotonic() >= self._advance_after:
+            self._advance_after = time.monotonic() + _LONGEST_SLEEP_SECONDS
+            self._is_unfinished = dispatch.advance(self.cluster)
+            self._advance_after = 0.0
 
     def _details(self, digest: bytes) -> Details:
         return msgpack.decode(self.blob(digest), type=Details)
@@ -209,10 +230,10 @@ class Engine:
         if self.fresh_details is not None:
             self.fresh_details.update(job.details for job in changes.jobs)
 
-    def _set_timer(self, *, at_once: bool) -> None:
+    def _set_timer(self) -> None:
         now = time.time()
         due = min(dispatch.next_timer(self.cluster) or inf, now + _LONGEST_SLEEP_SECONDS)
-        delay = _SLACK_SECONDS if at_once else max(due - now, _SHORTEST_SLEEP_SECONDS)
+        delay = _SLACK_SECONDS if self._is_unfinished else max(due - now, _SHORTEST_SLEEP_SECONDS)
         if self._timer is None or self._loop.time() + delay < self._timer.when() - _SLACK_SECONDS:
             if self._timer:
                 self._timer.cancel()
