@@ -148,6 +148,7 @@ class Model:
         }
         assert list(chain(*store.all_digests(2))) == sorted(self.blobs)
         assert {digest: store.blob(digest) for digest in self.blobs} == self.blobs
+        assert store.blobs([*(b"no%d" % n for n in range(49)), *self.blobs]) == self.blobs
         assert [store.receipt(*key) for key in KEYS] == list(map(self.receipts.get, KEYS))
 
 

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from gridmill.model.details import Details, Environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
-from gridmill.model.job import State
+from gridmill.model.job import Job, State
 from gridmill.model.site import Site
 from gridmill.server.core import dispatch
 from gridmill.server.core.cluster import Changes, Cluster, Effect
@@ -26,6 +26,8 @@ from gridmill.server.usage import BUCKET_SECONDS
 Result = TypeVar("Result")
 
 _DIGEST_BYTES = 20
+_FEW_DETAILS = 4
+"""So few are most likely those of arrays, whose payloads the nodes have already."""
 _PROBE_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 10.0
 """Timers go by the wall clock, which can be set while the loop sleeps."""
@@ -72,6 +74,8 @@ class Engine:
         self._is_unfinished = False
         """The core has more to do at once."""
         self._attachments = Attachments()
+        self._read_ahead: dict[bytes, bytes] = {}
+        """While effects are delivered: the blobs that they need."""
         self._commit: asyncio.Future[str] | None = None
         """Is given the trouble, or nothing, when what has changed so far has been committed."""
         self._timer: asyncio.TimerHandle | None = None
@@ -150,8 +154,8 @@ class Engine:
         return digest
 
     def blob(self, digest: bytes) -> bytes:
-        pending = self._attachments.blobs.get(digest)
-        return self.store.blob(digest) if pending is None else pending
+        at_hand = self._attachments.blobs.get(digest, self._read_ahead.get(digest))
+        return self.store.blob(digest) if at_hand is None else at_hand
 
     def environment(self, details: Details) -> Environment:
         return msgpack.decode(self.blob(details.environment), type=Environment)
@@ -219,7 +223,7 @@ class Engine:
             self._commit = None
 
     def _announce(self, changes: Changes) -> None:
-        self.nodes.deliver(changes.effects)
+        self._deliver(changes.effects)
         for watcher in self.site_watchers if changes.site else ():
             watcher(self.cluster.site)
         if self._waiters:
@@ -229,6 +233,17 @@ class Engine:
                         news.set()
         if self.fresh_details is not None:
             self.fresh_details.update(job.details for job in changes.jobs)
+
+    def _deliver(self, effects: list[Effect]) -> None:
+        """To start a job takes three blobs, each of which could be a round trip to the store."""
+        digests = {message.details for _, message in effects if isinstance(message, Job)}
+        if len(digests) > _FEW_DETAILS:
+            self._read_ahead = self.store.blobs(digests)
+            details = map(self.details, digests)
+            parts = {part for each in details for part in (each.script, each.environment)}
+            self._read_ahead = self.store.blobs(parts)
+        self.nodes.deliver(effects)
+        self._read_ahead = {}
 
     def _set_timer(self) -> None:
         now = time.time()

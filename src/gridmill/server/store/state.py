@@ -6,9 +6,9 @@ synced before `commit` returns. Jobs and the site are MessagePack maps of their 
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from math import ceil
 from typing import NamedTuple
 
@@ -26,6 +26,8 @@ from gridmill.server.usage import Used, used_in
 
 _PROBE_BYTES = 128 * 1024
 _END_OF_TIME = 2**62
+_BLOBS_PER_QUERY = 50
+"""psycopg parses a query with more values than this anew each time."""
 
 _PUT_JOB = (
     "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT (number, task) "
@@ -136,6 +138,14 @@ class Store:
 
     def blob(self, digest: bytes) -> bytes:
         return bytes(self._db.value("SELECT data FROM blobs WHERE digest = ?", digest))
+
+    def blobs(self, digests: Iterable[bytes]) -> dict[bytes, bytes]:
+        """Return those that there are, by digest, in few round trips."""
+        found, remaining = dict[bytes, bytes](), iter(digests)
+        while some := list(islice(remaining, _BLOBS_PER_QUERY)):
+            query = f"SELECT digest, data FROM blobs WHERE digest IN ({', '.join('?' * len(some))})"
+            found |= {row[0]: row[1] for row in self._db.rows(query, *some)}
+        return found
 
     def receipt(self, key: bytes, uid: int) -> Receipt | None:
         query = "SELECT expires_at, reply FROM receipts WHERE key = ? AND uid = ?"
