@@ -50,8 +50,7 @@ class Postgres(Database):
                 with self._session.pipeline(), self._session.cursor() as cursor:
                     cursor.execute("BEGIN")
                     for statement, rows in writes:
-                        for row in rows:
-                            cursor.execute(_respelled(statement), row, prepare=True)
+                        cursor.executemany(_respelled(statement), rows)
                     cursor.execute("COMMIT")
             except BaseException:
                 # If the session lives to answer this, the error means that nothing was committed.
