@@ -3,11 +3,11 @@
 import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from gridmill.link.munge import Munge, MungeError, Seals
+from gridmill.link.threads import Crew
 from gridmill.model.errors import Fault, RefusedError
 
 Result = TypeVar("Result")
@@ -19,14 +19,13 @@ _PATIENCE_SECONDS = 15.0
 class Credentials:
     def __init__(self, socket: str) -> None:
         self._socket = os.fsencode(socket)
-        self._threads = ThreadPoolExecutor(_THREADS)
+        self._crew = Crew(_THREADS)
 
     async def using(self, work: Callable[[Munge], Result]) -> Result:
         """Raise `MungeError` as `work` does."""
-        pending = asyncio.get_running_loop().run_in_executor(self._threads, work, self._munge)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await pending
+                return await self._crew.do(partial(work, self._munge))
         except TimeoutError:
             raise MungeError("munged does not answer") from None
 
