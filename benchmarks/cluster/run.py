@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import resource
 import sys
 from pathlib import Path
 
@@ -13,6 +12,8 @@ import delivery
 import scale
 import takeover
 from lab import Lab, file_system
+
+from gridmill.link.process import raise_file_limit
 
 MEASURES = {
     "authentication": authentication.requests,
@@ -40,8 +41,7 @@ def main() -> None:
         parser.error("the databases go in /tmp, which must be on a real disk")
     if not options.isolated:
         os.execvp(ISOLATED[0], [*ISOLATED, sys.executable, *sys.argv])
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_file_limit()
     print("| Measure | Result | Compared with | Target | Met |\n|---|---|---|---|---|")
     for name in options.measures:
         with Lab() as lab:

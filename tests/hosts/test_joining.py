@@ -1,10 +1,12 @@
 import json
 import os
 import re
+from contextlib import ExitStack
 
 import pytest
 
 from gridmill import State
+from gridmill.link.home import connect_to
 from gridmill.model.outcome import Cause
 from harness.hosts import PORT, has_stopped
 from harness.waiting import eventually, wait_until_gone
@@ -187,3 +189,14 @@ def test_one_machine_opens_no_port_and_makes_no_token(lab):
         with open(f"/proc/{alone.pid_of('server')}/net/{table}") as sockets:
             assert len(sockets.readlines()) == 1
     assert "first run: gridmill up --listen" in alone.refused("gridmill", "token")
+
+
+def test_a_host_carries_more_clients_than_its_jobs_may_open_files(lab, head, users):
+    node, few_files = lab.host("n1"), ["prlimit", "--nofile=100:"]
+    node.ok("gridmill", "up", "--slots", 1, *lab.joining(node), prefix=few_files)
+    with ExitStack() as clients:
+        for _ in range(150):
+            client = clients.enter_context(connect_to(node.home.socket))
+            client.settimeout(10)
+            assert client.recv(1), "each is challenged"
+        assert head.output(node.qsub("ulimit -n", user=users.ana)) == "100\n"

@@ -33,7 +33,7 @@ from gridmill.link.node import (
     RunId,
     Started,
 )
-from gridmill.link.process import boot_id, last_words, spawn_daemon, stop_holder
+from gridmill.link.process import boot_id, last_words, raise_file_limit, spawn_daemon, stop_holder
 from gridmill.link.systemd import EXPELLED_STATUS, NODE_UNIT, announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
@@ -46,6 +46,7 @@ _RECONNECT_SECONDS = 0.02
 _RELAUNCH_SECONDS = 0.1
 _MEASURE_SECONDS = 3.0
 _EXPELLED = Stop(Cause.CANCELLED, "its node has been put out of the cluster", 0)
+_WITH_FILE_LIMIT = ("/bin/sh", "-c", 'ulimit -Sn "$0"; exec "$@"')
 IN_OWN_SCOPE = (
     *("systemd-run", "--quiet", "--scope", "--collect", "--slice=gridmill.slice"),
     *("--property=Delegate=yes", "--property=OOMPolicy=continue", "--property=TasksMax=infinity"),
@@ -213,6 +214,9 @@ def serve_node(
     # There is nothing to unwind, and an exception could land in an exit already under way.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     log.info("node %s offers %d slots", node, declared.slots)
+    # Each client of a gateway costs it a descriptor. Jobs get the limit as it was.
+    if joined:
+        wrapper = (*wrapper, *_WITH_FILE_LIMIT, str(raise_file_limit()[0]))
     agent = Agent(home, node, declared, wrapper)
     if joined:
         from gridmill.node.member import start_gateway

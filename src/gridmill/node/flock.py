@@ -15,6 +15,7 @@ from typing import NoReturn
 from gridmill.link.channel import Channel
 from gridmill.link.home import Home, connect_to, listen_at
 from gridmill.link.node import Payload, RunId
+from gridmill.link.process import raise_file_limit
 from gridmill.node.identity import split_off_anchor
 from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdReport
@@ -54,8 +55,7 @@ class Flock:
         folder.mkdir(exist_ok=True)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # A shepherd's end shows on its socket.
         # Each shepherd costs the launcher a descriptor. Jobs get the limit back as it was.
-        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
+        self._file_limits = raise_file_limit()
 
     def find_again(self, spools_in_use: set[str]) -> None:
         """Connect to the shepherds that an earlier launcher left, and clear up after the dead."""

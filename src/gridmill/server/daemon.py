@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import resource
 import signal
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from gridmill.link.accounts import Accounts
 from gridmill.link.home import Home, listen_at, lock_holder, readiness, take_lock
+from gridmill.link.process import raise_file_limit
 from gridmill.link.systemd import announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
@@ -46,8 +46,7 @@ def serve(home: Home, role: Role, dialects: Dialects) -> None:
         holder = lock_holder(home.server_lock)
         raise SetupError(f"a server (pid {holder}) is already running in {home.path}")
     os.set_inheritable(lock, True)  # A server that is deposed starts anew, and is never not there.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_file_limit()
     gc.set_threshold(_YOUNG_OBJECTS)
     with suppress(asyncio.CancelledError):
         asyncio.run(_run(home, role, dialects))
