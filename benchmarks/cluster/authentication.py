@@ -56,11 +56,17 @@ def requests(lab: Lab) -> Iterator[Row]:
     job, programs = head.client.submit("true", hold=True), Programs(proving, head)
     baselines = {"pipes": programs.by_pipes, "a synced file": programs.by_file}
 
-    ours, *theirs = _in_turns(
+    ours, ceiling, *theirs = _in_turns(
         lambda: asyncio.run(_library_rate(proving, head)),
+        partial(_rate, 1, lambda: head.munged.library.decode(proving.munged.library.encode(b""))),
         *(partial(_rate, 1, each) for each in baselines.values()),
     )
     yield from _gains("Authentication alone", ours, dict(zip(baselines, theirs, strict=True)))
+    yield Row(
+        "The most that MUNGE allows: two bare calls of its library",
+        f"{ceiling:,.0f}/s, {ceiling / theirs[0]:.1f}x",
+        f"{theirs[0]:,.0f}/s by the programs and pipes",
+    )
 
     def unproved_request(added: Callable[[], None] = lambda: None) -> None:
         added()
