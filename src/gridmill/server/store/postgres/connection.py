@@ -5,6 +5,8 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 
+import psycopg
+
 from gridmill.server.store.database import Database, Row, Write
 from gridmill.server.store.postgres.session import open_session, reporting
 
@@ -54,8 +56,10 @@ class Postgres(Database):
                     cursor.execute("COMMIT")
             except BaseException:
                 # If the session lives to answer this, the error means that nothing was committed.
-                if not self._session.closed:
+                try:
                     self._session.execute("ROLLBACK", prepare=False)
+                except psycopg.Error:
+                    self._session.close()  # It may be stuck in the pipeline, and not seem lost.
                 raise
 
     @contextmanager
