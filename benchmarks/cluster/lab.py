@@ -2,10 +2,12 @@
 
 import multiprocessing
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,6 +103,7 @@ class Lab(ExitStack):
         host.address, host.munged = f"{machine.address}:{PORT}", Munged()
         self.callback(host.munged.close)
         self.callback(host.close)
+        self.push(partial(_show_warnings, host))
         self._hosts.append(host)
         return host
 
@@ -134,6 +137,14 @@ def in_processes(count: int, work: Callable[[int], object]) -> None:
 def file_system(folder: str) -> str:
     command = ["findmnt", "--noheadings", "--output=FSTYPE", "--target", folder]
     return subprocess.check_output(command, text=True).split()[-1]
+
+
+def _show_warnings(host: Host, failure: type[BaseException] | None, *_: object) -> None:
+    """The logs are about to be removed, with the cause of any failure in them."""
+    for log in host.home.state.glob("*.log") if failure else ():
+        warnings = [line for line in log.read_text().splitlines() if " INFO " not in line]
+        for line in warnings[:20]:
+            print(f"{host.name}: {line}", file=sys.stderr)
 
 
 def _ip(commands: str, *prefix: str) -> None:

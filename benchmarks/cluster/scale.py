@@ -46,7 +46,6 @@ def _measure(store: str, head: Host) -> Iterator[Row]:
             f"{alone.resident_bytes / 2**20:.0f} MiB with none",
         )
         yield from _job_rates(store, head, tally)
-        assert tally.greeted == _NODES, "some nodes lost their links"
         yield _restart(store, head, tally)
 
 
@@ -62,7 +61,8 @@ def _job_rates(store: str, head: Host, tally: Tally) -> Iterator[Row]:
         pid, total = head.pid_of("server"), tally.forgotten + jobs
         cpu_before, start = inspect(pid).cpu_seconds, time.perf_counter()
         begin()
-        eventually(lambda: tally.forgotten >= total, 60)
+        eventually(lambda: tally.forgotten >= total or tally.greeted > _NODES, 60)
+        assert tally.greeted == _NODES, "some nodes have lost their links"
         rate = jobs / (time.perf_counter() - start)
         cpu_seconds = inspect(pid).cpu_seconds - cpu_before
         assert tally.started == tally.forgotten == total
