@@ -94,6 +94,12 @@ def test_usage_adds_up_and_comes_a_day_at_a_time(store):
     assert list(store.usage(900, 1800)) == [[first]]
 
 
+def test_many_runs_of_one_party_can_end_in_one_commit(store):
+    ran = replace(job(1), run=Run(0, (), session=1, usage=Usage(10.0, 0.5)))
+    commit(store, records=[Record(Happening.ENDED, 900, ran)] * 100)
+    assert [used[2:] for day in store.usage(0, None) for used in day] == [(100, 1000.0, 50.0)]
+
+
 class Model:
     """The store, as dictionaries. Each method also does the same to a real one."""
 

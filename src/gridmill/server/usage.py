@@ -24,17 +24,15 @@ class Used(NamedTuple):
 
 
 def used_in(records: Iterable[Record]) -> list[Used]:
-    return [
-        Used(
-            int(at // BUCKET_SECONDS) * BUCKET_SECONDS,
-            party_of(job),
-            1,
-            job.request.slots * job.run.usage.wall_seconds,
-            job.run.usage.cpu_seconds,
-        )
-        for happening, at, job, _ in records
-        if happening in (Happening.ENDED, Happening.REQUEUED) and job.run and job.run.session
-    ]
+    """Return one sum for each bucket and party."""
+    sums: dict[tuple[int, Party], tuple[int, float, float]] = {}
+    for happening, at, job, _ in records:
+        if happening in (Happening.ENDED, Happening.REQUEUED) and job.run and job.run.session:
+            key, usage = (int(at // BUCKET_SECONDS) * BUCKET_SECONDS, party_of(job)), job.run.usage
+            runs, slot_seconds, cpu_seconds = sums.get(key, (0, 0.0, 0.0))
+            slot_seconds += job.request.slots * usage.wall_seconds
+            sums[key] = (runs + 1, slot_seconds, cpu_seconds + usage.cpu_seconds)
+    return [Used(bucket, party, *amounts) for (bucket, party), amounts in sums.items()]
 
 
 class Totals:
