@@ -47,6 +47,14 @@ def test_all_of_a_commit_is_there_for_the_next_server(place):
     assert store.accounting_lines() == [Lines("20270101", b"line\n")]
 
 
+def test_a_commit_of_many_jobs_keeps_each_as_it_is(store):
+    for every in (1000, 30, 2):
+        jobs = [job(n, ended_at=None if n // every % 2 == 0 else 5.0) for n in range(1, 101)]
+        commit(store, *jobs)
+        assert list(store.listed_jobs(ended_after=0)) == jobs
+        assert list(store.listed_jobs(ended_after=9)) == [j for j in jobs if not j.outcome]
+
+
 def test_a_commit_that_fails_leaves_nothing_and_the_next_one_works(store):
     for number in range(1, 9):
         with pytest.raises(StoreError, match=r"(?i)null"):

@@ -9,7 +9,7 @@ from gridmill.model.errors import GridmillError
 
 Row = Sequence[Any]
 Write = tuple[str, Sequence[Row]]
-"""A statement, and the values for each time that it is to run."""
+"""A statement, and the values for each time that it is to run. No two insert the same key."""
 
 
 class StoreError(GridmillError):

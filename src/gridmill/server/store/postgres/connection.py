@@ -4,6 +4,7 @@ import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
+from itertools import chain, groupby
 
 import psycopg
 
@@ -29,6 +30,9 @@ _SETTINGS = """
     FROM current_setting('synchronous_commit') AS level
 """
 _VERSION_TABLE = "schema_version"
+_ROW_OF_VALUES = re.compile(r"(?<=VALUES )\([?, ]+\)")
+_ROWS_PER_INSERT = 12
+"""Of jobs, as many as psycopg takes without parsing the statement anew each time."""
 
 
 class Postgres(Database):
@@ -51,7 +55,7 @@ class Postgres(Database):
             try:
                 with self._session.pipeline(), self._session.cursor() as cursor:
                     cursor.execute("BEGIN")
-                    for statement, rows in writes:
+                    for statement, rows in chain.from_iterable(map(_in_bulk, writes)):
                         cursor.executemany(_respelled(statement), rows)
                     cursor.execute("COMMIT")
             except BaseException:
@@ -108,6 +112,21 @@ class Postgres(Database):
 
     def close(self) -> None:
         self._session.close()
+
+
+def _in_bulk(write: Write) -> Iterator[Write]:
+    """Have an INSERT take several rows at a time: a statement costs more than a row does."""
+    (statement, rows), size = write, _ROWS_PER_INSERT
+    if len(rows) < size or not (values := _ROW_OF_VALUES.search(statement)):
+        yield write
+        return
+    wide = statement.replace(values[0], ", ".join([values[0]] * size))
+    # Each pattern of NULLs would be prepared as a statement of its own.
+    for _, group in groupby(rows, key=lambda row: None in row):
+        alike = list(group)
+        whole = len(alike) - len(alike) % size
+        yield wide, [[*chain(*alike[at : at + size])] for at in range(0, whole, size)]
+        yield statement, alike[whole:]
 
 
 @lru_cache(maxsize=128)
