@@ -47,6 +47,14 @@ def test_all_of_a_commit_is_there_for_the_next_server(place):
     assert store.accounting_lines() == [Lines("20270101", b"line\n")]
 
 
+def test_a_commit_of_many_jobs_keeps_each_as_it_is(store):
+    for every in (1000, 30, 2):
+        jobs = [job(n, ended_at=None if n // every % 2 == 0 else 5.0) for n in range(1, 101)]
+        commit(store, *jobs)
+        assert list(store.listed_jobs(ended_after=0)) == jobs
+        assert list(store.listed_jobs(ended_after=9)) == [j for j in jobs if not j.outcome]
+
+
 def test_a_commit_that_fails_leaves_nothing_and_the_next_one_works(store):
     for number in range(1, 9):
         with pytest.raises(StoreError, match=r"(?i)null"):
@@ -92,6 +100,12 @@ def test_usage_adds_up_and_comes_a_day_at_a_time(store):
     assert list(map(sorted, store.usage(-inf, inf))) == [[first, second], [third]]
     assert list(store.usage(900.5, None)) == [[second], [third]]
     assert list(store.usage(900, 1800)) == [[first]]
+
+
+def test_many_runs_of_one_party_can_end_in_one_commit(store):
+    ran = replace(job(1), run=Run(0, (), session=1, usage=Usage(10.0, 0.5)))
+    commit(store, records=[Record(Happening.ENDED, 900, ran)] * 100)
+    assert [used[2:] for day in store.usage(0, None) for used in day] == [(100, 1000.0, 50.0)]
 
 
 class Model:
@@ -148,6 +162,7 @@ class Model:
         }
         assert list(chain(*store.all_digests(2))) == sorted(self.blobs)
         assert {digest: store.blob(digest) for digest in self.blobs} == self.blobs
+        assert store.blobs([*(b"no%d" % n for n in range(49)), *self.blobs]) == self.blobs
         assert [store.receipt(*key) for key in KEYS] == list(map(self.receipts.get, KEYS))
 
 
