@@ -29,6 +29,8 @@ Result = TypeVar("Result")
 
 PIECE_JOBS = 1000
 """A listing gives the other clients a turn after this many jobs."""
+_DETAILS_PER_QUERY = 200
+_decode_details = msgpack.Decoder(Details).decode
 _RECEIPT_SECONDS = 24 * 3600
 
 
@@ -60,6 +62,7 @@ class Session:
         self._request_id = request_id
         self._steps = 0
         self._comments: dict[Hashable, str] = {}
+        self._details: dict[bytes, Details] = {}
         self._explainer: tuple[int, Explainer] | None = None
         self.require(Verb.CONNECT)
 
@@ -133,7 +136,20 @@ class Session:
 
     def details(self, job: Job) -> Details | None:
         """Return the private half of a job, if the caller may see it."""
-        return self._engine.details(job.details) if self.may(Verb.INSPECT, job) else None
+        if not self.may(Verb.INSPECT, job):
+            return None
+        return self._details.get(job.details) or self._engine.details(job.details)
+
+    def with_details(self, jobs: list[Job]) -> Iterator[Job]:
+        """Yield the jobs, having read the `details` of many with each query."""
+        for start in range(0, len(jobs), _DETAILS_PER_QUERY):
+            batch = jobs[start : start + _DETAILS_PER_QUERY]
+            digests = {job.details for job in batch}
+            # Only whole batches: a query of each length would be prepared, and kept, anew.
+            if len(digests) > _DETAILS_PER_QUERY // 8 and len(batch) == _DETAILS_PER_QUERY:
+                blobs = self._engine.store.blobs([job.details for job in batch])
+                self._details = {digest: _decode_details(data) for digest, data in blobs.items()}
+            yield from batch
 
     def environment(self, details: Details) -> Environment:
         return self._engine.environment(details)

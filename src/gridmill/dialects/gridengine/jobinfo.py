@@ -70,7 +70,7 @@ async def show(invocation: Invocation, names: list[str], *, xml: bool) -> int:
         await _show_reasons(invocation, xml=xml)
         return 0
     named = [Target(target.job) for target in parse_targets(names, session.server_name)]
-    targets = dict.fromkeys(by_name(session, named, Users(["*"], session.caller.name)))
+    targets = dict.fromkeys(await by_name(session, named, Users(["*"], session.caller.name)))
     opening = f"{_XML_DECLARATION}<detailed_job_info>\n  <djob_info>\n" * xml
     messages: list[Element] = []
     found = False

@@ -75,7 +75,7 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
     for notice in _filled(Draft(Spec(""), Details()), arguments, given).draft.notices:
         invocation.warn(notice)
     named = targets.parse_targets(arguments.operands, session.server_name)
-    found = targets.by_name(session, named, targets.Users(["$user"], session.caller.name))
+    found = await targets.by_name(session, named, targets.Users(["$user"], session.caller.name))
     status = 0
     # A request that is retried must meet the same jobs, even those that it has renamed.
     for target in await session.once(lambda _: found, list[Target]):

@@ -23,6 +23,7 @@ _RANGE = r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?"
 _TASKS_OF_JOB = re.compile(rf"([0-9]{{1,15}})\.({_RANGE})")
 _SHARED_OPTIONS = ("-h", "-t", "--help", "--version")
 _MOST_PATTERNS = 100
+_MOST_REMEMBERED = 10_000
 _JOBS_PER_COMMIT = 500
 
 
@@ -50,6 +51,8 @@ class Patterns:
 
     def matching(self, value: str) -> list[str]:
         if value not in self._found:
+            if len(self._found) == _MOST_REMEMBERED:
+                self._found.clear()
             found = [each for each in self._wild if each != value and fnmatchcase(value, each)]
             self._found[value] = found + [value] * (value in self._names)
         return self._found[value]
@@ -137,16 +140,16 @@ def claim_by(*options: str) -> Callable[[list[str]], Claim]:
     return claim
 
 
-def by_name(session: Session, targets: list[Target], users: Users) -> list[Target]:
+async def by_name(session: Session, targets: list[Target], users: Users) -> list[Target]:
     """Replace each pattern with these users' unfinished jobs that match it, if there are any."""
     found: dict[int | str, list[int | str]] = {
         each.job: [] for each in targets if isinstance(each.job, str)
     }
     if found:
         patterns = Patterns(map(str, found))
-        for job in users.own(session.in_memory()):
-            if not (job.outcome or job.is_task):
-                for pattern in patterns.matching(job.spec.name):
+        async for piece in session.jobs():
+            for job in users.own(piece):
+                for pattern in () if job.outcome else patterns.matching(job.spec.name):
                     found[pattern].append(job.key.number)
     return [Target(job, tasks) for name, tasks in targets for job in found.get(name) or [name]]
 
@@ -217,7 +220,7 @@ async def act_on(
         return replies
 
     if any(isinstance(target.job, str) for target in targets):
-        named = list(dict.fromkeys(by_name(session, targets, users)))
+        named = list(dict.fromkeys(await by_name(session, targets, users)))
         targets = await session.once(lambda _: named, list[Target])
     status = 0
     for start in range(0, len(targets), _JOBS_PER_COMMIT):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
 
 from gridmill.dialects.listings import page, stencilled
 from gridmill.dialects.pbspro import tables
@@ -124,7 +123,10 @@ def _full(invocation: Invocation, listing: Listing) -> Callable[[list[Job]], Ite
         invocation.session.server_name,
         Describer(invocation.session, invocation.zone),
     )
-    return partial(stencilled, lambda job: listing.render(job.id(server), describe(job)))
+    return lambda jobs: stencilled(
+        lambda job: listing.render(job.id(server), describe(job)),
+        invocation.session.with_details(jobs),
+    )
 
 
 def _table(invocation: Invocation, arguments: Arguments) -> Callable[[list[Job]], Iterator[str]]:

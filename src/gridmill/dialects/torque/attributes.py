@@ -15,11 +15,8 @@ from gridmill.model.text import to_text
 from gridmill.model.units import format_duration
 from gridmill.server.core.cluster import Cluster
 
-
-class Moment(NamedTuple):
-    """A time, which text shows as a date and XML as a number."""
-
-    seconds: float
+Moment = int
+"""A time in whole seconds, which text shows as a date and XML as a number."""
 
 
 Attribute = tuple[str, str | Moment]
@@ -165,10 +162,15 @@ def output_path(job: Job, details: Details, stream: str, wanted: Destination | N
     if job.run and len(job.run.outputs) == len(streams) and stream in streams:
         return to_text(job.run.outputs[streams.index(stream)])
     wanted = wanted or destination(job, details, stream)
-    path = os.path.join(wanted.output.folder or b"~", wanted.output.path)
+    path = _joined(wanted.output.folder or b"~", wanted.output.path)
     if path.endswith(b"/"):
         path += wanted.default_name
     return to_text(path if path == b"/dev/null" else path + wanted.suffix)
+
+
+@lru_cache(maxsize=16)
+def _joined(folder: bytes, path: bytes) -> bytes:
+    return os.path.join(folder, path)
 
 
 def staging(files: tuple[Staged, ...], submit_host: str) -> str:

@@ -145,9 +145,9 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
 
     if arguments.has("x"):
         document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
-        return _Layout(partial(stencilled, xml), document=document)
+        return _Layout(lambda jobs: stencilled(xml, session.with_details(jobs)), document=document)
     if arguments.has("f"):
-        return _Layout(partial(stencilled, full))
+        return _Layout(lambda jobs: stencilled(full, session.with_details(jobs)))
     if arguments.has(_WIDE_OPTIONS):
         return _Layout(partial(map, wide), tables.wide_header(server))
     brief = partial(tables.rows, server=server)

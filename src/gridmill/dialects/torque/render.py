@@ -28,7 +28,7 @@ class _Memo(dict[Attribute, Rendered]):
         self._characters = 0
 
     def __missing__(self, attribute: Attribute) -> Rendered:
-        self._characters += len(attribute[1]) + _LINE_COLUMNS
+        self._characters += len(str(attribute[1])) + _LINE_COLUMNS
         if self._characters > _MEMO_CHARACTERS:
             self.clear()
             self._characters = 0
@@ -38,7 +38,7 @@ class _Memo(dict[Attribute, Rendered]):
 
 def text_renderer(zone: tzinfo | None, *, wrap: bool) -> Renderer:
     def line(name: str, value: str | Moment) -> str:
-        text = date(int(value.seconds), zone) if isinstance(value, Moment) else printable(value)
+        text = date(value, zone) if isinstance(value, Moment) else printable(value)
         whole = f"    {name} = {text}"
         return (_wrapped(name, text) if wrap and len(whole) >= _LINE_COLUMNS else whole) + "\n"
 
@@ -97,5 +97,5 @@ def as_xml(tag: str, attributes: Iterable[Attribute]) -> str:
 
 def _element(name: str, value: str | Moment) -> tuple[str, str]:
     group, _, member = name.rpartition(".")
-    text = int(value.seconds) if isinstance(value, Moment) else xml_text(value)
+    text = value if isinstance(value, Moment) else xml_text(value)
     return group, f"<{member}>{text}</{member}>"

@@ -137,6 +137,10 @@ class Store:
     def blob(self, digest: bytes) -> bytes:
         return bytes(self._db.value("SELECT data FROM blobs WHERE digest = ?", digest))
 
+    def blobs(self, digests: list[bytes]) -> dict[bytes, bytes]:
+        query = f"SELECT digest, data FROM blobs WHERE digest IN ({', '.join('?' * len(digests))})"
+        return {bytes(digest): data for digest, data in self._db.rows(query, *digests)}
+
     def receipt(self, key: bytes, uid: int) -> Receipt | None:
         query = "SELECT expires_at, reply FROM receipts WHERE key = ? AND uid = ?"
         row = self._db.row(query, key, uid)
