@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.cluster import number
+
 
 @pytest.mark.parametrize("options", ["-f", "-x", "-f -F json"])
 def test_like_jobs_are_listed_together_as_each_is_alone(cluster, options):
@@ -25,6 +27,12 @@ def test_like_jobs_are_listed_together_as_each_is_alone(cluster, options):
         )
 
     assert listed() == listed(*ids)
+
+
+def test_jobs_that_are_all_different_keep_their_own_details(cluster):
+    ids = cluster.client.submit_many([f"#PBS -N j{n}\ntrue" for n in range(450)], hold=True)
+    paths = re.findall(r"<Output_Path>[^<]*/([^/<]*)<", cluster.ok("qstat", "-x"))
+    assert paths == [f"j{n}.o{number(job)}" for n, job in enumerate(ids)]
 
 
 @pytest.mark.parametrize(("dialect", "held"), [("torque", " H "), ("sge", " hqw ")])

@@ -142,6 +142,10 @@ class Model:
             for each in jobs
             if not each.outcome or (each.outcome.ended_at > 2 and not each.is_task)
         ]
+        ended = [each for each in jobs if each.outcome and each.outcome.ended_at >= 2]
+        ended.sort(key=lambda each: each.outcome.ended_at)
+        assert list(chain(*store.ended_jobs(2.0, 2))) == ended
+        assert store.blobs([b"absent", *self.blobs]) == self.blobs
         assert store.job(JobKey(2)) == self.jobs.get(JobKey(2))
         assert store.tasks(1, 0, 1) == {
             task: self.jobs[1, task] for task in (0, 1) if (1, task) in self.jobs
