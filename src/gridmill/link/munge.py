@@ -10,7 +10,8 @@ from _blake2 import blake2b
 DEFAULT_SOCKET = "/run/munge/munge.socket.2"
 
 _LIBRARY = "libmunge.so.2"
-_SOCKET_OPTION = 8
+_CIPHER_OPTION, _COMPRESSION_OPTION, _SOCKET_OPTION = 0, 2, 8
+_NONE = 0
 _UNREACHABLE = (6, 7)
 _CAUSES = {
     14: "was made with another MUNGE key, or has been altered",
@@ -61,6 +62,9 @@ class Munge:
     def encode(self, payload: bytes) -> bytes:
         """Return a credential which proves that this process's user said `payload`, some text."""
         credential, context = _Text(), self._context()
+        # It is signed all the same. What we say is no secret, and hiding it costs a fifth.
+        self._set(context, _CIPHER_OPTION, _NONE)
+        self._set(context, _COMPRESSION_OPTION, _NONE)
         code = self._encode(_ctypes.byref(credential), context, payload, len(payload))
         return self._result(code, context, credential)
 

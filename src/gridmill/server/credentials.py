@@ -1,9 +1,9 @@
 """Checking MUNGE credentials without ever stalling the event loop: munged can hang."""
 
-import asyncio
 import os
-from collections.abc import Callable
-from functools import cached_property, partial
+import time
+from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import TypeVar
 
 from gridmill.link.munge import Munge, MungeError, Seals
@@ -13,7 +13,8 @@ from gridmill.model.errors import Fault, RefusedError
 Result = TypeVar("Result")
 
 _THREADS = 4
-_PATIENCE_SECONDS = 15.0
+_PATIENCE_SECONDS = 10.0
+"""How long work may wait for a thread."""
 
 
 class Credentials:
@@ -21,13 +22,16 @@ class Credentials:
         self._socket = os.fsencode(socket)
         self._crew = Crew(_THREADS)
 
-    async def using(self, work: Callable[[Munge], Result]) -> Result:
-        """Raise `MungeError` as `work` does."""
-        try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await self._crew.do(partial(work, self._munge))
-        except TimeoutError:
-            raise MungeError("munged does not answer") from None
+    def using(self, work: Callable[[Munge], Result]) -> Awaitable[Result]:
+        """Raise `MungeError` as `work` does. The library gives up on a hung munged by itself."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+
+        def in_turn() -> Result:
+            if time.monotonic() > deadline:
+                raise MungeError("munged does not answer")
+            return work(self._munge)
+
+        return self._crew.do(in_turn)
 
     @cached_property
     def _munge(self) -> Munge:
