@@ -1,6 +1,7 @@
 """The workflow tools run on a machine made of namespaces, from which no other host is in reach."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,8 +43,11 @@ def workstation(namespaces):
         accounts = host.machine.etc / "passwd"
         own_home = re.compile(r"^(root:(?:[^:]*:){4})[^:]*", re.MULTILINE)
         accounts.write_text(own_home.sub(rf"\g<1>{host.work}", accounts.read_text()))
+        # They get a login shell, as by default, but not what this machine has added to that.
+        shutil.rmtree(host.machine.etc / "profile.d", ignore_errors=True)
         try:
-            yield host.up(slots=4)
+            host.ok("gridmill", "up", "--slots", 4)
+            yield host
         finally:
             host.close()
     finally:

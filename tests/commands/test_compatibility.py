@@ -29,10 +29,12 @@ def each_command_with(support):
 
 
 def run(cluster, dialect, syntax, option=None, operands=()):
-    words = ["-h"] * (syntax.name == "qsub")  # No job is to start.
+    words = []
     if option:
         values = ["n" if name == "y|n" else "1" for name in option.value.split()]
         words += [f"-{option.letter}", *values]
+    if syntax.name == "qsub":
+        words.append("-h")  # No job is to start, not even after -clear.
     environment = {"GRIDMILL_DIALECT": dialect, "EDITOR": "false"}
     script = "true" * (syntax.name == "qsub")
     return cluster.run(syntax.name, *words, *operands, stdin=script, env=environment)
