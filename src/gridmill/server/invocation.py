@@ -14,7 +14,7 @@ from gridmill.server.connection import Connection
 from gridmill.server.session import Session
 
 _MOST_MESSAGES = 10_000
-_PIECE_CHARACTERS = 64 * 1024
+_PIECE_CHARACTERS = 128 * 1024
 
 
 class Invocation:

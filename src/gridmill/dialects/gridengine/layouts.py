@@ -167,7 +167,7 @@ class Layout(NamedTuple):
         ext, urg, pri = self.extended, self.urgency, self.priorities
         elements = (
             ("JAT_ntix", "0.00000", ext),
-            ("JB_nppri", f"{priority(job):.5f}", urg),
+            ("JB_nppri", f"{priority(job):.5f}", pri),
             ("JB_nurg", "0.00000", urg),
             *((tag, "0", urg) for tag in ("JB_rrcontr", "JB_wtcontr", "JB_dlcontr")),
             ("JB_priority", job.spec.priority, pri),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from gridmill.dialects.torque.depend import format_depends
@@ -65,7 +66,7 @@ def job_attributes(
     job: Job, private: Private | None, comment: str, server: str, now: float
 ) -> list[Attribute]:
     """Return what `qstat -f` shows, in Torque's order. `private` is None for others' jobs."""
-    return [pair for pair in _job_attributes(job, private, comment, server, now) if pair[1]]
+    return list(filter(itemgetter(1), _job_attributes(job, private, comment, server, now)))
 
 
 def _job_attributes(
@@ -117,8 +118,9 @@ def _job_attributes(
         yield "session_id", str(run.session)
     if private:
         yield "Shell_Path_List", to_text(private.details.shell)
-        yield "stagein", staging(private.details.stage_in, host)
-        yield "stageout", staging(private.details.stage_out, host)
+        if private.details.stage_in or private.details.stage_out:
+            yield "stagein", staging(private.details.stage_in, host)
+            yield "stageout", staging(private.details.stage_out, host)
         yield "Variable_List", f"PBS_O_QUEUE={spec.queue}{private.variables}"
     yield "euser", job.owner.name
     yield "egroup", job.owner.group
