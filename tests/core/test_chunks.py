@@ -15,6 +15,7 @@ from gridmill.model.chunks import parse_place, parse_select
 from gridmill.model.job import State
 from gridmill.model.resources import merged, request_of
 from gridmill.model.site import ParallelEnvironment
+from gridmill.scheduler.passes import Pass
 from harness.simulation import GB, ModelNode, Simulation
 
 
@@ -98,6 +99,50 @@ def test_chunks_that_wait_are_explained_and_not_delayed_by_backfill(world):
     long, short = world.submit("walltime=1000"), world.submit("walltime=50")
     assert [world.job(key).state for key in (long, short)] == [State.QUEUED, State.RUNNING]
     assert "its 5 chunks do not all fit on a, b" in str(world.why(wide))
+
+
+def test_bound_on_virtual_memory_counts_the_chunks_own(world):
+    world.qmgr("set queue batch resources_max.vmem = 8gb")
+    world.submit("select=2:mem=1gb:vmem=4gb")
+    with pytest.raises(RefusedError, match="queue max vmem"):
+        world.submit("select=2:mem=1gb:vmem=5gb")
+
+
+def alike_nodes(count, slots):
+    return Simulation(*(ModelNode(f"n{n}", slots, 64 * GB) for n in range(count)))
+
+
+@pytest.mark.parametrize(
+    ("slots", "select"),
+    [
+        (8, "40:ncpus=2:mem=1gb+30:ncpus=1:mem=30gb"),
+        (7, "20:ncpus=3+40:ncpus=2"),
+        (7, "+".join(["1:ncpus=2+1:ncpus=3+1:ncpus=2"] * 20)),
+    ],
+    ids=["memory", "slots", "one by one"],
+)
+def test_chunks_that_fit_only_if_each_node_has_some_of_each_size_run(slots, select):
+    world = alike_nodes(20, slots)
+    shares = world.job(world.submit(f"select={select}")).run.shares
+    assert all(len(share.slots) <= slots and share.memory_bytes <= 64 * GB for share in shares)
+    placed = Counter(part for share in shares for part in share.chunks)
+    assert placed == {number: part.chunk.nodes for number, part in enumerate(parse_select(select))}
+
+
+def test_chunks_that_wait_do_not_keep_a_pass_from_the_jobs_behind_them():
+    world = alike_nodes(60, 8)
+    world.submit("nodes=60,walltime=1000")
+    world.qmgr("set server scheduling = false")
+    for extra in range(1, 21):
+        world.submit(f"select=40:ncpus=4+21:ncpus=4:mem={extra}gb,walltime=100")
+    small = world.submit("walltime=10")
+    assert next(Pass(world.core.scheduler, world.now).starts())[0][0].key == small
+
+
+def test_sizes_of_chunks_are_bounded_but_not_their_hosts():
+    assert parse_select("+".join(f"1:host=n{n}" for n in range(2000)))
+    with pytest.raises(RefusedError, match="64 sizes"):
+        parse_select("+".join(f"1:mem={n + 1}gb" for n in range(65)))
 
 
 shapes = st.tuples(st.integers(1, 6), st.integers(1, 6), st.frozensets(st.sampled_from("p")))

@@ -37,6 +37,7 @@ class Selected(NamedTuple):
     chunk: Chunk
     processes: int
     threads: int
+    virtual_memory_bytes: int
 
 
 class Arrangement(StrEnum):
@@ -98,6 +99,8 @@ def parse_select(text: str) -> tuple[Selected, ...]:
     parts = tuple(map(_parse_select_part, text.split("+")))
     processes = sum(part.chunk.nodes * max(part.processes, 1) for part in parts)
     limits.enforce(processes, limits.MPI_PROCESSES, "chunks or MPI processes")
+    sizes = {(part.chunk.slots, part.chunk.gpus, part.chunk.memory_bytes) for part in parts}
+    limits.enforce(len(sizes), limits.CHUNK_SIZES, "sizes of chunk in select=")
     return parts
 
 
@@ -119,7 +122,7 @@ def _parse_select_part(text: str) -> Selected:
     memory, virtual = (parse_memory(given.get(name, "0")) for name in ("mem", "vmem"))
     gpus = parse_integer(given.get("ngpus", "0"))
     chunk = Chunk(count, slots, gpus, memory or virtual, frozenset(filter(None, labels)))
-    return Selected(chunk, processes, threads)
+    return Selected(chunk, processes, threads, virtual)
 
 
 def _property(word: str) -> str:

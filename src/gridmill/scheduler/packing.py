@@ -2,13 +2,17 @@
 
 Chunks of one kind are simply counted into the nodes. Several kinds make it bin packing: the most
 particular kind goes first, into the fullest nodes, and earlier choices are revised when a chunk is
-left over. That search is complete but gives up after `_REVISION_STEPS`, so a large and very tight
-request can be judged not to fit. It sees only what is free, and so judges empty nodes the same way
-at submission as when they really are empty.
+left over. If that search gives up, each kind is dealt out evenly instead, which suits kinds that
+complement each other. A large and very tight request can still be judged not to fit. Both see only
+what is free, and so judge empty nodes the same way at submission as when they really are empty.
+
+None of this counts towards `Pool.work`. A pass that is cut short starts again from the top, so it
+would repeat a failed search for ever and never reach the jobs behind.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from heapq import heapify, heapreplace
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,7 +22,7 @@ from gridmill.scheduler.masks import positions
 from gridmill.scheduler.pool import Pool
 from gridmill.scheduler.views import Allotment, View
 
-_MOST_STEPS = 100_000
+_MOST_STEPS = 20_000
 """How many nodes may be looked at in vain, however many kinds there are."""
 _REVISION_STEPS = 10_000
 """How many nodes may be looked at after the first dead end: a few milliseconds."""
@@ -57,12 +61,9 @@ def pack(pool: Pool, view: View, kinds: Sequence[Kind]) -> Allotment | None:
     for kind in kinds:
         usable |= kind.candidates
     free = {position: view.free(pool.by_position[position]) for position in positions(usable)}
-    pool.work += len(free)
     if not _add_up(kinds, free):
         return None
-    search = _Search(kinds, free)
-    found = search.run()
-    pool.work += search.steps
+    found = _Search(kinds, free).run() or _dealt(kinds, free)
     if found is None:
         return None
     on_node: defaultdict[int, list[int]] = defaultdict(list)
@@ -91,6 +92,26 @@ def _add_up(kinds: Sequence[Kind], free: dict[int, Amount]) -> bool:
     )
 
 
+def _dealt(kinds: Sequence[Kind], free: dict[int, Amount]) -> list[tuple[int, int]] | None:
+    """Put each chunk where there is room for the most of its like. Return its kind and node."""
+    alike: defaultdict[Kind, list[int]] = defaultdict(list)
+    for number, kind in enumerate(kinds):
+        alike[kind._replace(chunks=0)] += [number] * kind.chunks
+    left, found = dict(free), []
+    for kind in sorted(alike, key=_ease):
+        need = replace(kind.need, whole=False)
+        roomiest = [(-left[at].room_for(need), at) for at in positions(kind.candidates)]
+        heapify(roomiest)
+        for number in alike[kind]:
+            minus_room, at = roomiest[0]
+            if not minus_room:
+                return None
+            heapreplace(roomiest, (minus_room + 1, at))
+            left[at] = left[at].less(need)
+            found.append((number, at))
+    return found
+
+
 class _Choice(NamedTuple):
     rank: int
     """Of the node, in the order in which nodes are tried."""
@@ -105,7 +126,7 @@ class _Search:
     """
 
     def __init__(self, kinds: Sequence[Kind], free: dict[int, Amount]) -> None:
-        self.steps = 0
+        self._steps = 0
         self._kinds = kinds
         self._nodes = sorted(free, key=lambda position: free[position].slots)
         self._left = [free[position] for position in self._nodes]
@@ -124,7 +145,7 @@ class _Search:
         made: list[_Choice] = []
         undone, last_step = None, len(chunks) + _MOST_STEPS
         while (depth := len(made)) < len(chunks):
-            if self.steps > last_step:
+            if self._steps > last_step:
                 return None
             follows_its_like = depth and chunks[depth - 1] == chunks[depth]
             first_rank = made[-1].rank if follows_its_like else 0
@@ -134,7 +155,7 @@ class _Search:
                 continue
             if not made:
                 return None
-            last_step = min(last_step, self.steps + _REVISION_STEPS)
+            last_step = min(last_step, self._steps + _REVISION_STEPS)
             undone = made.pop()
             self._left[undone.rank] = undone.before
             self._full &= ~(1 << undone.rank)
@@ -145,7 +166,7 @@ class _Search:
         need, tried = kind.need, undone.tried if undone else set()
         start = undone.rank + 1 if undone else first_rank
         for rank in positions((self._ranked[kind.candidates] & ~self._full) >> start << start):
-            self.steps += 1
+            self._steps += 1
             left = self._left[rank]
             if left.room_for(need) and not (tried and self._likeness(rank) in tried):
                 # Even a job that shares its nodes with no other shares them among its own chunks.
@@ -155,7 +176,7 @@ class _Search:
         return None
 
     def _likeness(self, rank: int) -> tuple[Amount, tuple[int, ...]]:
-        self.steps += len(self._ranked)
+        self._steps += len(self._ranked)
         return self._left[rank], tuple(mask >> rank & 1 for mask in self._ranked.values())
 
 

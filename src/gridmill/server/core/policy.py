@@ -280,7 +280,8 @@ def _amount(resources: Resources, name: str, *, highest: bool) -> int | None:
         case "pmem":
             return request.memory_bytes // request.slots or None
         case "vmem":
-            return (
-                max(stated("vmem"), stated("pvmem") * request.slots, request.memory_bytes) or None
-            )
+            parts = parse_select(given["select"]) if "select" in given else ()
+            in_chunks = sum(part.chunk.nodes * part.virtual_memory_bytes for part in parts)
+            by_slot = stated("pvmem") * request.slots
+            return max(stated("vmem"), by_slot, in_chunks, request.memory_bytes) or None
     return stated(name) if name in given else None
