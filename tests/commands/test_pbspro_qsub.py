@@ -70,7 +70,35 @@ def test_blocking_qsub_exits_with_3_if_its_job_is_deleted_before_it_runs(shared)
 def test_program_after_two_hyphens_gets_its_arguments_unchanged(shared):
     job = shared.ok("qsub", "-N", "p", "--", "printf", "%s|", "-l", "a b", "$HOME", "--").strip()
     assert shared.output(job) == "-l|a b|$HOME|--|"
-    assert "after --" in shared.refused("qsub", "--", status=2)
+    assert "after --" in shared.refused("qsub", "--", status=2, env=PRO)
+
+
+@pytest.mark.parametrize("operands", [["job.sh"], ["-job.sh"], ["-"], []])
+def test_two_hyphens_before_a_script_only_end_torques_options(shared, operands):
+    script = "#PBS -N read\necho $PBS_JOBNAME"
+    for name in ("job.sh", "-job.sh"):
+        (shared.work / name).write_text(script)
+    assert shared.output(shared.qsub(script, "--", *operands)) == "read\n"
+
+
+def test_lone_word_after_two_hyphens_is_a_program_unless_it_is_torques_script(shared):
+    assert shared.output(shared.qsub("", "--", "echo")) == "\n"
+    assert shared.output(shared.qsub("", "--", "/bin/echo")) == "\n"
+    program = shared.program("lone", "#PBS -N read\necho $PBS_JOBNAME")
+    assert shared.output(shared.qsub("", "--", str(program), env=PRO)) == "STDIN\n"
+    assert shared.output(shared.qsub("", "-lselect=1", "--", str(program))) == "STDIN\n"
+
+
+def test_umask_is_decimal_until_something_else_chooses_pbs_pro(shared):
+    assert shared.output(shared.qsub("umask", "-W", "umask=18")) == "0022\n"
+    assert shared.output(shared.qsub("#PBS -W umask=63\numask")) == "0077\n"
+    assert "octal" in shared.refused("qsub", "-W", "umask=9", stdin="true", env=PRO)
+
+
+def test_all_variables_include_the_users_own_pbs_account(shared):
+    script, own = 'echo "$PBS_ACCOUNT"', {"PBS_ACCOUNT": "mars"}
+    assert shared.output(shared.qsub(script, "-V", env=own)) == "mars\n"
+    assert shared.output(shared.qsub(script, "-V", env=own | {"PBS_JOBID": "1.a"})) == "\n"
 
 
 def test_output_is_removed_only_after_success(shared):
@@ -78,6 +106,26 @@ def test_output_is_removed_only_after_success(shared):
     shared.client.wait_all([good, bad], timeout=60)
     names = {f"r.o{number(good)}", f"r.o{number(bad)}", f"r.e{number(bad)}"}
     eventually(lambda: {path.name for path in shared.work.iterdir()} == names)
+
+
+def test_file_that_also_holds_a_kept_stream_is_not_removed(shared):
+    shared.wait_until_finished(shared.qsub("echo kept", "-R", "e", "-o", "log", "-e", "log"))
+    assert (shared.work / "log").read_text() == "kept\n"
+
+
+def test_qalter_has_the_output_of_a_torque_job_removed(shared):
+    job = shared.qsub("true", "-h", "-N", "r")
+    shared.ok("qalter", "-R", "e", job)
+    shared.ok("qrls", job)
+    shared.wait_until_finished(job)
+    eventually(lambda: [path.name for path in shared.work.iterdir()] == [f"r.o{number(job)}"])
+
+
+@pytest.mark.parametrize(
+    "words", ["-W max_run_subjobs=2", "-l nodes=1,place=free", "-S /bin/sh -- true"]
+)
+def test_option_that_has_no_effect_on_this_job_says_so(shared, words):
+    assert "has no effect" in shared.run("qsub", *words.split(), stdin="true").stderr
 
 
 def test_direct_output_goes_where_it_was_asked_for(shared):

@@ -108,10 +108,12 @@ class Launch:
                 raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
 
     def remove_transient_outputs(self) -> None:
-        """Only a plain file is removed, and only if it is still the one that was opened."""
-        account = self._account
+        """Remove only a plain file that is still the one opened, and holds no other stream."""
+        account, transient = self._account, self._start.layout.transient
         assert account is not None
-        for position in self._start.layout.transient:
+        if len(transient) == 1 and self._share_a_file():
+            return
+        for position in transient:
             if self._start.output_hosts:
                 self._parcel.drop_output(position)
             with suppress(OSError), acting_as(account.uid, account.gid, account.groups):
@@ -131,6 +133,12 @@ class Launch:
             # On NFS this reports a failed write, of which the job has been told already.
             with suppress(OSError):
                 os.close(self._descriptors.pop())
+
+    def _share_a_file(self) -> bool:
+        """Tell whether stdout and stderr were opened separately, and yet are one file."""
+        with suppress(OSError):
+            return len(self._descriptors) > 1 and os.path.sameopenfile(*self._descriptors)
+        return True
 
     def _environment(self, account: Account, payload: Payload) -> Environment:
         layout = self._start.layout

@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from gridmill.link.frames import pack
 from gridmill.link.node import Destination, Item, Layout, Payload, Start
 from gridmill.model.details import Details, Output, StartMode
@@ -26,7 +28,11 @@ class Orders:
         """An array's tasks go to many nodes, each of which needs it once."""
 
     def layout(self, job: Job, details: Details) -> Layout:
-        return self._layouts[job.spec.dialect](job, details, self._engine.cluster.site.name)
+        layout = self._layouts[job.spec.dialect](job, details, self._engine.cluster.site.name)
+        if not details.remove:
+            return layout
+        transient = (at for at, each in enumerate(details.streams) if each in details.remove)
+        return replace(layout, transient=tuple(transient))
 
     def start(self, job: Job, node_host: str) -> Start:
         cluster, details = self._engine.cluster, self._engine.details(job.details)

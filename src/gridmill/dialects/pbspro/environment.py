@@ -31,5 +31,4 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         variables=plain.variables | variables,
         destinations=tuple(destination(job, details, stream) for stream in details.streams),
         places={b"PBS_JOBDIR": "folder"},
-        transient=tuple(at for at, each in enumerate(details.streams) if each in details.remove),
     )

@@ -112,7 +112,7 @@ async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
 COMMANDS = (
     Command(_QDEL, _qdel, claim=_claim_qdel),
     Command(_QRERUN, _qrerun, claim=claim_by(_QRERUN, "W")),
-    Command(_QALTER, _qalter),
+    Command(_QALTER, _qalter, claim=claim_by(_QALTER, "R")),
     Command(_QSELECT, _qselect, claim=claim_by(_QSELECT, "xHJT")),
     *(
         Command(command.syntax, command.run)

@@ -15,9 +15,9 @@ from gridmill.server.draft import Draft
 
 INDEX_TAG = "^array_index^"
 STREAMS = ("o", "e", "oe", "eo")
-OWN_ATTRIBUTE = re.compile(
-    r"(?:^|,)\s*(block|max_run_subjobs|sandbox|umask(?==[1-7]))=([^,]*)", re.IGNORECASE
-)
+OWN_ATTRIBUTE = re.compile(r"(?:^|,)\s*(block|max_run_subjobs|sandbox)=([^,]*)", re.IGNORECASE)
+_BARE_UMASK = re.compile(r"((?:^|,)\s*umask=)(?=[1-9])", re.IGNORECASE)
+"""Torque reads this as decimal. Here it is octal, as if it had a leading 0."""
 
 
 def blocks(options: Iterable[tuple[str, str]]) -> bool:
@@ -39,11 +39,9 @@ def _attributes(draft: Draft, text: str, given: Circumstances) -> None:
                 parse_boolean(value.strip())
             case "max_run_subjobs":
                 draft.running_limit = parse_integer(value.strip(), 1)
-            case "umask":  # Here it is octal with no leading 0, too.
-                torque.APPLIERS["W"](draft, f"umask=0{value}", given)
             case _:
                 draft.notices.append("-W sandbox has no effect; each job has a TMPDIR of its own")
-    torque.APPLIERS["W"](draft, OWN_ATTRIBUTE.sub("", text), given)
+    torque.APPLIERS["W"](draft, _BARE_UMASK.sub(r"\g<1>0", OWN_ATTRIBUTE.sub("", text)), given)
 
 
 def _array(draft: Draft, value: str, given: Circumstances) -> None:

@@ -24,6 +24,7 @@ _PROGRAM = "program"
 """The option under which `--` is recorded."""
 _OWN_RESOURCE = re.compile(r"(?:^|,)\s*(?:select|place)\s*=", re.IGNORECASE)
 _DELETED_STATUS = 3
+_EXECUTABLE_MAGIC = b"\x7fELF"
 
 
 class _Syntax(Syntax):
@@ -45,6 +46,8 @@ _FORM = torque.Form("pbspro", _SYNTAX, joboptions.APPLIERS)
 
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     if arguments.has({_PROGRAM}):
+        if await _names_torque_script(invocation, arguments):
+            return await torque.QSUB(invocation)
         reading = await _read_program(invocation, arguments)
     elif len(arguments.operands) > 1:
         raise RefusedError(Fault.USAGE, "only one script can be named; a program goes after --")
@@ -56,6 +59,19 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     return 0
 
 
+async def _names_torque_script(invocation: Invocation, arguments: Arguments) -> bool:
+    """In Torque `--` only ends the options, and so it does if nothing else speaks for PBS Pro."""
+    is_chosen = invocation.dialect_setting or invocation.usual_dialect == _FORM.dialect
+    if is_chosen or arguments.operands[1:] or _has_own_option(arguments):
+        return False
+    if arguments.operands in ([], ["-"]):
+        return True
+    try:
+        return not (await invocation.read_file(arguments.operands[0])).startswith(_EXECUTABLE_MAGIC)
+    except RefusedError:
+        return False
+
+
 async def _read_program(invocation: Invocation, arguments: Arguments) -> torque.Reading:
     words = tuple(map(to_bytes, arguments.operands))
     if not words or not words[0] or arguments.has("F"):
@@ -65,6 +81,8 @@ async def _read_program(invocation: Invocation, arguments: Arguments) -> torque.
     draft = reading.draft
     if draft.script and draft.script.strip():
         draft.notices.append("only the directives count of what the submit filter wrote")
+    if arguments.has("S"):
+        draft.notices.append("-S has no effect on a program, which no shell starts")
     draft.details = replace(draft.details, arguments=words, start_mode=StartMode.PROGRAM)
     return reading
 
@@ -74,8 +92,12 @@ def _claim(words: list[str]) -> Claim:
         arguments = _SYNTAX.parse(words)
     except RefusedError:
         return Claim.NONE
-    is_own = any(
-        letter in (_PROGRAM, "J")
+    return Claim.LIKELY if arguments.has({_PROGRAM}) or _has_own_option(arguments) else Claim.NONE
+
+
+def _has_own_option(arguments: Arguments) -> bool:
+    return any(
+        letter == "J"
         # Grid Engine has a -R too, which takes y or n.
         or (letter == "R" and value in joboptions.STREAMS)
         or (letter == "k" and "d" in value)
@@ -84,7 +106,6 @@ def _claim(words: list[str]) -> Claim:
         or (letter in "oe" and joboptions.INDEX_TAG in value)
         for letter, value in arguments.options
     )
-    return Claim.LIKELY if is_own else Claim.NONE
 
 
 async def ending(invocation: Invocation, job: Job) -> int:

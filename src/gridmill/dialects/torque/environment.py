@@ -12,10 +12,11 @@ from gridmill.model.job import Job
 
 _PASSED_ON = (b"HOME", b"LANG", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 JOB_VARIABLES = frozenset(
-    {b"PBS_ARRAYID", b"PBS_ARRAY_ID", b"PBS_ARRAY_INDEX", b"PBS_ACCOUNT", b"PBS_JOBDIR"}
-    | {b"PBS_WALLTIME", b"PBS_O_INITDIR", *(b"PBS_O_" + name for name in _PASSED_ON)}
+    {b"PBS_ARRAYID", b"PBS_WALLTIME", b"PBS_O_INITDIR", *(b"PBS_O_" + name for name in _PASSED_ON)}
 )
 """Variables that only some jobs are given. The rest are set for all, over whatever they bring."""
+PRO_JOB_VARIABLES = frozenset({b"PBS_ARRAY_ID", b"PBS_ARRAY_INDEX", b"PBS_ACCOUNT", b"PBS_JOBDIR"})
+"""More of those, from PBS Pro. Outside a job they are the user's own: Torque has no such names."""
 
 
 def submitter_variables(own: Environment, folder: bytes, host: str) -> Environment:

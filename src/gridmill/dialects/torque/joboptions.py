@@ -12,7 +12,7 @@ from gridmill.dialects.syntax import Option
 from gridmill.dialects.torque import values
 from gridmill.dialects.torque.command import queue_in
 from gridmill.dialects.torque.depend import add_dependency
-from gridmill.dialects.torque.environment import JOB_VARIABLES
+from gridmill.dialects.torque.environment import JOB_VARIABLES, PRO_JOB_VARIABLES
 from gridmill.dialects.values import (
     check_mail,
     parse_addresses,
@@ -230,9 +230,8 @@ def _variables(draft: Draft, value: str, given: Circumstances) -> None:
 @_option("V", "", "pass on the whole environment")
 def _all_variables(draft: Draft, _value: str, given: Circumstances) -> None:
     # When a job submits another, its own identity must not be passed on.
-    inherited = {
-        name: each for name, each in given.environment.items() if name not in JOB_VARIABLES
-    }
+    own = JOB_VARIABLES | PRO_JOB_VARIABLES if b"PBS_JOBID" in given.environment else JOB_VARIABLES
+    inherited = {name: each for name, each in given.environment.items() if name not in own}
     draft.environment = inherited | draft.environment
 
 
