@@ -318,3 +318,25 @@ def test_qalter_moves_a_job_and_limits_an_array(cluster):
     cluster.wait_until_running(f"{job}[1]")
     assert cluster.client.job(job).queue == "long"
     assert "qalter -tc" in cluster.client.why(job).remedy
+
+
+@pytest.mark.parametrize(
+    ("rule", "said"),
+    [
+        ("set environment own user_lists = few", "not open to user"),
+        ("set environment own slots = 1", "1 slots in all"),
+        ("set queue batch environments = smp", "does not offer"),
+    ],
+)
+def test_qalter_is_no_way_into_a_closed_environment(cluster, rule, said):
+    cluster.qmgr("set server access_lists.few = somebody")
+    cluster.qmgr(f"create environment own allocation_rule = $pe_slots; {rule}")
+    job = qsub(cluster, "true", "-h", "-pe", "smp", "2")
+    assert said in cluster.run("qalter", "-pe", "own", "2", job).stdout
+
+
+@pytest.mark.parametrize("options", [["-notify"], ["-l", "h_rt=INFINITY"]])
+def test_qalter_refuses_what_would_not_reach_a_running_job(shared, options):
+    job = qsub(shared, shared.gate().wait_command, "-l", "h_rt=600")
+    shared.wait_until_running(job)
+    assert "running job" in shared.run("qalter", *options, job).stdout

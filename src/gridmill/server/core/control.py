@@ -142,10 +142,10 @@ def _checked_change(
         _check_running_change(job, wanted)
         walltime = tuple(item for item in spec.resources if item[0] == "walltime")
         return replace(altered, resources=merged(job.resources, walltime)), wanted
-    if (likeness := (spec.resources, spec.rerunnable)) != (job.spec.resources, job.spec.rerunnable):
+    if (likeness := policy.likeness(spec)) != policy.likeness(job.spec):
         if likeness not in admitted:
-            queue = cluster.site.queues[spec.queue]
-            admitted[likeness] = policy.admit(cluster, altered, queue, routed=True).resources
+            queue, stays = cluster.site.queues[spec.queue], spec.queue == job.spec.queue
+            admitted[likeness] = policy.admit(cluster, altered, queue, routed=stays).resources
             if queue.routes:
                 routing.destination(cluster, altered, queue, now=False)
         altered = replace(altered, resources=admitted[likeness])
@@ -162,8 +162,11 @@ def _checked_change(
 def _check_running_change(job: Job, wanted: Submission) -> None:
     def fixed(spec: Spec) -> object:
         resources = [item for item in spec.resources if item[0] != "walltime"]
-        return (resources, spec.account, spec.start_after, spec.environment, spec.warning_seconds)
+        signals = (spec.warning_seconds, spec.notify)
+        return (resources, spec.account, spec.start_after, spec.environment, signals)
 
+    if "walltime" in dict(job.spec.resources).keys() - dict(wanted.spec.resources).keys():
+        raise RefusedError(Fault.JOB_RUNNING, "a running job's time limit cannot be taken away")
     if (
         fixed(wanted.spec) != fixed(job.spec)
         or wanted.details != job.details

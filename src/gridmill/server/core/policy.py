@@ -1,14 +1,14 @@
 """What a queue admits. Submission, routing, `qmove` and `qalter` all ask here."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from gridmill.model import acl
 from gridmill.model.chunks import parse_select
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.job import Job
+from gridmill.model.job import Job, Spec
 from gridmill.model.resources import (
     DERIVED,
     GEOMETRIES,
@@ -59,9 +59,13 @@ def admit(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> Entry:
 def admit_family(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> None:
     """An array's tasks may have been altered one by one, and each must be admitted."""
     family = lifecycle.waiting_family(cluster, job)
-    kinds = {(m.spec.resources, m.spec.rerunnable, m.spec.environment): m for m in family}
-    for member in kinds.values():
+    for member in {likeness(each.spec): each for each in family}.values():
         admit(cluster, member, queue, routed=routed)
+
+
+def likeness(spec: Spec) -> Hashable:
+    """Return all that `admit` judges of what can be altered in a job."""
+    return (spec.queue, spec.resources, spec.rerunnable, spec.environment)
 
 
 def check_room(
