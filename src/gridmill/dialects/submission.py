@@ -1,8 +1,8 @@
 """Reading a script as a job, in whichever dialect it is: for `qsub` and the Python interface.
 
-The dialect is chosen as `choice` says. Directives speak by their prefix; of a script with both
-prefixes, by the one on more lines. Dialects that share a prefix judge its lines as they would a
-command line.
+The dialect is chosen as `choice` says. Directives speak by their prefix; a script with both
+prefixes was written for either, and decides nothing. Dialects that share a prefix judge its lines
+as they would a command line.
 """
 
 import re
@@ -26,9 +26,10 @@ from gridmill.server.operations import submitting
 from gridmill.server.session import Session
 
 _DIRECTIVES = {
-    prefix: re.compile(rb"^[ \t]*+%b[ \t]*+(-.*)" % re.escape(prefix.encode()), re.MULTILINE)
-    for prefix in ("#PBS", "#$")
+    "#PBS": re.compile(rb"^[ \t]*+#PBS[ \t]*+(-.*)", re.MULTILINE),
+    "#$": re.compile(rb"^#\$[ \t]*+(-[A-Za-z@].*)", re.MULTILINE),
 }
+_ABOUT_OUTPUT = re.compile(rb"-[joe]\s++\S++\s*+")
 _STEM_BYTES = 200
 """A file's name can have 255 bytes, and this leaves room for `.oNUMBER-INDEX`."""
 
@@ -114,14 +115,15 @@ class Readers(Choice):
     def _by_directives(self, script: bytes, dialects: list[str]) -> str:
         if len(dialects) == 1:
             return dialects[0]
-        # A here-document further down may hold another job's directives.
-        lines = _directive_lines(header_of(script)) or _directive_lines(script)
-        counts = {name: len(lines.get(self._readers[name].prefix, ())) for name in dialects}
-        most = max(counts.values())
-        dialects = [name for name in dialects if counts[name] == most]
-        prefix = self._readers[dialects[0]].prefix
-        alike = [name for name in dialects if self._readers[name].prefix == prefix]
-        return self._surest(alike, _words_in(lines[prefix]))[0] if most and alike[1:] else alike[0]
+        lines = _telling_lines(script)
+        if _has_leftovers(lines):
+            del lines["#PBS"]
+        spoken = [name for name in dialects if self._readers[name].prefix in lines]
+        if not spoken:
+            return dialects[0]
+        prefix = self._readers[spoken[0]].prefix
+        alike = [name for name in spoken if self._readers[name].prefix == prefix]
+        return self._surest(alike, _words_in(lines[prefix]))[0] if alike[1:] else alike[0]
 
     def _surest(self, dialects: list[str], words: list[str]) -> list[str]:
         claims = {name: self.commands[name].claim(words) for name in dialects}
@@ -150,7 +152,7 @@ async def prepared(
     """Return a script as it is to be read and run, and what its owner should know of that."""
     notices: list[str] = []
     script, said = await submitting.filtered(session, cleaned(script, notices), words, folder)
-    found = _directive_lines(script)
+    found = _telling_lines(script)
     if found and prefix not in found and not _has_own_prefix(list(map(to_text, words))):
         notices.append(
             f"ignoring the script's {min(found)} lines: the options or GRIDMILL_DIALECT "
@@ -174,6 +176,17 @@ def _only_options(arguments: Arguments) -> Arguments:
 
 def _has_own_prefix(words: Sequence[str]) -> bool:
     return any(word.startswith("-C") for word in words)
+
+
+def _telling_lines(script: bytes) -> dict[str, list[bytes]]:
+    """Return a script's own directives, by prefix. A here-document may hold another job's."""
+    return _directive_lines(header_of(script)) or _directive_lines(script.partition(b"<<")[0])
+
+
+def _has_leftovers(lines: Mapping[str, list[bytes]]) -> bool:
+    """ipyparallel's scripts for Grid Engine have kept the lines that direct PBS's output."""
+    pbs, sge = lines.get("#PBS", []), lines.get("#$", [])
+    return 0 < len(pbs) < len(sge) and all(map(_ABOUT_OUTPUT.fullmatch, pbs))
 
 
 def _directive_lines(script: bytes) -> dict[str, list[bytes]]:
