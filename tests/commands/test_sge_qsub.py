@@ -344,3 +344,39 @@ def test_qalter_refuses_what_would_not_reach_a_running_job(shared, options):
     job = qsub(shared, shared.gate().wait_command, "-l", "h_rt=600")
     shared.wait_until_running(job)
     assert "running job" in shared.run("qalter", *options, job).stdout
+
+
+def test_qalter_moves_and_changes_a_job_in_one_step_or_not_at_all(cluster):
+    cluster.qmgr("create queue short queue_type=execution, enabled=true, started=true")
+    cluster.qmgr("set queue short resources_max.walltime = 60")
+    job = qsub(cluster, "true", "-h", "-l", "h_rt=50")
+    for refused in (["-tc", "3"], ["-l", "h_rt=70"]):
+        assert cluster.run("qalter", "-q", "short", *refused, job).returncode == 1
+        assert cluster.client.job(job).queue == "batch"
+    cluster.ok("qalter", "-l", "h_rt=1000", job)
+    cluster.ok("qalter", "-q", "short", "-l", "h_rt=10", "-h", "U", job)
+    assert cluster.wait_until_finished(job).queue == "short"
+
+
+@pytest.mark.parametrize(
+    "rule", ["from_route_only=true", "acl_user_enable=true, acl_users=somebody", "max_queuable=1"]
+)
+def test_qalter_is_no_way_into_a_closed_queue(cluster, rule):
+    cluster.qmgr(f"create queue own queue_type=execution, enabled=true, {rule}")
+    job = qsub(cluster, "true", "-h", "-t", "1-2")
+    assert "denied" in cluster.run("qalter", "-q", "own", job).stdout
+
+
+def test_qalter_q_changes_where_a_job_runs_and_nothing_else(new_cluster):
+    cluster = new_cluster()
+    (cluster.work / "nodes").write_text("n1 np=2\nn2 np=2\n")
+    cluster.ok("gridmill", "up", "--nodes", "nodes")
+    job = cluster.qsub("true", "-h", "-l", "mem=10mb,cput=100,ncpus=2,host=n1")
+    before = cluster.client.job(job).resources
+    cluster.ok("qalter", "-q", "batch@n2", job)
+    assert cluster.client.job(job).resources == before | {"host": "n2"}
+
+
+def test_qalter_refuses_what_a_torque_job_would_ignore(shared):
+    job = shared.qsub("true", "-h")
+    assert "only for" in shared.run("qalter", "-i", "input", job, env=SGE).stdout

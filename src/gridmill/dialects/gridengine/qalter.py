@@ -62,7 +62,9 @@ _SYNTAX = WordSyntax(
         Option("h", "n|[uosUOS]", "set these holds; capitals lift them, and n lifts all"),
     ],
 )
-_GEOMETRY = (*GEOMETRIES, "place")
+_ONLY_FOR_OWN_JOBS = ("i", "notify")
+_GEOMETRY = {*GEOMETRIES, "place"}
+_WHEREABOUTS = {"host", "feature"}
 
 
 async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
@@ -92,15 +94,18 @@ async def _alter(target: Target, arguments: Arguments, given: Circumstances) -> 
     job = targets.unfinished(session, target, Verb.CONTROL)
     if job is None:
         raise RefusedError(Fault.UNKNOWN_JOB, f'job "{target.job}" does not exist')
-    job_ids, failures = [str(job.key.number)], []
+    for name in _ONLY_FOR_OWN_JOBS if job.spec.dialect != "sge" else ():
+        if arguments.has({name}):
+            raise RefusedError(Fault.BAD_ATTRIBUTE, f"-{name} is only for Grid Engine's jobs")
+    queue = ""
     if arguments.has({"q"}):
         if target.tasks:
             raise RefusedError(Fault.BAD_ARRAY, "an array can change its queue only as a whole")
         trial = Draft(job.spec, Details())
         _request(_filled(trial, arguments, given), arguments)
-        failures = await jobs.move(session, job_ids, trial.spec.queue)
+        queue = trial.spec.queue
     edit = partial(_edit, job, arguments, given)
-    for failure in failures or await jobs.alter(session, job_ids, target.tasks, edit):
+    for failure in await jobs.alter(session, [str(job.key.number)], target.tasks, edit, queue):
         raise RefusedError(failure.fault, f"job {job.key.number}: {failure.detail}")
     return _replies(job, arguments, given)
 
@@ -137,7 +142,7 @@ def _request(form: Form, arguments: Arguments) -> None:
     draft, wanted = form.draft, form.demands
     before = draft.spec
     slots = request_of(before.resources).slots
-    wanted.hard.resources = wanted.hard.resources or dict(resources.hard_requests(before))
+    wanted.hard.resources = wanted.hard.resources or _standing_requests(form)
     wanted.soft.resources = wanted.soft.resources or dict(before.soft_requests)
     keeps_slots = not (arguments.has({"pe"}) or "slots" in wanted.hard.resources)
     if keeps_slots and before.environment:
@@ -146,9 +151,21 @@ def _request(form: Form, arguments: Arguments) -> None:
         wanted.hard.resources["slots"] = str(slots)
     demands.settle(draft, wanted, form.given)
     if keeps_slots:
-        others = tuple(each for each in draft.spec.resources if each[0] not in _GEOMETRY)
-        geometry = tuple(each for each in before.resources if each[0] in _GEOMETRY)
-        draft.spec = replace(draft.spec, resources=merged(others, geometry))
+        # -q alone says only where, and so must keep what Grid Engine has no words for.
+        old, new = dict(before.resources), dict(draft.spec.resources)
+        kept = _GEOMETRY if arguments.has({"l"}) else (old.keys() | new.keys()) - _WHEREABOUTS
+        others = tuple(each for each in new.items() if each[0] not in kept)
+        standing = tuple(each for each in old.items() if each[0] in kept)
+        draft.spec = replace(draft.spec, resources=merged(others, standing))
+
+
+def _standing_requests(form: Form) -> dict[str, str]:
+    """A -q that names hosts takes the place of those that the job was bound to."""
+    requests = resources.hard_requests(form.draft.spec)
+    if not any("@" in entry for entry in form.demands.hard.queues):
+        return dict(requests)
+    bindings = {"hostname", *form.given.site.settings.host_groups}
+    return {name: value for name, value in requests if name not in bindings}
 
 
 def _holds(before: str, change: str) -> str:
@@ -175,6 +192,8 @@ def _replies(job: Job, arguments: Arguments, given: Circumstances) -> list[str]:
 
 
 def _claim(words: list[str]) -> Claim:
+    if words[:1] == ["-q"]:  # PBS has qmove for that.
+        return Claim.LIKELY
     return max(claims.claim(_SYNTAX, words), targets.claim_by()(words[-1:]))
 
 

@@ -50,9 +50,7 @@ def configure(cluster: Cluster, site: Site) -> None:
 
 
 def move(cluster: Cluster, job: Job, queue_name: str, by: str) -> None:
-    _require_waiting(job)
-    if job.is_task or (job.array and job.array.started):
-        raise RefusedError(Fault.WRONG_STATE, "an array can be moved only whole, before it starts")
+    check_movable(job)
     queue = cluster.site.queue(queue_name)
     if queue.name == job.spec.queue:
         return
@@ -61,6 +59,12 @@ def move(cluster: Cluster, job: Job, queue_name: str, by: str) -> None:
     if queue.routes:
         routing.destination(cluster, job, queue, now=False)
     routing.move(cluster, job, queue, f"moved from {job.spec.queue} to {queue.name} by {by}")
+
+
+def check_movable(job: Job) -> None:
+    _require_waiting(job)
+    if job.is_task or (job.array and job.array.started):
+        raise RefusedError(Fault.WRONG_STATE, "an array can be moved only whole, before it starts")
 
 
 def swap(cluster: Cluster, one: Job, other: Job, by: str) -> None:

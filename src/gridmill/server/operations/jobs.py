@@ -11,10 +11,11 @@ from gridmill.model.errors import RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
 from gridmill.model.job import Job, State
+from gridmill.model.record import Happening
 from gridmill.model.resources import request_of
 from gridmill.server import intake
 from gridmill.server.access import Verb, verb_for_holds
-from gridmill.server.core import administration, control, loss
+from gridmill.server.core import administration, control, loss, policy
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
@@ -96,8 +97,11 @@ async def alter(
     job_ids: Sequence[str],
     indices: IndexSet | None,
     edit: Callable[[Draft], None],
+    queue: str = "",
 ) -> list[Failure]:
+    """Given a queue, a job also moves there. That queue judges it as altered: both or neither."""
     engine = session.services.engine
+    refreshed = await _with_groups_of_today(session, job_ids if queue else [])
 
     def changed(cluster: Cluster, job: Job) -> Submission:
         details = engine.details(job.details)
@@ -105,6 +109,8 @@ async def alter(
         if job.array:
             draft.indices, draft.running_limit = job.array.indices, job.array.running_limit
         edit(draft)
+        if queue:
+            draft.spec = replace(draft.spec, queue=queue)
         session.require(verb_for_holds(set(draft.holds) ^ set(job.holds)))
         session.require(Verb.OPERATE if _outstays(job, draft) else None)
         if (
@@ -131,13 +137,31 @@ async def alter(
                 alike[likeness] = changed(cluster, member)
             return alike[likeness]
 
+        moves = queue not in ("", job.spec.queue)
+        if moves:
+            administration.check_movable(job)
+            job, target = refreshed(cluster, job), cluster.site.queue(queue)
+            policy.check_room(cluster, job, target, policy.Arrivals(), is_new=False)
         control.alter(cluster, job, indices, session.caller.name, change)
+        if moves:
+            cluster.record(Happening.QUEUED, cluster.jobs[job.key])
 
     return await _each(session, job_ids, act)
 
 
 async def move(session: Session, job_ids: Sequence[str], queue: str) -> list[Failure]:
-    """The new queue judges the job's owner, whoever moves it, and by the groups of today."""
+    refreshed = await _with_groups_of_today(session, job_ids)
+
+    def act(cluster: Cluster, job: Job) -> None:
+        administration.move(cluster, refreshed(cluster, job), queue, session.caller.name)
+
+    return await _each(session, job_ids, act)
+
+
+async def _with_groups_of_today(
+    session: Session, job_ids: Sequence[str]
+) -> Callable[[Cluster, Job], Job]:
+    """A new queue judges the job's owner, whoever moves it, and by the groups of today."""
     uids = set()
     for job_id in job_ids:
         try:
@@ -146,13 +170,13 @@ async def move(session: Session, job_ids: Sequence[str], queue: str) -> list[Fai
             continue
     accounts = {uid: await session.services.accounts.of(uid) for uid in uids}
 
-    def act(cluster: Cluster, job: Job) -> None:
+    def refreshed(cluster: Cluster, job: Job) -> Job:
         if account := accounts.get(job.owner.uid):
             others = intake.other_groups(cluster.site, account, job.owner.group)
             job = replace(job, owner=replace(job.owner, other_groups=others))
-        administration.move(cluster, job, queue, session.caller.name)
+        return job
 
-    return await _each(session, job_ids, act)
+    return refreshed
 
 
 async def swap(session: Session, one_id: str, other_id: str) -> list[Failure]:
