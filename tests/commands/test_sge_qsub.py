@@ -380,3 +380,22 @@ def test_qalter_q_changes_where_a_job_runs_and_nothing_else(new_cluster):
 def test_qalter_refuses_what_a_torque_job_would_ignore(shared):
     job = shared.qsub("true", "-h")
     assert "only for" in shared.run("qalter", "-i", "input", job, env=SGE).stdout
+
+
+def test_files_of_options_are_bounded_together(shared):
+    (shared.work / "options").write_text(f"-cwd #{'.' * 100_000}\n")
+    assert "over the limit" in shared.refused("qsub", *["-@", "options"] * 3, stdin="true")
+
+
+def test_the_patterns_of_queues_are_bounded_together(shared):
+    options = ["-q", "batch@" + "|".join("*" * 40)] * 2
+    assert "operators in -q" in shared.refused("qsub", "-cwd", *options, stdin="true")
+
+
+def test_repeating_an_option_does_not_copy_the_environment_again(shared):
+    wide = {f"V{number}": "1" for number in range(20_000)}
+    assert shared.state(qsub(shared, "#$ -V\n" * 20_000, "-h", env=wide)) is State.HELD
+
+
+def test_several_ranges_of_slots_give_the_most_that_is_in_any(shared):
+    assert resources(shared, "-pe", "smp", "9-,3,1-2,2") == {"ncpus": "3"}

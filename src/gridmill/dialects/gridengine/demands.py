@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -189,7 +189,11 @@ class _Chooser:
         if len(spans) == 1:
             return spans[0]
         total = sum(node.slots for node in self._site.nodes.values())
-        return sorted(set(chain.from_iterable(span[: total + 1] for span in spans)))
+        counts: list[int] = []
+        for span in sorted(filter(None, spans), key=lambda each: each.start):
+            start = max(span.start, counts[-1] + step) if counts else span.start
+            counts += range(start, min(span.stop, max(total, span.start) + 1), step)
+        return counts
 
     def _choices(self, preferred: list[str]) -> list[_Choice]:
         asked = self._requests.resources

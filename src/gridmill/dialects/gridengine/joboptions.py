@@ -178,7 +178,7 @@ def _join(form: Form, value: str) -> None:
 
 @_option("l", "NAME=VALUE,...", "resources, such as h_rt=1:00:00,h_vmem=4G; memory is per slot")
 def _resources(form: Form, value: str) -> None:
-    asked = resources.parse_requests(value, form.given.site)
+    asked = resources.parse_requests(value, form.given.site, form.requests.resources)
     form.requests.resources |= asked
     idle = resources.translated(asked, form.given.site, 1, 0).idle
     form.draft.notices += [f"-l {name}={text} has no effect" for name, text in idle]
@@ -259,6 +259,9 @@ def _parallel(form: Form, value: str) -> None:
 def _queues(form: Form, value: str) -> None:
     form.requests.queues += map(parse_label, _items(value))
     limits.enforce(len(form.requests.queues), _MOST_LIST_ITEMS, "queues")
+    # Each pattern is matched against every host.
+    operators = sum(map("".join(form.requests.queues).count, "|&!"))
+    limits.enforce(operators, _MOST_LIST_ITEMS, "operators in -q")
 
 
 @_option("r", "y|n", "whether the job is run again if its node fails; by default it is not")
@@ -304,6 +307,9 @@ def _variables(form: Form, value: str) -> None:
 
 @_option("V", "", "pass on the whole environment")
 def _all_variables(form: Form, _: str) -> None:
+    if form.switches.get("V"):
+        return
+    form.switches["V"] = True
     # When a job submits another, its own identity must not be passed on.
     own = form.given.environment
     inherited = {name: each for name, each in own.items() if name not in JOB_VARIABLES}

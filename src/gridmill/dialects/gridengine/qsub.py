@@ -9,6 +9,7 @@ from gridmill.dialects.gridengine.command import Command
 from gridmill.dialects.gridengine.joboptions import Form
 from gridmill.dialects.submission import Reader, prepared
 from gridmill.dialects.syntax import Arguments
+from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.text import printable, to_bytes
@@ -43,10 +44,13 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
 
 
 async def _with_files(invocation: Invocation, arguments: Arguments) -> Arguments:
-    options = []
+    options, size_bytes = [], 0
     for name, value in arguments.options:
         if name == "@":
-            found = reading.options_in(await invocation.read_file(value), value)
+            text = await invocation.read_file(value)
+            size_bytes += len(text)
+            limits.enforce(size_bytes, limits.DIRECTIVE_BYTES, "bytes in the files of -@")
+            found = reading.options_in(text, value)
             options += [(each.name, each.value) for each in found]
         else:
             options.append((name, value))

@@ -44,6 +44,7 @@ _INTERPRETER = re.compile(rb"#![ \t]*+(?:\S*/env[ \t]++)?(\S{1,200})")
 _DEFAULTS_FILES = ("~/.sge_request", ".sge_request")
 _GRID_ENGINES_UMASK = 0o022
 _MOST_NOTICES = 20
+_MOST_LINES = 2_000
 
 
 class Given(NamedTuple):
@@ -63,7 +64,9 @@ _HARD = Given("hard", "")
 def options_in(text: bytes, source: str) -> list[Given]:
     """Return the options of a file that holds nothing else."""
     limits.enforce(len(text), limits.DIRECTIVE_BYTES, f"bytes in {source}")
-    lines = enumerate(cleaned(text, []).split(b"\n"), 1)
+    numbered = enumerate(cleaned(text, []).split(b"\n"), 1)
+    lines = [(at, line) for at, line in numbered if line.lstrip()[:1] not in (b"", b"#")]
+    limits.enforce(len(lines), _MOST_LINES, f"lines of options in {source}")
     return [each for at, line in lines for each in _parsed(line, f"{source}, line {at}: ")]
 
 

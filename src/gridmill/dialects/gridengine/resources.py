@@ -5,7 +5,7 @@ Memory and the site's countables are asked for per slot. `k`, `m`, `g` and `t` a
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
@@ -113,13 +113,16 @@ def names_in(text: str) -> list[str]:
     return [_ALIASES.get(name, name) for name, _ in _items(text)]
 
 
-def parse_requests(text: str, site: Site) -> dict[str, str]:
-    """Read `h_rt=1:00:00,mf=2G,fast`, and return the values by their full names."""
-    requests = {}
+def parse_requests(text: str, site: Site, known: Container[str] = ()) -> dict[str, str]:
+    """Read `h_rt=1:00:00,mf=2G,fast`, and return the values by their full names.
+
+    Looking a name up can take a pass over the nodes, which those that are `known` are spared.
+    """
+    requests: dict[str, str] = {}
     own = countables(site.settings)
     for written, value in _items(text):
         name = written if written in own else _ALIASES.get(written, written)
-        if name not in NAMES and name not in own:
+        if not any(name in names for names in (NAMES, own, known, requests)):
             _check_property(name, site)
         requests[name] = "true" if value is None else value
     limits.enforce(len(requests), _MOST_REQUESTS, "resources in one request")
