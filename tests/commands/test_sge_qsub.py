@@ -399,3 +399,9 @@ def test_repeating_an_option_does_not_copy_the_environment_again(shared):
 
 def test_several_ranges_of_slots_give_the_most_that_is_in_any(shared):
     assert resources(shared, "-pe", "smp", "9-,3,1-2,2") == {"ncpus": "3"}
+
+
+def test_notify_gives_its_whole_time_at_h_rt(cluster):
+    cluster.qmgr("set queue batch kill_delay = 0")
+    script = "trap '' USR2; sleep 600 & trap 'sleep 1; echo saved; exit' USR2; wait"
+    assert cluster.output(qsub(cluster, script, "-notify", "-l", "h_rt=1")) == "saved\n"

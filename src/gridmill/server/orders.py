@@ -11,7 +11,7 @@ from gridmill.model.job import Job
 from gridmill.model.site import Site
 from gridmill.model.text import to_bytes, to_text
 from gridmill.server.core.cluster import run_id
-from gridmill.server.core.control import kill_delay
+from gridmill.server.core.control import kill_delay, overtime
 from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
 
@@ -51,7 +51,7 @@ class Orders:
             append=layout.appends or job.run_count > 1,
             walltime_seconds=job.request.walltime_seconds,
             grace_seconds=kill_delay(cluster, job),
-            overtime_seconds=site.kill_delay(job.spec.queue),
+            overtime_seconds=overtime(cluster, job),
             output_hosts=others if any(others) else (),
             stage_in=tuple(each.on_node for each in details.stage_in),
             stage_out=tuple(each.on_node for each in details.stage_out),

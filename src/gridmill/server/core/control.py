@@ -197,6 +197,25 @@ def kill_delay(cluster: Cluster, job: Job) -> int:
     return cluster.site.kill_delay(job.spec.queue) if own is None else own
 
 
+def overtime(cluster: Cluster, job: Job) -> int:
+    """Return the longest grace that a run gets once its time is up.
+
+    The scheduler does not plan for the notify time, so that gives way to others' reservations.
+    """
+    assert job.run is not None
+    usual = cluster.site.kill_delay(job.spec.queue)
+    if not job.spec.notify:
+        return usual
+    notify, nodes = kill_delay(cluster, job), {share.node for share in job.run.shares}
+    seconds = (job.request.walltime_seconds or 0) + notify
+    is_due_elsewhere = any(
+        each.overlaps(job.run.started_at, seconds)
+        and not nodes.isdisjoint(each.reservation.nodes or nodes)
+        for each in cluster.scheduler.locks.closed_to(job)
+    )
+    return usual if is_due_elsewhere else notify
+
+
 def _recorded(cluster: Cluster, job: Job, indices: IndexSet | None) -> list[Job]:
     """Return the job itself or, of an array, the chosen unfinished tasks that have records."""
     if job.state is State.FINISHED:
