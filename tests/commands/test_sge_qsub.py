@@ -405,3 +405,10 @@ def test_notify_gives_its_whole_time_at_h_rt(cluster):
     cluster.qmgr("set queue batch kill_delay = 0")
     script = "trap '' USR2; sleep 600 & trap 'sleep 1; echo saved; exit' USR2; wait"
     assert cluster.output(qsub(cluster, script, "-notify", "-l", "h_rt=1")) == "saved\n"
+
+
+@pytest.mark.parametrize("pause", ["", "sleep 1"])
+def test_gridmill_run_shows_only_what_its_job_appends(shared, pause):
+    (shared.work / "log").write_text("earlier\n")
+    (shared.work / "job.sh").write_text(f"#$ -cwd -o log -t 1-2 -tc 1\necho $SGE_TASK_ID; {pause}")
+    assert shared.ok("gridmill", "run", "job.sh") == "1\n2\n"

@@ -6,6 +6,7 @@ import stat
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from itertools import zip_longest
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ class _Outputs:
         self._whole: set[str] = set()
 
     def show(self, jobs: list[JobInfo]) -> None:
+        self._offsets = _starts(jobs) | self._offsets
         for job in jobs:
             if job.id not in self._whole:
                 streams = (sys.stdout.buffer, sys.stderr.buffer)
@@ -49,6 +51,15 @@ class _Outputs:
                     stream.write(data)
                 self._offsets[path] = file.tell()
             stream.flush()
+
+
+def _starts(jobs: list[JobInfo]) -> dict[bytes, int]:
+    """Return where the job's own part of each file begins. An array's tasks may share one."""
+    starts: dict[bytes, int] = {}
+    for job in jobs:
+        for path, start in zip_longest(job.outputs, job.output_starts):
+            starts[path] = min(start or 0, starts.get(path, start or 0))
+    return starts
 
 
 def run(arguments: Namespace) -> int:

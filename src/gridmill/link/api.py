@@ -37,6 +37,8 @@ class JobInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     """The files of stdout and stderr, once they are open; one file if they are joined."""
     error: str = ""
     """Why a Grid Engine job is in the error state, in which it waits for its owner."""
+    output_starts: tuple[int, ...] = ()
+    """The bytes that others had left in each of `outputs`, if a Grid Engine job found any."""
 
 
 class NodeInfo(Struct, frozen=True):

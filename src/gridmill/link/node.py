@@ -194,6 +194,7 @@ class Started(_Message, frozen=True):
     """When that process started. With the pid, it names one process for the life of a boot."""
     shepherd_pid: int
     outputs: tuple[bytes, ...]
+    output_starts: tuple[int, ...] = ()
 
 
 class Ended(_Message, frozen=True):
@@ -206,6 +207,7 @@ class Ended(_Message, frozen=True):
     outputs: tuple[bytes, ...] = ()
     undelivered: str | None = None
     """None once its output is whole. Until then, why it is not; nothing while that is normal."""
+    output_starts: tuple[int, ...] = ()
 
 
 class Measured(_Message, frozen=True):

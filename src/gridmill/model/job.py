@@ -153,6 +153,8 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     """Set while all that is left is to deliver its output. It holds nothing on its nodes."""
     undelivered: str = ""
     """What keeps that from being done. Private, like `Details`."""
+    output_starts: tuple[int, ...] = ()
+    """How long each of `outputs` was when the run began to append, if any was not empty."""
 
 
 class Job(Struct, frozen=True, gc=False, omit_defaults=True):

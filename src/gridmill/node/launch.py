@@ -40,6 +40,7 @@ class Launch:
 
     def __init__(self, record: RunRecord, start: Start, spool: bytes, home: Home) -> None:
         self.outputs: tuple[bytes, ...] = ()
+        self.output_starts: tuple[int, ...] = ()
         self._record = record
         self._start = start
         self._spool = spool
@@ -80,6 +81,7 @@ class Launch:
                 raise LaunchError(cause, action, error) from None
             stack.callback(os.umask, os.umask(payload.umask))
             self._open_outputs(account, variables)
+            self._note_output_starts()
             if self._start.may_travel:
                 self._stage(account, variables, is_stopped)
             folder = payload.start_folder or self._home_or_root(account)
@@ -186,6 +188,12 @@ class Launch:
                 raise LaunchError(Cause.NO_OUTPUT, f"write {to_text(path)}", error) from None
             self._descriptors.insert(0, descriptor)
             self.outputs = (path, *self.outputs)
+
+    def _note_output_starts(self) -> None:
+        if self._start.layout.appends:
+            with suppress(OSError):
+                sizes = tuple(os.fstat(each).st_size for each in self._descriptors)
+                self.output_starts = sizes if any(sizes) else ()
 
     def _divert(self, position: int, path: bytes) -> tuple[int, bytes] | None:
         if path.startswith(self._record.scratch):

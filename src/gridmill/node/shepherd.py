@@ -139,7 +139,7 @@ class Shepherd:
                 launch.tell(error.detail)
             ended = Ended(record.run, outcome, outputs=launch.outputs)
         else:
-            stop = self._supervise(record, family, launch.outputs)
+            stop = self._supervise(record, family, launch)
             if stop and stop.cause is Cause.WALLTIME:
                 launch.tell(f"job killed: {stop.detail}")
             if self._got_sigterm and family.returncode and not stop:
@@ -150,12 +150,13 @@ class Shepherd:
             elif ended.outcome.succeeded:
                 launch.remove_transient_outputs()
         launch.close()
+        ended = replace(ended, output_starts=launch.output_starts)
         return _cleared_up(record, ended, parcel, shortfall)
 
     def _adopt(self, record: RunRecord) -> Ended:
         if record.boot_id == boot_id():
             family = Strays(record)
-            stop = self._supervise(record, family, ()) or record.stop
+            stop = self._supervise(record, family, None) or record.stop
             detail = "its shepherd process died, so its exit status is unknown"
             cause, detail = (stop.cause, stop.detail) if stop else (Cause.UNKNOWN, detail)
             ended = _ended(record, family, Outcome(cause, time.time(), detail=detail), ())
@@ -184,9 +185,7 @@ class Shepherd:
         self._wait(0)
         return self._stop
 
-    def _supervise(
-        self, record: RunRecord, family: Family, outputs: tuple[bytes, ...]
-    ) -> Stop | None:
+    def _supervise(self, record: RunRecord, family: Family, launch: Launch | None) -> Stop | None:
         """Return when the run has no process left: with the order that stopped it, if any."""
         self._family = family
 
@@ -194,7 +193,7 @@ class Shepherd:
             return not family.leader_running or self._stop is not None
 
         if not self._wait_until(over, _QUIET_START_SECONDS):
-            self._announce(record, family, outputs)
+            self._announce(record, family, launch)
             until_warning = record.began + record.warning_seconds - seconds_since_boot()
             is_ahead = record.warning_seconds and until_warning > 0
             if is_ahead and not self._wait_until(over, until_warning):
@@ -224,9 +223,10 @@ class Shepherd:
             self._wait(min(remaining, family.poll_seconds or remaining))
             family.refresh()
 
-    def _announce(self, record: RunRecord, family: Family, outputs: tuple[bytes, ...]) -> None:
+    def _announce(self, record: RunRecord, family: Family, launch: Launch | None) -> None:
         if leader := inspect(family.leader_pid):
-            self._send(Started(record.run, leader.pid, leader.birth_ticks, os.getpid(), outputs))
+            files = (launch.outputs, launch.output_starts) if launch else ((), ())
+            self._send(Started(record.run, leader.pid, leader.birth_ticks, os.getpid(), *files))
 
     def _on_sigterm(self, *_: object) -> None:
         self._got_sigterm = True

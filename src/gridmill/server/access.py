@@ -229,7 +229,9 @@ def _differ_only_in(before: Mapping[str, Part], after: Mapping[str, Part], *fiel
 def _summary(job: Job) -> Job:
     if (run := job.run) and (run.outputs or run.ending):
         ending = run.ending and replace(run.ending, detail="")
-        job = replace(job, run=replace(run, outputs=(), ending=ending, undelivered=""))
+        job = replace(
+            job, run=replace(run, outputs=(), output_starts=(), ending=ending, undelivered="")
+        )
     if job.outcome and job.outcome.detail:
         job = replace(job, outcome=replace(job.outcome, detail=""))
     if job.array and job.array.first_failure:

@@ -175,4 +175,6 @@ def _info(job: Job, session: Session) -> api.JobInfo:
         peak_memory_bytes=run.usage.peak_memory_bytes if run else 0,
         outputs=run.outputs if run else (),
         error=job.error,
+        # What a later run finds is, in part, the job's own.
+        output_starts=run.output_starts if run and job.run_count == 1 else (),
     )

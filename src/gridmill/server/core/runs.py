@@ -94,7 +94,9 @@ def on_disconnect(cluster: Cluster, node: str) -> None:
 def on_started(cluster: Cluster, node: str, report: Started) -> None:
     if (job := current(cluster, node, report.run)) and job.run:
         outputs = report.outputs or job.run.outputs
-        cluster.observe(replace(job, run=replace(job.run, session=report.pid, outputs=outputs)))
+        starts = report.output_starts or job.run.output_starts
+        run = replace(job.run, session=report.pid, outputs=outputs, output_starts=starts)
+        cluster.observe(replace(job, run=run))
         health.on_launched(cluster, node, job)
 
 
@@ -116,6 +118,7 @@ def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
         job.run,
         session=report.pid or job.run.session,
         outputs=report.outputs or job.run.outputs,
+        output_starts=report.output_starts or job.run.output_starts,
         usage=_highest(job.run.usage, report.usage),
     )
     outcome = _believable(report.outcome, run.started_at, cluster.now)
