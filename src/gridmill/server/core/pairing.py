@@ -15,7 +15,7 @@ from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
-from gridmill.model.job import Condition, Event, Job
+from gridmill.model.job import Condition, Event, Job, State
 from gridmill.server.core import lifecycle
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.table import implied_task
@@ -55,11 +55,16 @@ def link(cluster: Cluster, key: JobKey, numbers: Sequence[int]) -> None:
                 targets[target] = implied_task(other, counterpart)
             if target in targets or cluster.jobs.get(target):
                 awaited[index].append(Condition(Event.ENDED, target))
-    tasks = [implied_task(parent, index) for index in awaited]
+    # Each is put once, and held already: as a queued one it would pass through the scheduler.
+    held, common = replace(parent, state=State.HELD), parent.depends
+    tasks = (
+        replace(
+            implied_task(held, index),
+            depends=replace(common, conditions=(*common.conditions, *own)),
+        )
+        for index, own in awaited.items()
+    )
     lifecycle.give_records(cluster, [*targets.values(), *tasks])
-    for task in tasks:
-        conditions = (*task.depends.conditions, *awaited[task.key.task])
-        lifecycle.wait(cluster, replace(task, depends=replace(task.depends, conditions=conditions)))
 
 
 def _listed(cluster: Cluster, numbers: Sequence[int]) -> Iterator[Job]:
