@@ -1,3 +1,5 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -62,3 +64,17 @@ def test_one_error_keeps_all_from_being_applied(shared, text, complaint):
     result = shared.run(*IMPORT, OLD_SITE, "bad", "--apply")
     assert (result.returncode, complaint in result.stderr) == (1, True), result.stderr
     assert shared.qmgr(EVERYTHING) == before
+
+
+def test_the_server_answers_while_it_reads_a_large_site(shared):
+    hosts = (f"hostname n{number}\ncomplex_values slots=8\n" for number in range(10_000))
+    (shared.work / "hosts").write_text("".join(hosts))
+    began, waits = time.monotonic(), []
+    with shared.popen(*IMPORT, "hosts") as process, ThreadPoolExecutor() as pool:
+        ended = pool.submit(process.communicate)
+        while not ended.done():
+            asked = time.monotonic()
+            shared.ok("qstat")
+            waits.append(time.monotonic() - asked)
+    assert process.returncode == 0
+    assert max(waits) < (time.monotonic() - began) / 2

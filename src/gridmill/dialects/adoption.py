@@ -1,5 +1,8 @@
 """Taking over an old site from its `qmgr` dump, nodes file and `maui.cfg`, or from `qconf`."""
 
+import asyncio
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from gridmill.dialects.gridengine.config.adoption import Adopter
@@ -25,24 +28,21 @@ _NOT_FATAL = (Fault.UNKNOWN_ATTRIBUTE, Fault.UNKNOWN_RESOURCE)
 async def adopt(request: Import, session: Session) -> Adoption:
     session.require(Verb.MANAGE)
 
+    # Thousands of hosts take seconds. A site is immutable, so a thread can work on it meanwhile.
+    ahead = _Work(session.cluster())
+    await asyncio.to_thread(ahead.read_all, request.files)
+
     def edit(cluster: Cluster) -> tuple[Site, Adoption]:
-        work = _Work(cluster)
-        for file in sorted(request.files, key=lambda each: _ORDER.index(each.kind)):
-            limits.enforce(
-                len(file.content), limits.SCRIPT_BYTES, f"bytes in {printable(file.name)}"
-            )
-            work.read(file)
-        work.adopt_grid_engine()
+        work = ahead
+        if request.apply and cluster.site is not ahead.before:
+            work = _Work(cluster)
+            work.read_all(request.files)
         try:
-            operations.check(session, cluster, cluster.site, work.site)
+            operations.check(session, cluster, work.before, work.site)
         except RefusedError as error:
             work.errors.append(error.detail)
         applied = request.apply and not work.errors
-        unhonoured = [
-            *work.unhonoured,
-            *map(work.located, advice.new_warnings(cluster.site, work.site)),
-        ]
-        adoption = Adoption(_differences(cluster.site, work.site), unhonoured, work.errors, applied)
+        adoption = Adoption(work.differences, work.unhonoured, work.errors, applied)
         return work.site if applied else cluster.site, adoption
 
     if request.apply:
@@ -54,20 +54,29 @@ class _Work:
     """The site as the files leave it. Reading the same files twice gives the same site."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.site = cluster.site
+        self.site = self.before = cluster.site
+        self.differences: list[str] = []
         self.unhonoured: list[str] = []
         self.errors: list[str] = []
-        self._cluster = cluster
+        self._is_starter_unused = not cluster.jobs.unfinished[STARTER_QUEUE.name, None]
         self._name = ""
         self._warned_at: dict[str, str] = {}
+        """Each warning, with the line that first gave cause for it."""
         self._qconf: list[tuple[str, str]] = []
         """Names and texts. They refer to each other, so they are read together."""
 
-    def located(self, warning: str) -> str:
-        """Return a warning with the line that first gave cause for it, if one did."""
-        return self._warned_at.get(warning, warning)
+    def read_all(self, files: Iterable[SiteFile]) -> None:
+        for file in sorted(files, key=lambda each: _ORDER.index(each.kind)):
+            limits.enforce(
+                len(file.content), limits.SCRIPT_BYTES, f"bytes in {printable(file.name)}"
+            )
+            self._read(file)
+        self._adopt_grid_engine()
+        warnings = advice.new_warnings(self.before, self.site)
+        self.unhonoured += [self._warned_at.get(each, each) for each in warnings]
+        self.differences = _differences(self.before, self.site)
 
-    def read(self, file: SiteFile) -> None:
+    def _read(self, file: SiteFile) -> None:
         self._name, text = file.name, to_text(file.content)
         if "\0" in text:
             self.errors.append(self._at(0, "this is not text in UTF-8"))
@@ -86,7 +95,7 @@ class _Work:
                 else:
                     self._apply(line, result, tolerated=(*_NOT_FATAL, Fault.UNKNOWN_QUEUE))
 
-    def adopt_grid_engine(self) -> None:
+    def _adopt_grid_engine(self) -> None:
         if not self._qconf:
             return
         adopter = Adopter(self.site)
@@ -121,11 +130,10 @@ class _Work:
     def _drop_starter(self, queues: set[str]) -> None:
         """An untouched `batch` goes, if the old site has queues and that is not among them."""
         starter = STARTER_QUEUE.name
-        is_unused = not self._cluster.jobs.unfinished[starter, None]
         if (
             queues
             and starter not in queues
-            and is_unused
+            and self._is_starter_unused
             and self.site.queues.get(starter) == STARTER_QUEUE
         ):
             self._apply(0, Statement("delete", "queue", [starter]), tolerated=())
