@@ -41,6 +41,7 @@ MODEL_NAMES = {
 """Where several mean the same, the first is the one that is shown."""
 _ALIASES = {
     "a": "arch",
+    "core": "m_core",
     "excl": "exclusive",
     "gpus": "gpu",
     "h": "hostname",
@@ -51,7 +52,12 @@ _ALIASES = {
     "p": "num_proc",
     "q": "qname",
     "s": "slots",
+    "sf": "swap_free",
+    "socket": "m_socket",
+    "st": "swap_total",
+    "thread": "m_thread",
     "vf": "virtual_free",
+    "vt": "virtual_total",
 }
 _IDLE_TIMES = ("h_cpu", "s_cpu")
 _IDLE_SIZES = (

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gridmill.dialects.gridengine.config import values
 from gridmill.dialects.gridengine.config.kind import Findings, Note, put
 from gridmill.dialects.gridengine.config.records import NONE, Entry
-from gridmill.dialects.gridengine.resources import IDLE
+from gridmill.dialects.gridengine.resources import NAMES
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.resources import is_built_in
 from gridmill.model.site import Settings, Site
@@ -19,12 +19,6 @@ GPUS = ("gpu", "gpus", "ngpus")
 MEMORY = {"h_vmem": "pvmem", "mem_free": "pmem", "virtual_free": "pmem", "m_mem_free": "pmem"}
 
 _ROW = re.compile(r"\S+ [A-Z]+ (?:[<>=!]=|[<>]|EXCL) (?:[A-Z]+ ){2}\S+ \S+.*", re.IGNORECASE)
-_SHIPPED = re.compile(
-    r"[hs]_(core|cpu|data|fsize|rss|rt|stack|vmem)|(np_)?load_(avg|long|medium|short)"
-    r"|m_(core|socket|thread|topology|topology_inuse)|(mem|swap|virtual)_(free|total|used)"
-    r"|swap_(rate|rsvd)|arch|calendar|cpu|display_win_gui|hostname|min_cpu_interval|num_proc"
-    r"|qname|rerun|seq_no|slots|tmpdir|exclusive"
-)
 _LAYOUT = "{:<19} {:<10} {:<9} {:<5} {:<11} {:<10} {:<8} {}\n"
 _FOOTER = "# >#< starts a comment but comments are not saved across edits --------\n"
 
@@ -41,28 +35,45 @@ class Complex(NamedTuple):
 
     @property
     def is_countable(self) -> bool:
-        is_own = not (_SHIPPED.fullmatch(self.name) or self.name in GPUS or is_built_in(self.name))
+        is_own = not (self.name in _SHIPPED or self.name in GPUS or is_built_in(self.name))
         return is_own and self.consumable != "NO" and self.type in ("INT", "DOUBLE", "RSMAP")
 
 
+_KINDS = {
+    ("BOOL", "=="): "display_win_gui:dwg rerun:re",
+    ("DOUBLE", ">="): "cpu load_avg:la load_long:ll load_medium:lm load_short:ls "
+    "np_load_avg:nla np_load_long:nll np_load_medium:nlm np_load_short:nls",
+    ("HOST", "=="): "hostname:h",
+    ("INT", "<="): "m_core:core m_socket:socket m_thread:thread",
+    ("INT", "=="): "num_proc:p seq_no:seq",
+    ("MEMORY", "<="): "h_core h_data h_fsize h_rss h_stack s_core s_data s_fsize s_rss s_stack "
+    "s_vmem mem_total:mt swap_free:sf swap_total:st virtual_total:vt",
+    ("MEMORY", ">="): "mem_used:mu swap_rate:sr swap_rsvd:srsv swap_used:su virtual_used:vu",
+    ("STRING", "=="): "arch:a calendar:c m_topology:topo m_topology_inuse:utopo qname:q tmpdir:tmp",
+    ("TIME", "<="): "h_cpu h_rt min_cpu_interval:mci s_cpu s_rt",
+}
+"""Those that Grid Engine wants in every list of complexes, and that nothing consumes."""
+_NOTHING = {"HOST": NONE, "STRING": NONE, "TIME": "0:0:0"}
+
+
+def _plain(item: str, kind: str, relop: str) -> Complex:
+    name, _, shortcut = item.partition(":")
+    requestable = "YES" if name in NAMES else "NO"
+    return Complex(
+        name, shortcut or name, kind, relop, requestable, default=_NOTHING.get(kind, "0")
+    )
+
+
 _BUILT_IN = (
-    *(Complex(name, name, "MEMORY") for name in IDLE if re.match("[hs]_(?!cpu)", name)),
-    *(Complex(name, name, "TIME", default="0:0:0") for name in ("h_cpu", "s_cpu")),
+    *(_plain(item, *kind) for kind, items in _KINDS.items() for item in items.split()),
     Complex("exclusive", "excl", "BOOL", "EXCL", consumable="YES", urgency="1000"),
-    Complex("h_rss", "h_rss", "MEMORY"),
-    Complex("mem_total", "mt", "MEMORY"),
-    Complex("num_proc", "p", "INT", "=="),
-    Complex("arch", "a", "STRING", "==", default=NONE),
     Complex("gpu", "gpu", "INT", consumable="JOB"),
-    Complex("h_rt", "h_rt", "TIME", default="0:0:0"),
     Complex("h_vmem", "h_vmem", "MEMORY", consumable="YES"),
-    Complex("hostname", "h", "HOST", "==", default=NONE),
     Complex("mem_free", "mf", "MEMORY", consumable="YES"),
-    Complex("qname", "q", "STRING", "==", default=NONE),
-    Complex("s_rt", "s_rt", "TIME", default="0:0:0"),
     Complex("slots", "s", "INT", consumable="YES", default="1", urgency="1000"),
     Complex("virtual_free", "vf", "MEMORY", consumable="YES"),
 )
+_SHIPPED = frozenset(row.name for row in _BUILT_IN) - {"gpu"}
 
 
 def is_row(entry: Entry) -> bool:
@@ -104,6 +115,8 @@ def _of_site(site: Site) -> dict[str, Complex]:
     for name in countables(site.settings):
         rows[name] = Complex(name, name, "INT", consumable="YES", default=defaults.get(name, "0"))
     for row in _BUILT_IN:
+        if row.requestable == "NO" and row.name in rows:
+            continue  # The site's own, of that name, can be asked for.
         default = defaults.get(MEMORY.get(row.name, ""))
         rows[row.name] = row._replace(default=values.shown_size(default)) if default else row
     return rows
@@ -120,7 +133,7 @@ def _defined(settings: Settings, row: Complex, note: Note) -> Settings:
             default = default and values.size(default)
             settings = put(settings, f"resources_default.{MEMORY[name]}", default)
         return settings
-    if _SHIPPED.fullmatch(name) or name in MEMORY:
+    if name in _SHIPPED or name in MEMORY:
         return settings
     is_property = row.type == "BOOL" and row.consumable == "NO"
     if not (row.is_countable or is_property or name in GPUS):
