@@ -141,8 +141,8 @@ def test_chunks_that_wait_do_not_keep_a_pass_from_the_jobs_behind_them():
 
 def test_sizes_of_chunks_are_bounded_but_not_their_hosts():
     assert parse_select("+".join(f"1:host=n{n}" for n in range(2000)))
-    with pytest.raises(RefusedError, match="64 sizes"):
-        parse_select("+".join(f"1:mem={n + 1}gb" for n in range(65)))
+    with pytest.raises(RefusedError, match="16 sizes"):
+        parse_select("+".join(f"1:mem={n + 1}gb" for n in range(17)))
 
 
 shapes = st.tuples(st.integers(1, 6), st.integers(1, 6), st.frozensets(st.sampled_from("p")))

@@ -1,6 +1,7 @@
 """Where requests fit."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -100,10 +101,10 @@ def _place_one(pool: Pool, view: View, demand: Demand) -> Allotment | None:
 
 
 def _place_loose_chunks(pool: Pool, view: View, demand: Demand) -> Allotment | None:
-    kinds = []
+    kinds, covering = [], cache(view.covering)
     for chunk in demand.request.loose_chunks:
         need = need_of(demand.request, chunk)
-        mask = view.covering(need) & demand.allowed & pool.labelled(chunk.labels)
+        mask = covering(need) & demand.allowed & pool.labelled(chunk.labels)
         if not mask:
             return None
         kinds.append(packing.Kind(need, chunk.nodes, mask))
