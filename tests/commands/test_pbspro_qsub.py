@@ -128,6 +128,20 @@ def test_option_that_has_no_effect_on_this_job_says_so(shared, words):
     assert "has no effect" in shared.run("qsub", *words.split(), stdin="true").stderr
 
 
+@pytest.mark.parametrize("words", ["-W max_run_subjobs=2", "-l place=pack"])
+def test_change_that_has_no_effect_on_this_job_says_so(shared, words):
+    job = shared.qsub("true", "-h", "-l", "nodes=1")
+    result = shared.run("qalter", *words.split(), job)
+    assert result.returncode == 0
+    assert "has no effect" in result.stderr
+
+
+def test_blocking_qsub_says_why_its_program_did_not_start(shared):
+    result = shared.run("qsub", "-Wblock=true", "--", "no-such-program")
+    assert result.returncode != 0
+    assert "cannot run no-such-program" in result.stderr
+
+
 def test_direct_output_goes_where_it_was_asked_for(shared):
     shared.wait_until_finished(shared.qsub("#PBS -k oed\n#PBS -o out\necho here"))
     assert (shared.work / "out").read_text() == "here\n"

@@ -91,6 +91,13 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> list[Failure]
     return await qalter.alter(invocation, arguments, joboptions.APPLIERS)
 
 
+def _claim_qalter(words: list[str]) -> Claim:
+    try:
+        return Claim.LIKELY if joboptions.has_own_option(_QALTER.parse(words)) else Claim.NONE
+    except RefusedError:
+        return Claim.NONE
+
+
 async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
     session, subjobs = invocation.session, arguments.has("T")
     conditions = [each for each in arguments.options if each[0] not in "xHJT"]
@@ -112,7 +119,7 @@ async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
 COMMANDS = (
     Command(_QDEL, _qdel, claim=_claim_qdel),
     Command(_QRERUN, _qrerun, claim=claim_by(_QRERUN, "W")),
-    Command(_QALTER, _qalter, claim=claim_by(_QALTER, "R")),
+    Command(_QALTER, _qalter, claim=_claim_qalter),
     Command(_QSELECT, _qselect, claim=claim_by(_QSELECT, "xHJT")),
     *(
         Command(command.syntax, command.run)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gridmill.dialects.circumstances import Circumstances
-from gridmill.dialects.syntax import Option
+from gridmill.dialects.syntax import Arguments, Option
 from gridmill.dialects.torque import joboptions as torque
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
@@ -14,10 +14,25 @@ from gridmill.model.units import parse_boolean, parse_integer
 from gridmill.server.draft import Draft
 
 INDEX_TAG = "^array_index^"
-STREAMS = ("o", "e", "oe", "eo")
-OWN_ATTRIBUTE = re.compile(r"(?:^|,)\s*(block|max_run_subjobs|sandbox)=([^,]*)", re.IGNORECASE)
+_STREAMS = ("o", "e", "oe", "eo")
+_OWN_ATTRIBUTE = re.compile(r"(?:^|,)\s*(block|max_run_subjobs|sandbox)=([^,]*)", re.IGNORECASE)
+_OWN_RESOURCE = re.compile(r"(?:^|,)\s*(?:select|place)\s*=", re.IGNORECASE)
 _BARE_UMASK = re.compile(r"((?:^|,)\s*umask=)(?=[1-9])", re.IGNORECASE)
 """Torque reads this as decimal. Here it is octal, as if it had a leading 0."""
+
+
+def has_own_option(arguments: Arguments) -> bool:
+    """Tell whether there is an option, or a value, that only PBS Pro has."""
+    return any(
+        letter == "J"
+        # Grid Engine has a -R too, which takes y or n.
+        or (letter == "R" and value in _STREAMS)
+        or (letter == "k" and "d" in value)
+        or (letter == "l" and _OWN_RESOURCE.search(value))
+        or (letter == "W" and _OWN_ATTRIBUTE.search(value))
+        or (letter in "oe" and INDEX_TAG in value)
+        for letter, value in arguments.options
+    )
 
 
 def blocks(options: Iterable[tuple[str, str]]) -> bool:
@@ -26,14 +41,14 @@ def blocks(options: Iterable[tuple[str, str]]) -> bool:
         value
         for letter, text in options
         if letter == "W"
-        for name, value in OWN_ATTRIBUTE.findall(text)
+        for name, value in _OWN_ATTRIBUTE.findall(text)
         if name.lower() == "block"
     ]
     return bool(said) and parse_boolean(said[-1].strip())
 
 
 def _attributes(draft: Draft, text: str, given: Circumstances) -> None:
-    for name, value in OWN_ATTRIBUTE.findall(text):
+    for name, value in _OWN_ATTRIBUTE.findall(text):
         match name.lower():
             case "block":
                 parse_boolean(value.strip())
@@ -41,7 +56,7 @@ def _attributes(draft: Draft, text: str, given: Circumstances) -> None:
                 draft.running_limit = parse_integer(value.strip(), 1)
             case _:
                 draft.notices.append("-W sandbox has no effect; each job has a TMPDIR of its own")
-    torque.APPLIERS["W"](draft, _BARE_UMASK.sub(r"\g<1>0", OWN_ATTRIBUTE.sub("", text)), given)
+    torque.APPLIERS["W"](draft, _BARE_UMASK.sub(r"\g<1>0", _OWN_ATTRIBUTE.sub("", text)), given)
 
 
 def _array(draft: Draft, value: str, given: Circumstances) -> None:
@@ -52,12 +67,12 @@ def _array(draft: Draft, value: str, given: Circumstances) -> None:
 
 def _keep(draft: Draft, value: str, given: Circumstances) -> None:
     """`d` asks for output to be written in its final place, as it is anyway where it can be."""
-    is_direct = "d" in value and value.replace("d", "", 1) in ("", *STREAMS)
+    is_direct = "d" in value and value.replace("d", "", 1) in ("", *_STREAMS)
     torque.APPLIERS["k"](draft, "n" if is_direct else value, given)
 
 
 def _remove(draft: Draft, value: str, _: Circumstances) -> None:
-    if value not in STREAMS:
+    if value not in _STREAMS:
         raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not o, e, oe or eo")
     draft.details = replace(draft.details, remove=value)
 

@@ -1,6 +1,5 @@
 """PBS Pro's `qsub`: Torque's, with more options, a program in place of a script, and waiting."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -22,7 +21,6 @@ from gridmill.server.invocation import Invocation
 
 _PROGRAM = "program"
 """The option under which `--` is recorded."""
-_OWN_RESOURCE = re.compile(r"(?:^|,)\s*(?:select|place)\s*=", re.IGNORECASE)
 _DELETED_STATUS = 3
 _EXECUTABLE_MAGIC = b"\x7fELF"
 
@@ -62,7 +60,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
 async def _names_torque_script(invocation: Invocation, arguments: Arguments) -> bool:
     """In Torque `--` only ends the options, and so it does if nothing else speaks for PBS Pro."""
     is_chosen = invocation.dialect_setting or invocation.usual_dialect == _FORM.dialect
-    if is_chosen or arguments.operands[1:] or _has_own_option(arguments):
+    if is_chosen or arguments.operands[1:] or joboptions.has_own_option(arguments):
         return False
     if arguments.operands in ([], ["-"]):
         return True
@@ -92,19 +90,10 @@ def _claim(words: list[str]) -> Claim:
         arguments = _SYNTAX.parse(words)
     except RefusedError:
         return Claim.NONE
-    return Claim.LIKELY if arguments.has({_PROGRAM}) or _has_own_option(arguments) else Claim.NONE
-
-
-def _has_own_option(arguments: Arguments) -> bool:
-    return any(
-        letter == "J"
-        # Grid Engine has a -R too, which takes y or n.
-        or (letter == "R" and value in joboptions.STREAMS)
-        or (letter == "k" and "d" in value)
-        or (letter == "l" and _OWN_RESOURCE.search(value))
-        or (letter == "W" and joboptions.OWN_ATTRIBUTE.search(value))
-        or (letter in "oe" and joboptions.INDEX_TAG in value)
-        for letter, value in arguments.options
+    return (
+        Claim.LIKELY
+        if arguments.has({_PROGRAM}) or joboptions.has_own_option(arguments)
+        else Claim.NONE
     )
 
 

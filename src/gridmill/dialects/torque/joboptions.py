@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -60,6 +60,17 @@ def apply(
             if error.fault is not Fault.BAD_VALUE:
                 raise
             raise RefusedError(error.fault, f"illegal -{letter} value: {error}") from None
+
+
+def idle_options(draft: Draft) -> Iterator[str]:
+    """Yield notices about options that need another, which this job lacks."""
+    asked = dict(draft.spec.resources)
+    if "pack" in asked.get("place", "") and asked.keys() & {"nodes", "procs"}:
+        yield "-l place=pack has no effect on nodes or procs, only on select"
+    if "free" in asked.get("place", "") and "nodes" in asked:
+        yield "-l place=free has no effect on nodes, only on select"
+    if draft.running_limit and not draft.indices:
+        yield "-W max_run_subjobs has no effect on a job that is not an array"
 
 
 def _option(letters: str, value: str, text: str) -> Callable[[Apply], Apply]:

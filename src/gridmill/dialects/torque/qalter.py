@@ -50,10 +50,13 @@ async def alter(
     array, holds = arguments.get("t"), arguments.get("h")
     indices, running_limit = (None, None) if array is None else parse_array(array)
     new_holds = None if holds is None else parse_holds(holds)
+    idle: set[str] = set()
 
     def edit(draft: Draft) -> None:
         draft.spec = replace(draft.spec, resources=_unless_replaced(draft.spec.resources, asked))
         joboptions.apply(draft, options, given, appliers)
+        if "place" in asked or trial.running_limit:
+            idle.update(joboptions.idle_options(draft))
         if new_holds is not None:
             draft.holds = new_holds
 
@@ -73,6 +76,8 @@ async def alter(
     failures = []
     if options or holds is not None:
         failures = await jobs.alter(session, job_ids, indices, edit)
+    for notice in sorted(idle):
+        invocation.warn(notice)
     if running_limit and not failures:
         failures = await jobs.alter(session, job_ids, None, set_limit)
     return failures

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -117,20 +117,9 @@ class Form(NamedTuple):
                 draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
         self.apply(draft, arguments, given)
         name_outputs(draft)
-        draft.notices += _idle_options(draft)
+        draft.notices += joboptions.idle_options(draft)
         draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
         return Reading(draft, options + arguments.options)
-
-
-def _idle_options(draft: Draft) -> Iterator[str]:
-    """Yield notices about options that need another, which this job lacks."""
-    asked = dict(draft.spec.resources)
-    if "pack" in asked.get("place", "") and asked.keys() & {"nodes", "procs"}:
-        yield "-l place=pack has no effect on nodes or procs, only on select"
-    if "free" in asked.get("place", "") and "nodes" in asked:
-        yield "-l place=free has no effect on nodes, only on select"
-    if draft.running_limit and not draft.indices:
-        yield "-W max_run_subjobs has no effect on a job that is not an array"
 
 
 def with_own_options(options: dict[str, Option]) -> list[Option]:
