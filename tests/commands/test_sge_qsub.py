@@ -412,3 +412,16 @@ def test_gridmill_run_shows_only_what_its_job_appends(shared, pause):
     (shared.work / "log").write_text("earlier\n")
     (shared.work / "job.sh").write_text(f"#$ -cwd -o log -t 1-2 -tc 1\necho $SGE_TASK_ID; {pause}")
     assert shared.ok("gridmill", "run", "job.sh") == "1\n2\n"
+
+
+def test_s_rt_may_come_close_to_the_queues_limit(cluster):
+    cluster.qmgr("set queue batch resources_max.walltime = 100")
+    assert resources(cluster, "-l", "s_rt=90") == {"walltime": "00:01:40"}
+    assert "max walltime" in cluster.refused("qsub", "-l", "s_rt=101", stdin="true")
+
+
+def test_the_notify_time_gives_way_to_a_reservation(cluster):
+    cluster.qmgr("set queue batch kill_delay = 0, notify = 7200")
+    cluster.ok("setres", "-s", "+1:00:00", "-d", "60", "ALL")
+    job = qsub(cluster, "trap '' USR2; sleep 600", "-notify", "-l", "h_rt=1")
+    assert cluster.wait_until_finished(job).cause is Cause.WALLTIME

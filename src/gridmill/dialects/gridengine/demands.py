@@ -21,6 +21,7 @@ from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.job import Spec
 from gridmill.model.resources import merged
 from gridmill.model.site import ParallelEnvironment, Site
+from gridmill.model.units import parse_duration
 from gridmill.server.draft import Draft
 from gridmill.server.operations.submitting import examine
 
@@ -154,7 +155,7 @@ class _Chooser:
 
     def _spec(self, choice: _Choice, slots: int) -> Spec:
         site, environment = self._site, choice.environment
-        notify_seconds = site.queues[choice.queue].notify
+        notify_seconds = _notify_seconds(site, choice.queue, self._requests.resources)
         found = resources.translated(self._requests.resources, site, slots, notify_seconds)
         asked = found.resources
         if environment:
@@ -235,6 +236,16 @@ class _Chooser:
             loads = self._session.services.engine.cluster.loads
             for host in sorted(hosts, key=lambda name: (loads[name].used_slots, name)):
                 yield _Choice(queue, host, is_narrowed=len(hosts) > 1)
+
+
+def _notify_seconds(site: Site, queue_name: str, requests: dict[str, str]) -> int:
+    """Return the time that follows `s_rt`, which must not put a job over its queue's limit."""
+    queue = site.queues[queue_name]
+    most = (site.settings.resources_max | queue.resources_max).get("walltime")
+    if not (most and "s_rt" in requests):
+        return queue.notify
+    soft = resources.translated({"s_rt": requests["s_rt"]}, site, 1, 0).warning_seconds
+    return max(min(queue.notify, parse_duration(most) - soft), 0)
 
 
 def geometry(environment: ParallelEnvironment, slots: int) -> dict[str, str]:
