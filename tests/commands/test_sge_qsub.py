@@ -425,3 +425,11 @@ def test_the_notify_time_gives_way_to_a_reservation(cluster):
     cluster.ok("setres", "-s", "+1:00:00", "-d", "60", "ALL")
     job = qsub(cluster, "trap '' USR2; sleep 600", "-notify", "-l", "h_rt=1")
     assert cluster.wait_until_finished(job).cause is Cause.WALLTIME
+
+
+def test_a_managers_hold_on_a_job_in_the_error_state_is_not_the_owners_to_clear(site, users):
+    job = qsub(site, "true", "-i", "missing", user=users.ana)
+    wait_for_error(site, job)
+    site.ok("qalter", "-h", "s", job, env=SGE)
+    site.run("qmod", "-cj", job, user=users.ana)
+    assert "system" in site.client.why(job).summary
