@@ -37,7 +37,7 @@ class Origin(NamedTuple):
 class Clients:
     def __init__(self, services: Services, dialects: Dialects, calls: Calls) -> None:
         self._services = services
-        self._commands = dialects.commands
+        self._command_named = dialects.command_named
         self._calls = calls
         self._allowances = Allowances()
 
@@ -116,7 +116,7 @@ class Clients:
             invocation = Invocation(connection, self._session(caller, request_id), fields)
         except (ValueError, OverflowError):
             raise RefusedError(Fault.USAGE, "malformed request") from None
-        command = self._commands.get(invocation.name)
+        command = self._command_named(invocation.name)
         if command is None:
             raise RefusedError(Fault.USAGE, f"the server has no command {quoted(invocation.name)}")
         invocation.exit(await command(invocation))

@@ -16,8 +16,8 @@ from gridmill.server.session import Session
 
 
 class Dialects(NamedTuple):
-    commands: Mapping[str, Callable[[Invocation], Awaitable[int]]]
-    """Each carries out one classic command, and returns its exit status."""
+    command_named: Callable[[str], Callable[[Invocation], Awaitable[int]] | None]
+    """Returns what carries out a classic command and gives its exit status, if there is such."""
     layouts: Mapping[str, Callable[[Job, Details, str], Layout]]
     """By a job's dialect: given it and the server's name, decides its variables and files."""
     drafter: Callable[[Submit, Session], Callable[[bytes], Awaitable[Draft]]]

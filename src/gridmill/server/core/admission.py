@@ -1,6 +1,7 @@
 """Checking a new job, or a change to one, and taking it in."""
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -128,13 +129,18 @@ def _new_job(cluster: Cluster, submission: Submission) -> Job:
     return Job(
         JobKey(cluster.next_number),
         submission.owner,
-        spec,
-        submission.details,
+        *_shared(spec, submission.details),
         now,
         now,
         holds=submission.holds,
         array=array,
     )
+
+
+@lru_cache(maxsize=64)
+def _shared(spec: Spec, details: bytes) -> tuple[Spec, bytes]:
+    """Jobs that a loop submits one by one are mostly alike, and need these only once in memory."""
+    return spec, details
 
 
 def running_limit(site: Site, asked: int) -> int:
