@@ -6,7 +6,6 @@ them, and `-S`, which saves more time than a command takes. The build runs this 
 so it imports nothing from the package.
 """
 
-import compileall
 import os
 import shlex
 import stat
@@ -61,6 +60,8 @@ def harden(folder: Path, package: Path) -> None:
                 draft.replace(path)
     # uv installs no bytecode, and other users cannot write it: each qsub would compile anew.
     if package.stat().st_uid == os.geteuid():
+        import compileall  # The daemons import this module, and are measured by their memory.
+
         umask = os.umask(0o022)
         compileall.compile_dir(package, quiet=2)
         os.umask(umask)

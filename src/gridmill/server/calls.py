@@ -99,6 +99,7 @@ class Calls:
         asked = (request.scripts, words, sorted(request.variables.items()))
         fingerprint = digest_of(_encode(asked)) if request.key else b""
         in_order = [drafts[script] for script in request.scripts]
+        request.scripts.clear()  # The jobs can have the memory of all those copies.
         ids = await submitting.submit(session, in_order, request.key, fingerprint)
         notices = dict.fromkeys(notice for draft in drafts.values() for notice in draft.notices)
         return api.Submitted(ids, list(map(printable, notices)))

@@ -1,6 +1,7 @@
 """Turning the core's records into accounting lines and mail."""
 
 from collections.abc import Callable
+from io import StringIO
 
 from gridmill.model.record import Record
 from gridmill.model.site import Site
@@ -23,8 +24,9 @@ class Recorder:
         self._mail_for = mail_for
 
     def before_commit(self, records: list[Record], site: Site) -> Lines | None:
-        text = "".join(self._line_for(record, site.name) for record in records)
-        return self.accounting.lines(text) if text else None
+        text = StringIO()  # `join` would hold every line at once, and the server stay that big.
+        text.writelines(self._line_for(record, site.name) for record in records)
+        return self.accounting.lines(text.getvalue()) if text.tell() else None
 
     def after_commit(self, records: list[Record], lines: Lines | None, site: Site) -> None:
         if lines:

@@ -8,7 +8,7 @@ from typing import Any
 from gridmill.model.errors import GridmillError
 
 Row = Sequence[Any]
-Write = tuple[str, Sequence[Row]]
+Write = tuple[str, Iterable[Row]]
 """A statement, and the values for each time that it is to run. No two insert the same key."""
 
 

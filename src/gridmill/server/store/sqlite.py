@@ -12,7 +12,7 @@ from gridmill.server.store.database import Database, Row, StoreError, Write
 from gridmill.server.store.schema import readable_version
 from gridmill.server.store.state import Store
 
-_CACHE_KIB = 1024
+_CACHE_KIB = 512
 """The kernel caches the file too."""
 _KEPT_LOG_BYTES = 16 * 2**20
 """The log grows for as long as a backup reads. Afterwards it is cut back to this."""

@@ -162,7 +162,7 @@ class Store:
         if changes.next_number:
             yield "UPDATE next_number SET number = ?", [[changes.next_number]]
         if jobs := changes.jobs:
-            yield _PUT_JOB, [(*job.key, _ended_at(job), _encode(job)) for job in jobs]
+            yield _PUT_JOB, ((*job.key, _ended_at(job), _encode(job)) for job in jobs)
         if used := used_in(changes.records):
             yield _ADD_USAGE, [(each.bucket, *each.party[:4], *each[2:]) for each in used]
         if lines := attachments.accounting:

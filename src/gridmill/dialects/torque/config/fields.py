@@ -6,7 +6,6 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from gridmill.dialects import choice
-from gridmill.dialects.glite.ldif import in_ascii
 from gridmill.model import configuration, limits
 from gridmill.model.chunks import LABEL, parse_nodes
 from gridmill.model.errors import Fault, RefusedError, suggestion
@@ -131,6 +130,8 @@ def _by_name(parse: Callable[[str], str], *path: str) -> Field:
 
 def _published(pattern: str, what: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
+        from gridmill.dialects.glite.ldif import in_ascii  # It loads Unicode's tables.
+
         # A BDII looks for this anywhere in a line, and no encoding hides it. Spelling a text in
         # ASCII, as GLUE 1.3 does, may make one.
         if "dn:" in (spelt := in_ascii(text)):

@@ -116,9 +116,9 @@ class Postgres(Database):
 
 def _in_bulk(write: Write) -> Iterator[Write]:
     """Have an INSERT take several rows at a time: a statement costs more than a row does."""
-    (statement, rows), size = write, _ROWS_PER_INSERT
+    statement, rows, size = write[0], list(write[1]), _ROWS_PER_INSERT
     if len(rows) < size or not (values := _ROW_OF_VALUES.search(statement)):
-        yield write
+        yield statement, rows
         return
     wide = statement.replace(values[0], ", ".join([values[0]] * size))
     # Each pattern of NULLs would be prepared as a statement of its own.
