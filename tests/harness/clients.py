@@ -16,7 +16,6 @@ class Tool(NamedTuple):
     """What the site's administrator must have run."""
 
 
-_HONOUR_SHEBANG = "qconf -mattr queue shell_start_mode unix_behavior batch"
 TOOLS = (
     Tool("Toil", "toil", "torque", "torque"),
     Tool("Toil", "toil", "grid_engine", "sge", "sge"),
@@ -36,7 +35,7 @@ TOOLS = (
     Tool("batchspawner", "batchspawner", "TorqueSpawner", "torque"),
     Tool("batchspawner", "batchspawner", "PBSSpawner", "pbspro", "pbspro"),
     # Its script needs bash, and says so only on a #! line.
-    Tool("batchspawner", "batchspawner", "GridengineSpawner", "sge", site_command=_HONOUR_SHEBANG),
+    Tool("batchspawner", "batchspawner", "GridengineSpawner", "sge"),
 )
 
 # Most need Java, R or Ruby. tests/commands/test_replayed_clients.py sends what they send.

@@ -165,7 +165,7 @@ class Queue(Rules, frozen=True, kw_only=True):
     kill_delay: int | None = None
     environments: tuple[str, ...] | None = None
     """The parallel environments that its jobs may use. None: all."""
-    shell: str = "/bin/sh"
+    shell: str = "/bin/bash"
     """Runs a Grid Engine job that names no shell."""
     shell_start_mode: str = ""
     """Empty: that of the configuration."""
