@@ -184,10 +184,10 @@ class Explainer:
             return self._of_dependent(job)
         if job.state is State.DEFERRED:
             summary = f"it was asked not to start before {format_time(job.spec.start_after)}"
-            last = job.history[-1][1] if job.history and self._may_see(job) else ""
+            last = job.history[-1][1] if job.history else ""
             if job.attempt > job.run_count and last.startswith("requeued: "):
                 summary = "it has been put off, since it could not be started"
-                details = [last.removeprefix("requeued: ")]
+                details = [last.removeprefix("requeued: ")] if self._may_inspect(job) else []
                 return Explanation(summary, details, "", job.spec.start_after)
             return Explanation(
                 summary, [], f"change that with: qalter -a TIME {name}", job.spec.start_after
