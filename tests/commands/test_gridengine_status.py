@@ -231,3 +231,7 @@ def test_others_see_a_job_but_not_what_is_private_and_cannot_touch_it(site, user
     assert records(site, "-j", **ben) == []
     assert "not found" in site.refused("qacct", "-j", done, **ben)
     assert "do not exist" in site.refused("qstat", "-j", job, **ben)
+    for command in (["qdel"], ["qhold"], ["qmod", "-cj"]):
+        hidden, absent = (site.run(*command, each, **SGE, **ben) for each in (job, "999999"))
+        assert hidden.stdout == absent.stdout.replace("999999", job)
+        assert hidden.returncode == absent.returncode

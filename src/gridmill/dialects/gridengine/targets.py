@@ -155,15 +155,16 @@ async def by_name(session: Session, targets: list[Target], users: Users) -> list
 
 
 def unfinished(session: Session, target: Target, verb: Verb) -> Job | None:
-    """Return a target's job, or its array. To Grid Engine, one that has finished does not exist."""
+    """Return a target's job, or its array. One that is finished, or hidden, does not exist."""
     if isinstance(target.job, str):
         return None
     try:
-        job = session.find(str(target.job), verb)
+        job = session.find(str(target.job), Verb.LIST)
     except RefusedError as error:
-        if error.fault is not Fault.UNKNOWN_JOB:
+        if error.fault not in (Fault.UNKNOWN_JOB, Fault.UNAUTHORIZED):
             raise
         return None
+    session.require(verb, job)
     return None if job.outcome else job
 
 
