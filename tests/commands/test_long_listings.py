@@ -47,3 +47,15 @@ def test_a_listing_that_many_poll_shows_a_change_at_once(cluster, dialect, held)
         assert set(pool.map(count, range(16))) == {0}
     cluster.ok("qhold", ids[7])
     assert count() == 1
+
+
+def test_text_that_like_jobs_share_shows_nothing_private_to_others(site, users):
+    """There are enough of them for their details to be read in bulk."""
+    for index in range(30):
+        site.qsub("true", "-h", "-o", f"secret{index}", "-v", "KEY=secret", user=users.ana)
+    for index in range(30):
+        site.qsub("true", "-h", "-o", f"mine{index}", user=users.ben)
+    for options in ("-f -1", "-x", "-f -F json"):
+        text = site.ok("qstat", *options.split(), user=users.ben)
+        assert "secret" not in text
+        assert len(set(re.findall("/mine[0-9]+", text))) == 30

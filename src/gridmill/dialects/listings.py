@@ -24,10 +24,11 @@ def stencilled(render: Callable[[Job], str], jobs: Iterable[Job]) -> Iterator[st
     """
     drafts: dict[Job, list[str]] = {}
     stencils: dict[Job, list[str]] = {}
-    latest_name = ""
+    latest = (b"", 0)
     for job in jobs:
-        # Jobs that have names of their own are not worth comparing.
-        is_new, latest_name = job.spec.name != latest_name, job.spec.name
+        # Only jobs that were submitted together are worth comparing.
+        submission = (job.details, int(job.submitted_at))
+        is_new, latest = submission != latest, submission
         if is_new or job.run or job.array or job.depends.gang_size:
             yield render(job)
             continue

@@ -29,7 +29,8 @@ Result = TypeVar("Result")
 
 PIECE_JOBS = 1000
 """A listing gives the other clients a turn after this many jobs."""
-_DETAILS_PER_QUERY = 200
+_DETAILS_PER_BATCH = 200
+_DETAILS_PER_QUERY = 50
 _decode_details = msgpack.Decoder(Details).decode
 _RECEIPT_SECONDS = 24 * 3600
 
@@ -62,7 +63,7 @@ class Session:
         self._request_id = request_id
         self._steps = 0
         self._comments: dict[Hashable, str] = {}
-        self._details: dict[bytes, Details] = {}
+        self._read_ahead: dict[JobKey, Details] = {}
         self._explainer: tuple[int, Explainer] | None = None
         self.require(Verb.CONNECT)
 
@@ -136,20 +137,30 @@ class Session:
 
     def details(self, job: Job) -> Details | None:
         """Return the private half of a job, if the caller may see it."""
-        if not self.may(Verb.INSPECT, job):
-            return None
-        return self._details.get(job.details) or self._engine.details(job.details)
+        if details := self._read_ahead.get(job.key):
+            return details
+        return self._engine.details(job.details) if self.may(Verb.INSPECT, job) else None
 
     def with_details(self, jobs: list[Job]) -> Iterator[Job]:
         """Yield the jobs, having read the `details` of many with each query."""
-        for start in range(0, len(jobs), _DETAILS_PER_QUERY):
-            batch = jobs[start : start + _DETAILS_PER_QUERY]
-            digests = {job.details for job in batch}
-            # Only whole batches: a query of each length would be prepared, and kept, anew.
-            if len(digests) > _DETAILS_PER_QUERY // 8 and len(batch) == _DETAILS_PER_QUERY:
-                blobs = self._engine.store.blobs([job.details for job in batch])
-                self._details = {digest: _decode_details(data) for digest, data in blobs.items()}
+        for start in range(0, len(jobs), _DETAILS_PER_BATCH):
+            batch = jobs[start : start + _DETAILS_PER_BATCH]
+            self._read_ahead = self._details_of(batch)
             yield from batch
+        self._read_ahead = {}
+
+    def _details_of(self, jobs: list[Job]) -> dict[JobKey, Details]:
+        """Return those that the caller may see, unless so few differ that it is not worth it."""
+        samples = {job.owner.uid: job for job in jobs}
+        owners = {uid for uid, job in samples.items() if self.may(Verb.INSPECT, job)}
+        jobs = [job for job in jobs if job.owner.uid in owners]
+        digests = sorted({job.details for job in jobs})
+        if len(digests) <= _DETAILS_PER_QUERY // 2:
+            return {}
+        # Only whole queries: one of each length would be prepared, and kept, anew.
+        digests += digests[:1] * (-len(digests) % _DETAILS_PER_QUERY)
+        blobs = self._engine.store.blobs(digests)
+        return {job.key: _decode_details(data) for job in jobs if (data := blobs.get(job.details))}
 
     def environment(self, details: Details) -> Environment:
         return self._engine.environment(details)

@@ -203,12 +203,15 @@ class Describer:
             found["max_run_subjobs"] = array.running_limit
         return found
 
-    def _private(self, job: Job, details: Details, host: str) -> Attributes:
-        if self._variables[0] != (details.environment, job.spec.queue):
+    def variables(self, details: Details, queue: str) -> Mapping[str, str]:
+        if self._variables[0] != (details.environment, queue):
             environment = self._session.environment(details)
-            variables = {_text(name): _text(value) for name, value in environment.items()}
-            variables["PBS_O_QUEUE"] = job.spec.queue
-            self._variables = ((details.environment, job.spec.queue), variables)
+            variables = {decoded(name): decoded(value) for name, value in environment.items()}
+            variables["PBS_O_QUEUE"] = queue
+            self._variables = ((details.environment, queue), variables)
+        return self._variables[1]
+
+    def _private(self, job: Job, details: Details, host: str) -> Attributes:
         where = destination if job.spec.dialect == "pbspro" else torque_destination
         stdout, stderr = (
             printable(torque.output_path(job, details, each, where(job, details, each)))
@@ -220,7 +223,7 @@ class Describer:
             "Join_Path": details.join,
             "Keep_Files": details.keep,
             "Mail_Points": job.spec.mail_points,
-            "Variable_List": self._variables[1],
+            "Variable_List": self.variables(details, job.spec.queue),
             "Submit_Host": host,
         }
         if details.remove:
@@ -228,9 +231,9 @@ class Describer:
         if job.spec.mail_users:
             found["Mail_Users"] = job.spec.mail_users
         if details.shell:
-            found["Shell_Path_List"] = _text(details.shell)
+            found["Shell_Path_List"] = decoded(details.shell)
         if details.submit_arguments:
-            found["Submit_arguments"] = _text(details.submit_arguments)
+            found["Submit_arguments"] = decoded(details.submit_arguments)
         for name, files in (("stagein", details.stage_in), ("stageout", details.stage_out)):
             if files:
                 found[name] = printable(torque.staging(files, host))
@@ -243,6 +246,6 @@ def _substate(outcome: Outcome) -> int:
     return _SUCCEEDED if outcome.succeeded else _FAILED
 
 
-def _text(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     """JSON can hold any character, but no byte that is not UTF-8."""
     return data.decode(errors="backslashreplace")

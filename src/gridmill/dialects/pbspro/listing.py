@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from msgspec import json
+
 from gridmill.dialects.pbspro.attributes import Attributes, flattened
 from gridmill.dialects.pbspro.command import JsonDocument, output_format
 from gridmill.dialects.syntax import Arguments, Option
@@ -37,6 +39,11 @@ class Listing:
         self.render = {"json": JsonDocument.member, "dsv": self._as_line}.get(
             name, as_text or self._as_text
         )
+        self.is_json = self._json is not None
+        self.value = {"json": _in_json, "dsv": self._in_line}.get(
+            name, render.value_renderer(wrap=not arguments.has("w1"))
+        )
+        """Takes an attribute's name and its text, and gives that text as `render` shows it."""
 
     def add(self, members: Mapping[str, Attributes]) -> None:
         for name, attributes in members.items():
@@ -50,12 +57,16 @@ class Listing:
         return self._text(self._heading + name, flattened(attributes))
 
     def _as_line(self, name: str, attributes: Attributes) -> str:
-        delimiter = self._delimiter
-        cells = (
-            f"{key}=" + printable(value).replace(delimiter, "\\" + delimiter)
-            for key, value in flattened(attributes)
-        )
-        return delimiter.join([self._heading + name, *cells]) + "\n"
+        cells = (f"{key}={self._in_line(key, value)}" for key, value in flattened(attributes))
+        return self._delimiter.join([self._heading + name, *cells]) + "\n"
+
+    def _in_line(self, _: str, text: str) -> str:
+        return printable(text).replace(self._delimiter, "\\" + self._delimiter)
+
+
+def _in_json(_: str, text: str) -> str:
+    is_plain = text.isprintable() and '"' not in text and "\\" not in text
+    return text if is_plain else json.encode(text).decode()[1:-1]
 
 
 def grouped(pairs: Iterable[tuple[str, str]]) -> Attributes:

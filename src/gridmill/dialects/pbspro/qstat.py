@@ -3,10 +3,11 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from gridmill.dialects.listings import page, stencilled
+from gridmill.dialects.listings import page
 from gridmill.dialects.pbspro import tables
-from gridmill.dialects.pbspro.attributes import Describer, exec_host, state_letter
+from gridmill.dialects.pbspro.attributes import exec_host, state_letter
 from gridmill.dialects.pbspro.command import FINISHED_STATUS, VERSION, Command, claim_by
+from gridmill.dialects.pbspro.full import FullListing
 from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Listing, grouped
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import qstat as torque
@@ -46,7 +47,8 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         return 0
     session, status = invocation.session, 0
     listing = Listing(invocation, arguments, "Jobs", "Job Id: ")
-    show = _full(invocation, listing) if arguments.has("fF") else _table(invocation, arguments)
+    full = FullListing(session, invocation.zone, listing)
+    show = full.rows if arguments.has("fF") else _table(invocation, arguments)
     wanted = _filter(arguments)
     seen: set[JobKey] = set()
     for operand in arguments.operands or [""]:
@@ -115,17 +117,6 @@ def _filter(arguments: Arguments) -> Callable[[Job], bool]:
         (everyone or job.owner.name in users)
         and (not letters or state_letter(job) in letters)
         and (not of_arrays or (job.is_task if subjobs else job.array is not None))
-    )
-
-
-def _full(invocation: Invocation, listing: Listing) -> Callable[[list[Job]], Iterator[str]]:
-    server, describe = (
-        invocation.session.server_name,
-        Describer(invocation.session, invocation.zone),
-    )
-    return lambda jobs: stencilled(
-        lambda job: listing.render(job.id(server), describe(job)),
-        invocation.session.with_details(jobs),
     )
 
 

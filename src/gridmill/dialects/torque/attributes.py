@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gridmill.dialects.torque.depend import format_depends
 from gridmill.dialects.torque.environment import destination, job_name
 from gridmill.link.node import Destination
-from gridmill.model.details import Details, Environment, Staged
+from gridmill.model.details import Details, Environment, Output, Staged
 from gridmill.model.job import NO_DEPENDS, Job, Run, State
 from gridmill.model.resources import Resources, request_of
 from gridmill.model.text import to_text
@@ -164,15 +164,29 @@ def output_path(job: Job, details: Details, stream: str, wanted: Destination | N
     if job.run and len(job.run.outputs) == len(streams) and stream in streams:
         return to_text(job.run.outputs[streams.index(stream)])
     wanted = wanted or destination(job, details, stream)
-    path = _joined(wanted.output.folder or b"~", wanted.output.path)
-    if path.endswith(b"/"):
-        path += wanted.default_name
-    return to_text(path if path == b"/dev/null" else path + wanted.suffix)
+    path = _place(wanted.output)
+    if path.endswith("/"):
+        path += to_text(wanted.default_name)
+    return path if path == "/dev/null" else path + to_text(wanted.suffix)
 
 
-@lru_cache(maxsize=16)
-def _joined(folder: bytes, path: bytes) -> bytes:
-    return os.path.join(folder, path)
+def planned_paths(job: Job, details: Details, server: str) -> tuple[str, str]:
+    """Return the `Output_Path` and `Error_Path` of a plain job that has not run, for less."""
+    host, stdout, stderr = job.spec.submit_host or server, details.stdout, details.stderr
+    stem, number, keep = to_text(details.output_stem), job.key.number, details.keep
+    out = _place(Output() if "o" in keep else stdout)
+    error = _place(Output() if "e" in keep else stderr)
+    return (
+        f"{stdout.host or host}:{out}{f'{stem}.o{number}' if out[-1] == '/' else ''}",
+        f"{stderr.host or host}:{error}{f'{stem}.e{number}' if error[-1] == '/' else ''}",
+    )
+
+
+@lru_cache(maxsize=64)
+def _place(output: Output) -> str:
+    """Return a file, or a folder with a slash at its end."""
+    is_absolute = output.path.startswith(b"/")
+    return to_text(output.path if is_absolute else os.path.join(output.folder or b"~", output.path))
 
 
 def staging(files: tuple[Staged, ...], submit_host: str) -> str:

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from gridmill.dialects.listings import page, stencilled
+from gridmill.dialects.listings import page
 from gridmill.dialects.syntax import Arguments, Option, Syntax
-from gridmill.dialects.torque import attributes, render, tables
-from gridmill.dialects.torque.attributes import Attribute, Private, state_letter
+from gridmill.dialects.torque import render, tables
+from gridmill.dialects.torque.attributes import state_letter
 from gridmill.dialects.torque.command import Command, queue_in, report
 from gridmill.dialects.torque.config import listing
+from gridmill.dialects.torque.full import FullListing
 from gridmill.dialects.torque.values import parse_users
-from gridmill.model.details import Details
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.site import Queue
@@ -109,29 +109,6 @@ def _filter(session: Session, arguments: Arguments) -> Callable[[Job], bool] | N
 def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
     session, server, now = invocation.session, invocation.session.server_name, time.time()
     wrap = not arguments.has("1")
-
-    as_xml, as_text = render.xml_renderer(), render.text_renderer(invocation.zone, wrap=wrap)
-    latest_variables = (b"", "")
-
-    def variables_of(details: Details) -> str:
-        """Jobs that were submitted together tend to have the same."""
-        nonlocal latest_variables
-        if latest_variables[0] != details.environment:
-            text = attributes.variable_list(session.environment(details))
-            latest_variables = (details.environment, text)
-        return latest_variables[1]
-
-    def attributes_of(job: Job) -> list[Attribute]:
-        details = session.details(job)
-        private = Private(details, variables_of(details)) if details else None
-        return attributes.job_attributes(job, private, session.comment(job), server, now)
-
-    def xml(job: Job) -> str:
-        return as_xml("Job", [("Job_Id", job.id(server)), *attributes_of(job)])
-
-    def full(job: Job) -> str:
-        return as_text(f"Job Id: {job.id(server)}", attributes_of(job))
-
     unit = next((unit for letter, unit in MEMORY_UNITS.items() if arguments.has(letter)), None)
     with_hosts, with_comment = arguments.has("n"), arguments.has("s")
 
@@ -145,9 +122,9 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
 
     if arguments.has("x"):
         document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
-        return _Layout(lambda jobs: stencilled(xml, session.with_details(jobs)), document=document)
+        return _Layout(FullListing(session, None, xml=True).rows, document=document)
     if arguments.has("f"):
-        return _Layout(lambda jobs: stencilled(full, session.with_details(jobs)))
+        return _Layout(FullListing(session, invocation.zone, wrap=wrap).rows)
     if arguments.has(_WIDE_OPTIONS):
         return _Layout(partial(map, wide), tables.wide_header(server))
     brief = partial(tables.rows, server=server)

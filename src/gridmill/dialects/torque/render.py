@@ -18,6 +18,7 @@ _MEMO_CHARACTERS = 256 * 1024
 _LINE_COLUMNS = 77
 _BREAK_COLUMN = 79
 _TAB_COLUMN = 8
+_AROUND_NAME_COLUMNS = len("     = ")
 
 
 class _Memo(dict[Attribute, Rendered]):
@@ -37,13 +38,19 @@ class _Memo(dict[Attribute, Rendered]):
 
 
 def text_renderer(zone: tzinfo | None, *, wrap: bool) -> Renderer:
+    shown = value_renderer(wrap=wrap)
+
     def line(name: str, value: str | Moment) -> str:
-        text = date(value, zone) if isinstance(value, Moment) else printable(value)
-        whole = f"    {name} = {text}"
-        return (_wrapped(name, text) if wrap and len(whole) >= _LINE_COLUMNS else whole) + "\n"
+        text = date(value, zone) if isinstance(value, Moment) else value
+        return f"    {name} = {shown(name, text)}\n"
 
     line_of = _Memo(line).__getitem__
     return lambda heading, attributes: f"{heading}\n{''.join(map(line_of, attributes))}\n"
+
+
+def value_renderer(*, wrap: bool) -> Callable[[str, str], str]:
+    """Return what takes an attribute's name and value, and gives the text after its ` = `."""
+    return _wrapped if wrap else lambda _, value: printable(value)
 
 
 def as_text(
@@ -57,10 +64,21 @@ def date(seconds: int, zone: tzinfo | None) -> str:
     return datetime.fromtimestamp(seconds, zone).ctime()
 
 
+def date_renderer(zone: tzinfo | None, escaped: Callable[[str], str] = str) -> Callable[[int], str]:
+    """Return `date` for one listing, in which most times are the same as one just before."""
+    return lru_cache(maxsize=16)(lambda at: escaped(datetime.fromtimestamp(at, zone).ctime()))
+
+
 def _wrapped(name: str, value: str) -> str:
     """Wrap as Torque does: at commas, which take no column, and else in the middle of a word."""
-    parts = [f"    {name} = "]
-    column = len(parts[0])
+    value = value if value.isprintable() else printable(value)
+    column = len(name) + _AROUND_NAME_COLUMNS
+    if column + len(value) < _LINE_COLUMNS:
+        return value
+    room = _BREAK_COLUMN - column
+    if room > 0 and len(value) <= room + _BREAK_COLUMN - _TAB_COLUMN and "," not in value:
+        return f"{value[:room]}\n\t{value[room:]}" if len(value) > room else value
+    parts: list[str] = []
     for position, piece in enumerate(value.split(",")):
         parts.append("," if position else "")
         if position and column + len(piece) >= _LINE_COLUMNS:
