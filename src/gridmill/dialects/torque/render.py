@@ -75,22 +75,31 @@ def _wrapped(name: str, value: str) -> str:
     column = len(name) + _AROUND_NAME_COLUMNS
     if column + len(value) < _LINE_COLUMNS:
         return value
-    room = _BREAK_COLUMN - column
-    if room > 0 and len(value) <= room + _BREAK_COLUMN - _TAB_COLUMN and "," not in value:
-        return f"{value[:room]}\n\t{value[room:]}" if len(value) > room else value
-    parts: list[str] = []
-    for position, piece in enumerate(value.split(",")):
-        parts.append("," if position else "")
+    if "," not in value:
+        return _broken(value, column)
+    pieces = value.split(",")
+    for position, piece in enumerate(pieces):
+        lead = ""
         if position and column + len(piece) >= _LINE_COLUMNS:
-            parts.append("\n\t")
-            column = _TAB_COLUMN + 1
-        start = 0
-        while len(piece) - start > (room := max(_BREAK_COLUMN - column, 1)):
-            parts += [piece[start : start + room], "\n\t"]
-            start, column = start + room, _TAB_COLUMN
-        parts.append(piece[start:])
-        column += len(piece) - start
-    return "".join(parts)
+            lead, column = "\n\t", _TAB_COLUMN + 1
+        column += len(piece)
+        if column > _BREAK_COLUMN:
+            broken = _broken(piece, column - len(piece))
+            if broken != piece:
+                column = _TAB_COLUMN + len(broken.rpartition("\t")[2])
+            pieces[position] = lead + broken
+        elif lead:
+            pieces[position] = lead + piece
+    return ",".join(pieces)
+
+
+def _broken(word: str, column: int) -> str:
+    text, start = "", 0
+    end = _BREAK_COLUMN - column if column < _BREAK_COLUMN else 1
+    while end < len(word):
+        text += word[start:end] + "\n\t"
+        start, end = end, end + _BREAK_COLUMN - _TAB_COLUMN
+    return text + word[start:]
 
 
 def xml_renderer() -> Renderer:
