@@ -6,9 +6,6 @@ from harness.clients import TOOLS
 @pytest.mark.timeout(330)
 @pytest.mark.parametrize("tool", TOOLS, ids=lambda tool: f"{tool.driver}-{tool.variant}")
 def test_tool_runs_its_work_unpatched_and_leaves_no_job_behind(workstation, tool):
-    if tool.site_command:
-        workstation.ok(*tool.site_command.split())
-
     workstation.drive(tool.driver, tool.variant, tool.setting)
 
     jobs = workstation.client.jobs()

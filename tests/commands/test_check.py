@@ -99,7 +99,7 @@ def test_check_names_the_lines_that_are_ignored_or_have_no_effect(shared, anywhe
 
 
 def test_check_says_that_grid_engine_would_not_use_the_shell_of_the_first_line(shared):
-    ignored, named = check(shared, "#!/bin/bash\n#$ -cwd\n", "#!/bin/bash\n#$ -S /bin/bash\n")
+    ignored, named = check(shared, "#!/bin/csh\n#$ -cwd\n", "#!/bin/csh\n#$ -S /bin/csh\n")
 
     assert (lines(ignored["remarks"]), named["remarks"]) == ([1], [])
 

@@ -12,8 +12,6 @@ class Tool(NamedTuple):
     """That of the jobs which it submits."""
     setting: str = ""
     """The GRIDMILL_DIALECT that it needs, because some command of its shows no dialect."""
-    site_command: str = ""
-    """What the site's administrator must have run."""
 
 
 TOOLS = (
@@ -34,7 +32,6 @@ TOOLS = (
     Tool("AiiDA", "aiida", "core.sge", "sge"),
     Tool("batchspawner", "batchspawner", "TorqueSpawner", "torque"),
     Tool("batchspawner", "batchspawner", "PBSSpawner", "pbspro", "pbspro"),
-    # Its script needs bash, and says so only on a #! line.
     Tool("batchspawner", "batchspawner", "GridengineSpawner", "sge"),
 )
 

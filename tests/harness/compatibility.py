@@ -58,8 +58,7 @@ def _options(wanted):
 
 def _clients():
     def needs(tool):
-        both = (tool.setting and f"GRIDMILL_DIALECT={tool.setting}", tool.site_command)
-        return ", ".join(f"`{each}`" for each in both if each)
+        return tool.setting and f"`GRIDMILL_DIALECT={tool.setting}`"
 
     rows = [
         [tool.name, f"`{tool.variant}`", _NAMES[tool.dialect], proof, needs(tool)]

@@ -121,7 +121,9 @@ def test_the_server_is_confined_and_jobs_are_not(service, users):
         pid = service.wait_until_running(service.qsub("exec sleep 600", user=user))
         job = facts_of(service, pid)
         assert set(job["Uid"]) == {str(user.uid)}
-        assert [int(job[name][0], 16) for name in ("NoNewPrivs", "Seccomp", "SigIgn")] == [0] * 3
+        assert [int(job[name][0], 16) for name in ("NoNewPrivs", "Seccomp")] == [0, 0]
+        # Signals 32 and 33 are the C library's own, which `make` leaves ignored.
+        assert int(job["SigIgn"][0], 16) & ~(0b11 << 31) == 0
         assert service.shell(f"readlink /proc/{pid}/ns/mnt /proc/1/ns/mnt | uniq | wc -l") == "1"
         assert "0::/gridmill.slice/" in service.shell(f"cat /proc/{pid}/cgroup")
     in_unit = service.shell(f"cat /sys/fs/cgroup{service.unit(NODE, 'ControlGroup')}/cgroup.procs")

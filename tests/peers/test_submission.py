@@ -104,6 +104,7 @@ def _result(printed, folder, host, user):
 def results(real_grid_engine):
     """All the cases run at once, since the real scheduler takes a second over each job."""
     cluster = Cluster().up(slots=8)
+    cluster.ok("qconf", "-mattr", "queue", "shell", "/bin/sh", "batch")  # As the real one has.
 
     def real(position, script):
         folder = real_grid_engine.folder(f"submission-{position}")

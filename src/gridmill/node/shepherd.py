@@ -116,10 +116,11 @@ class Shepherd:
         shutil.rmtree(self._spool, ignore_errors=True)
 
     def _next_work(self) -> Payload | Begin | Adopt | Errand | Retire:
+        self._got_sigterm = False
         while not self._work:
             self._wait(_IDLE_CHECK_SECONDS)
-            if not self._launcher and not self._address.exists():
-                return Retire()  # The installation has been deleted.
+            if not self._launcher and (self._got_sigterm or not self._address.exists()):
+                return Retire()  # The machine is going down, or the installation is gone.
         return self._work.popleft()
 
     def _begin(self, order: Begin, payload: Payload) -> Ended:

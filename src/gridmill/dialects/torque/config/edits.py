@@ -207,6 +207,8 @@ def _lacks_effect(name: str, member: str, text: str) -> bool:
         return True
     if name == "configuration":
         return member.partition("@")[0] not in configuration.DEFAULTS
+    if name in ("resources_max", "resources_min"):
+        return member in ("select", "place")
     if name == "resources_available":
         return is_built_in(member)
     return name == "resources_default" and member in STORED_ONLY and member != "neednodes"
