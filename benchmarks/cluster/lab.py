@@ -70,7 +70,9 @@ class Lab(ExitStack):
         """The same path on every host, but a different folder."""
         self.local.mkdir()
         self._hosts: list[Host] = []
-        _ip(f"link add name switch up type bridge\naddress add {_OWN_ADDRESS}/24 dev switch")
+        # A bridge with no address of its own takes that of a port, and changes as ports are added.
+        _ip("link add name switch up address 02:00:00:00:00:01 type bridge")
+        _ip(f"address add {_OWN_ADDRESS}/24 dev switch")
         self.callback(_ip, "link delete switch")
 
     def server(self, name: str, *options: str) -> Host:

@@ -41,6 +41,8 @@ A request needs several turns to be read, and several more to be answered. On a 
 would otherwise wait for a sync in each of them, and few requests would share one. Long work
 goes on meanwhile, a slice each turn, so that its slices share a sync too.
 """
+_SLICES_SECONDS = 0.005
+"""After this much of that work no slice begins until the commit, since replies wait for both."""
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +73,7 @@ class Engine:
         self.details = lru_cache(maxsize=1024)(self._details)
         self._loop = asyncio.get_running_loop()
         self._advance_after = 0.0
+        self._advanced_seconds = 0.0
         self._is_unfinished = False
         """The core has more to do at once."""
         self._attachments = Attachments()
@@ -194,11 +197,14 @@ class Engine:
 
     def _advance(self) -> None:
         """Should scheduling ever raise, it pauses, so that the job at fault can be deleted."""
-        self._is_unfinished = False
-        if time.monotonic() >= self._advance_after:
-            self._advance_after = time.monotonic() + _LONGEST_SLEEP_SECONDS
+        if self._is_unfinished and self._advanced_seconds > _SLICES_SECONDS:
+            return
+        self._is_unfinished, began = False, time.monotonic()
+        if began >= self._advance_after:
+            self._advance_after = began + _LONGEST_SLEEP_SECONDS
             self._is_unfinished = dispatch.advance(self.cluster)
             self._advance_after = 0.0
+            self._advanced_seconds += time.monotonic() - began
 
     def _details(self, digest: bytes) -> Details:
         return msgpack.decode(self.blob(digest), type=Details)
@@ -218,6 +224,7 @@ class Engine:
 
     def _end_turn(self) -> None:
         self.turns += 1
+        self._advanced_seconds = 0.0
         if self._commit:
             self._commit.set_result(self.trouble)
             self._commit = None
