@@ -53,7 +53,8 @@ def install_publicly(folder, interpreter):
     (site_packages,) = folder.glob("lib/python*/site-packages")
     for name in _PACKAGES:
         (source,) = importlib.util.find_spec(name).submodule_search_locations
-        shutil.copytree(source, site_packages / name)
+        # Another test process may be compiling, and its drafts come and go.
+        shutil.copytree(source, site_packages / name, ignore=shutil.ignore_patterns("*.pyc.*"))
     for name in _BESIDE_THEM:
         subprocess.run(
             ["cp", "-r", Path(sysconfig.get_path("purelib"), name), site_packages], check=True
