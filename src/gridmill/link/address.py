@@ -1,6 +1,7 @@
 """`HOST:PORT`."""
 
 import re
+import socket
 from typing import NamedTuple, Self
 
 from gridmill.model.errors import SetupError
@@ -33,6 +34,11 @@ class Address(NamedTuple):
     @property
     def is_wildcard(self) -> bool:
         return self.host in ("0.0.0.0", "::")
+
+    def resolved(self) -> "Address":
+        """Look the host up, which may block, and prefer IPv4. Raise `OSError` if there is none."""
+        found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        return Address(str(min(found, key=lambda each: each[0] != socket.AF_INET)[4][0]), self.port)
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

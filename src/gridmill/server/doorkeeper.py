@@ -9,6 +9,7 @@ from gridmill.link.munge import MungeError
 from gridmill.link.network import introduction
 from gridmill.link.network.greeting import Greeting, admission
 from gridmill.link.network.wire import public_key
+from gridmill.link.tasks import Tasks
 from gridmill.model.errors import Fault, RefusedError, SetupError
 from gridmill.model.trust import Host, Trust
 from gridmill.server.core import membership
@@ -31,7 +32,7 @@ class Doorkeeper(asyncio.DatagramProtocol):
         self._server_key = ""
         self._names: dict[str, str] = {}
         """By key."""
-        self._questions: set[asyncio.Task[None]] = set()
+        self._questions = Tasks()
 
     async def name_of(self, key: str, hail: Greeting) -> str:
         """Return the name under which a host is a member, on disk; or nothing, for a stranger."""
@@ -75,9 +76,7 @@ class Doorkeeper(asyncio.DatagramProtocol):
     def datagram_received(self, data: bytes, addr: tuple[str | Any, int]) -> None:
         is_question = len(data) == introduction.DATAGRAM_BYTES and data.startswith(b"MUNGE:")
         if is_question and len(self._questions) < _QUESTIONS_AT_ONCE:
-            task = asyncio.create_task(self._introduce(data, addr))
-            self._questions.add(task)
-            task.add_done_callback(self._questions.discard)
+            self._questions.start(self._introduce(data, addr))
 
     async def _introduce(self, question: bytes, asker: tuple[str | Any, int]) -> None:
         self._catch_up()

@@ -17,6 +17,7 @@ from gridmill.link.network import greeting
 from gridmill.link.network.greeting import Greeting, Refusal, Welcome
 from gridmill.link.network.streams import HEARTBEAT, Open, Servers, Streams
 from gridmill.link.network.wire import BEAT_SECONDS, Wire, endpoint_of, public_key
+from gridmill.link.tasks import Tasks
 from gridmill.model.errors import RefusedError, SetupError
 from gridmill.model.site import Site
 from gridmill.model.text import printable
@@ -60,7 +61,7 @@ class Listener:
         self._peers: dict[bytes, _Peer] = {}
         self._named: dict[str, _Peer] = {}
         self._by_descriptor: dict[int, _Peer] = {}
-        self._greetings: set[asyncio.Task[None]] = set()
+        self._greetings = Tasks()
         self._trust = engine.cluster.site.trust
         self._server_key = public_key(self._trust.secret_key)
         self._authenticator = Wire(zmq.REP, self._name_key)
@@ -133,9 +134,7 @@ class Listener:
             self._wire.send(peer.route, _HANG_UP)  # It has not noticed that it was dropped.
             return
         self._peers[peer.route] = peer
-        task = asyncio.create_task(self._answer(peer, hail))
-        self._greetings.add(task)
-        task.add_done_callback(self._greetings.discard)
+        self._greetings.start(self._answer(peer, hail))
 
     async def _answer(self, peer: _Peer, hail: Greeting) -> None:
         answer: Welcome | Refusal

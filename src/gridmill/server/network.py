@@ -8,7 +8,7 @@ from gridmill.link.address import Address
 from gridmill.link.home import Home
 from gridmill.link.munge import DEFAULT_SOCKET
 from gridmill.link.network.streams import Open, Purpose
-from gridmill.link.network.wire import endpoint_of, host_key, new_secret_key, public_key
+from gridmill.link.network.wire import host_key, new_secret_key, public_key
 from gridmill.model.errors import RefusedError, SetupError
 from gridmill.model.trust import Host
 from gridmill.server.access import Proof
@@ -53,7 +53,7 @@ async def listen(
     address = Address.parse(role.listen)
     doorkeeper = Doorkeeper(links.engine, credentials, 0 if role.for_all_users else os.geteuid())
     closing.callback(Listener(links.engine, address, doorkeeper, accept).close)
-    numeric = Address.parse(endpoint_of(address).removeprefix("tcp://"))
+    numeric = address.resolved()
     try:
         datagrams, _ = await asyncio.get_running_loop().create_datagram_endpoint(
             lambda: doorkeeper, local_addr=numeric

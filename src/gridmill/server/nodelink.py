@@ -25,6 +25,7 @@ from gridmill.link.node import (
     Report,
     Started,
 )
+from gridmill.link.tasks import Tasks
 from gridmill.model import limits
 from gridmill.model.chunks import LABEL
 from gridmill.model.errors import RefusedError
@@ -103,7 +104,7 @@ class NodeLink(asyncio.Protocol):
         self._name = ""
         self._unpacker = Unpacker(REPORTS)
         self._payload_digest = b""
-        self._inquiries: set[asyncio.Task[None]] = set()
+        self._inquiries = Tasks()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -166,9 +167,7 @@ class NodeLink(asyncio.Protocol):
             case Hello() if not name:
                 self._on_hello(report)
             case Ended() if name and report.outcome.cause is Cause.NO_ACCOUNT:
-                inquiry = asyncio.create_task(self._on_no_account(report))
-                self._inquiries.add(inquiry)
-                inquiry.add_done_callback(self._inquiries.discard)
+                self._inquiries.start(self._on_no_account(report))
             case Ended() if name:
                 runs.on_ended(engine.edit(), name, report)
             case Started() if name:

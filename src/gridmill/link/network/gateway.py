@@ -22,6 +22,7 @@ from gridmill.link.network.membership import Membership
 from gridmill.link.network.streams import Purpose
 from gridmill.link.network.uplink import Keys, LinkError, StrangerError, Uplink
 from gridmill.link.splice import Forwarder
+from gridmill.link.tasks import Tasks
 from gridmill.model.errors import RefusedError
 from gridmill.model.text import printable
 
@@ -116,7 +117,7 @@ class Gateway:
         self._accounts = Accounts()
         self._follower: Follower | None = None
         self._uplink: Uplink | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     @property
     def is_linked(self) -> bool:
@@ -156,9 +157,7 @@ class Gateway:
             log.warning("%s", printable(self.trouble))
 
     def _on_client(self, client: "_Arrival") -> None:
-        task = asyncio.create_task(self._carry_client(client))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(self._carry_client(client))
 
     async def _carry_client(self, client: "_Arrival") -> None:
         _, uid = dial.peer_of(client.transport.get_extra_info("socket"))

@@ -65,9 +65,9 @@ def admitted(credential: bytes, munge: Munge, admitting_uid: int, saying: bytes)
 
 def _exchange(address: Address, munge: Munge, question: bytes) -> bytes:
     try:
-        found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_DGRAM)
-        family, kind, _, _, target = min(found, key=lambda each: each[0] != socket.AF_INET)
-        with socket.socket(family, kind) as line:
+        target = address.resolved()
+        family = socket.AF_INET6 if ":" in target.host else socket.AF_INET
+        with socket.socket(family, socket.SOCK_DGRAM) as line:
             line.settimeout(_WAIT_SECONDS)
             for _ in range(_TRIES):
                 line.sendto(munge.encode(question).ljust(DATAGRAM_BYTES), target)

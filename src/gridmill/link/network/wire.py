@@ -1,7 +1,6 @@
 """ZeroMQ's sockets on an asyncio loop, and their keys and addresses."""
 
 import asyncio
-import socket
 import struct
 from collections.abc import Callable
 from functools import cache
@@ -101,9 +100,7 @@ def _context() -> zmq.Context[zmq.Socket[bytes]]:
 
 def endpoint_of(address: Address) -> str:
     """Look an address up, which may block. Raise `OSError` if there is no such host."""
-    found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-    ipv4_first = min(found, key=lambda each: each[0] != socket.AF_INET)
-    return f"tcp://{Address(str(ipv4_first[4][0]), address.port)}"
+    return f"tcp://{address.resolved()}"
 
 
 def new_secret_key() -> str:
