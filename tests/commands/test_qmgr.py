@@ -3,7 +3,8 @@ import pty
 
 import pytest
 
-from gridmill.dialects.torque.config.fields import FIELDS, INERT, Form
+from gridmill.dialects.torque.config.fields import FIELDS, Form
+from gridmill.dialects.torque.config.inert import INERT
 
 VALUES = {
     "default_queue": "work",

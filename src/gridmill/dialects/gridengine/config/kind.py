@@ -8,7 +8,7 @@ from typing import ClassVar
 from gridmill.dialects.gridengine.config.records import NONE, Entry, formatted
 from gridmill.dialects.torque.config import edits
 from gridmill.dialects.torque.config.edits import Target
-from gridmill.dialects.torque.config.fields import FOREIGN
+from gridmill.dialects.torque.config.inert import FOREIGN
 from gridmill.dialects.torque.config.statements import Assignment
 from gridmill.model import limits
 from gridmill.model.configuration import items_of

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gridmill.dialects.torque.config.fields import FIELDS, INERT, REPORTED, Field, Form
+from gridmill.dialects.torque.config.fields import FIELDS, Field, Form
+from gridmill.dialects.torque.config.inert import INERT, REPORTED
 from gridmill.dialects.torque.config.statements import Assignment
 from gridmill.model import configuration
 from gridmill.model.errors import Fault, RefusedError, suggestion
