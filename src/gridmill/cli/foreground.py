@@ -3,6 +3,8 @@
 import sys
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from gridmill.cli import installation
 from gridmill.link.home import Home
 from gridmill.link.process import run_daemon
@@ -63,7 +65,12 @@ def _serve_node(name: str, *, in_own_scope: bool = False) -> None:
 
     home = Home.locate()
     options = installation.remembered(home)
-    serve_node(home, name, options.nodes[name], options.join, IN_OWN_SCOPE if in_own_scope else ())
+    declared = options.nodes[name]
+    if not options.rehearsal:
+        from gridmill.node.gpus import find_gpus
+
+        declared = replace(declared, found_gpus=find_gpus())
+    serve_node(home, name, declared, options.join, IN_OWN_SCOPE if in_own_scope else ())
 
 
 def _do_without_ssl() -> None:

@@ -161,7 +161,7 @@ class _Work:
                 slots=declared.slots,
                 gpus=declared.gpus,
                 properties=declared.properties,
-                explicit=node.explicit | {"np"},
+                explicit=node.explicit | ({"np", "gpus"} if declared.gpus else {"np"}),
             )
         self.site = replace(self.site, nodes=nodes)
 

@@ -89,6 +89,8 @@ class Layout(Struct, frozen=True, gc=False):
     """What a run that is to be ended gets before its grace."""
     transient: tuple[int, ...] = ()
     """Which of the destinations are removed if the run succeeds."""
+    files: dict[bytes, bytes] = {}
+    """The content of more files, by the variable that names each."""
 
 
 class Start(_Message, frozen=True):

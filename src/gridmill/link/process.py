@@ -17,7 +17,7 @@ from gridmill.model.errors import GridmillError, SetupError
 PACKAGE_PARENT = str(Path(__file__).parents[2])
 """The folder from which this gridmill was imported."""
 
-_INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "TMPDIR", "TZ")
+_INHERITED_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HOME", "LD_LIBRARY_PATH", "TMPDIR", "TZ")
 _STOP_SECONDS = 10.0
 _POLL_SECONDS = 0.005
 _LAST_WORDS_BYTES = 8192

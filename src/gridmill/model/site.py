@@ -181,6 +181,8 @@ class Declaration(Struct, frozen=True, omit_defaults=True):
     properties: tuple[str, ...] = ()
     detected: bool = False
     """No one chose the slots: they are the node's CPUs."""
+    found_gpus: tuple[int, ...] = ()
+    """The numbers of the devices that it has found, if no one told it of any."""
 
 
 class Node(Configurable, frozen=True, kw_only=True):
@@ -200,6 +202,13 @@ class Node(Configurable, frozen=True, kw_only=True):
     def labels(self) -> tuple[str, ...]:
         """The names by which a job can ask for it."""
         return (self.name, self.name.partition(".")[0], *self.properties)
+
+    @property
+    def gpu_numbers(self) -> tuple[int, ...]:
+        """The devices that it gives to jobs: those found, and any more that it is said to have."""
+        found = self.declared.found_gpus if self.declared else ()
+        following = max(found, default=-1) + 1
+        return (*found, *range(following, following + self.gpus))[: self.gpus]
 
 
 class Reservation(Struct, frozen=True, omit_defaults=True):

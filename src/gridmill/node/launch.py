@@ -71,6 +71,8 @@ class Launch:
                 _write_spool_file(
                     self._spool + b"/hosts", self._start.layout.host_file, 0o644, os.geteuid()
                 )
+                for name, content in self._start.layout.files.items():
+                    _write_spool_file(self._spool + b"/" + name, content, 0o644, os.geteuid())
                 stdin = self._open_stdin(command.stdin, stack)
                 stack.enter_context(acting_as(account.uid, account.gid, account.groups))
                 os.mkdir(self._record.scratch, 0o700)
@@ -151,6 +153,7 @@ class Launch:
             **payload.environment,
             **layout.variables,
             **{name: self._spool + b"/hosts" for name in [layout.host_file_variable] if name},
+            **{name: self._spool + b"/" + name for name in layout.files},
             b"TMPDIR": self._record.scratch,
             b"GRIDMILL_HOME": bytes(self._home.path),
             MARKER: self._record.token.encode(),

@@ -1,6 +1,7 @@
 """A node as the scheduler sees it: what it has, what of that is taken, and until when."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import islice
 from math import inf
 from operator import itemgetter
@@ -62,7 +63,7 @@ class NodeLoad:
     def offer(self, need: Amount) -> Share:
         """Return a share of the lowest free slots and GPUs, without taking it."""
         slots = tuple(islice(positions(~self._busy_slots), need.slots))
-        gpus = tuple(islice(positions(~self._busy_gpus), need.gpus)) if need.gpus else ()
+        gpus = tuple(islice(self._idle_gpus(), need.gpus)) if need.gpus else ()
         chunks = need.chunks if isinstance(need, Bundle) else ()
         return Share(self.node.name, slots, need.memory_bytes, gpus, need.whole, chunks)
 
@@ -99,6 +100,9 @@ class NodeLoad:
         if self._exclusive:
             return [(ends[0][0], self.capacity.slots)]
         return [(0.0, max(self.free.slots, 0)), *ends]
+
+    def _idle_gpus(self) -> Iterator[int]:
+        return (gpu for gpu in self.node.gpu_numbers if not self._busy_gpus >> gpu & 1)
 
     def _future(self) -> list[tuple[float, Amount]]:
         if not self._timeline:

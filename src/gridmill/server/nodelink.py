@@ -38,6 +38,8 @@ from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
 from gridmill.server.orders import Orders
 
+_GPU_NUMBERS = frozenset(range(limits.NODE_GPUS))
+
 log = logging.getLogger(__name__)
 
 
@@ -222,6 +224,7 @@ class NodeLink(asyncio.Protocol):
         is_possible = (
             0 <= declared.slots <= limits.NODE_SLOTS
             and 0 <= declared.gpus <= limits.NODE_GPUS
+            and declared.found_gpus == tuple(sorted(_GPU_NUMBERS.intersection(declared.found_gpus)))
             and hello.memory_bytes >= 0
             and all(map(LABEL.fullmatch, declared.properties))
         )

@@ -4,6 +4,7 @@ import os
 import re
 from signal import SIGKILL, SIGUSR2
 
+from gridmill.dialects.gpus import gpu_variables
 from gridmill.link.node import Destination, Layout, Place
 from gridmill.model.details import Details, Environment, Output, StartMode
 from gridmill.model.job import Job
@@ -55,6 +56,7 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         b"SGE_ARCH": architecture,
         b"SGE_CELL": b"default",
         **_task_variables(job, details),
+        **gpu_variables(shares[0]),
     }
     places = dict(_PLACES)
     if details.start_mode in (StartMode.COMMAND, StartMode.PROGRAM):
@@ -63,8 +65,6 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         places[b"JOB_SCRIPT"] = "script"
     if spec.environment:
         variables[b"PE"] = spec.environment.encode()
-    if shares[0].gpus:
-        variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(map(str, shares[0].gpus)).encode()
     lines = (f"{s.node} {len(s.slots)} {spec.queue}@{s.node} UNDEFINED\n" for s in shares)
     return Layout(
         variables,

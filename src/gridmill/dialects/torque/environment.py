@@ -4,6 +4,7 @@ import os
 from itertools import cycle
 
 from gridmill import __version__
+from gridmill.dialects.gpus import gpu_variables
 from gridmill.link.node import Destination, Layout
 from gridmill.model.chunks import Selected, parse_select
 from gridmill.model.details import Details, Environment, Output
@@ -12,7 +13,8 @@ from gridmill.model.job import Job
 
 _PASSED_ON = (b"HOME", b"LANG", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 JOB_VARIABLES = frozenset(
-    {b"PBS_ARRAYID", b"PBS_WALLTIME", b"PBS_O_INITDIR", *(b"PBS_O_" + name for name in _PASSED_ON)}
+    {b"PBS_ARRAYID", b"PBS_GPUFILE", b"PBS_WALLTIME", b"PBS_O_INITDIR"}
+    | {b"PBS_O_" + name for name in _PASSED_ON}
 )
 """Variables that only some jobs are given. The rest are set for all, over whatever they bring."""
 PRO_JOB_VARIABLES = frozenset({b"PBS_ARRAY_ID", b"PBS_ARRAY_INDEX", b"PBS_ACCOUNT", b"PBS_JOBDIR"})
@@ -85,6 +87,7 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         b"PBS_TASKNUM": b"1",
         b"PBS_VERSION": b"gridmill-" + __version__.encode(),
         b"PBS_VNODENUM": b"0",
+        **gpu_variables(shares[0]),
     }
     if job.is_task:
         variables[b"PBS_ARRAYID"] = variables[b"PBS_ARRAY_INDEX"] = b"%d" % job.key.task
@@ -93,12 +96,12 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         variables |= thread_variables(job)
     if walltime_seconds := job.request.walltime_seconds:
         variables[b"PBS_WALLTIME"] = b"%d" % walltime_seconds
-    if shares[0].gpus:
-        variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(map(str, shares[0].gpus)).encode()
+    gpu_lines = "".join(f"{share.node}-gpu{gpu}\n" for share in shares for gpu in share.gpus)
     return Layout(
         variables,
         tuple(destination(job, details, stream) for stream in details.streams),
         host_file_variable=b"PBS_NODEFILE",
         host_file="".join(f"{node}\n" * count for node, count in _processes(job)).encode(),
         notice_prefix="=>> PBS: ",
+        files={b"PBS_GPUFILE": gpu_lines.encode()} if gpu_lines else {},
     )

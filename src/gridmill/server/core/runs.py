@@ -55,6 +55,8 @@ def _described(known: Node | None, hello: Hello) -> Node:
         node = replace(node, slots=declared.slots)
     if declared.gpus != before.gpus:
         node = replace(node, gpus=declared.gpus)
+    elif declared.found_gpus != before.found_gpus and "gpus" not in node.explicit:
+        node = replace(node, gpus=len(declared.found_gpus))
     if declared.properties != before.properties:
         node = replace(node, properties=declared.properties)
     return node
