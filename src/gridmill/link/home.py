@@ -47,6 +47,8 @@ class Home:
         self.options = self.state / "options.json"
         self.node_socket = self.state / "nodes.socket"
         self.files_socket = self.state / "files.socket"
+        self.site_socket = self.state / "site.socket"
+        self.broker_identity = self.state / "broker.id"
         self.shared_folders = self.state / "shared"
         self.host_key = self.state / "host.key"
         self.membership = self.state / "membership.json"
