@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gridmill.cli import scripts
 
 _PACKAGES = ("gridmill", "msgspec", "sortedcontainers", "zmq", "psycopg", "psycopg_binary")
-_BESIDE_THEM = ("pyzmq.libs", "psycopg_binary.libs", "typing_extensions.py")
+_BESIDE_THEM = ("pynvml.py", "pyzmq.libs", "psycopg_binary.libs", "typing_extensions.py")
 
 
 class User(NamedTuple):
