@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, msgpack
 
+from gridmill.model.budget import Budget
 from gridmill.model.details import Environment, Output, StartMode
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Owner, Stop
@@ -113,6 +114,7 @@ class Start(_Message, frozen=True):
     start_mode: StartMode = StartMode.INTERPRETER
     shell: bytes = b""
     """For a payload that names none. Empty: the owner's login shell."""
+    budget: Budget = Budget()
 
     @property
     def may_travel(self) -> bool:

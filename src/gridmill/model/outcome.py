@@ -1,9 +1,11 @@
 """How a run or a job ended."""
 
 from enum import StrEnum
+from operator import add
 from signal import SIGTERM
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 
 class Cause(StrEnum):
@@ -13,6 +15,11 @@ class Cause(StrEnum):
     DEPENDENCY = "dependency"
     """Something that the job waited for can no longer happen."""
     WALLTIME = "walltime"
+    MEMORY = "memory"
+    CPU_TIME = "cpu_time"
+    FILE_SIZE = "file_size"
+    SHORTAGE = "shortage"
+    """Its node ran out of memory, and the kernel chose one of its processes."""
     NO_OUTPUT = "no_output"
     """An output file could not be opened."""
     LAUNCH_FAILED = "launch_failed"
@@ -33,6 +40,10 @@ class Cause(StrEnum):
 
 DECLINED = frozenset({Cause.NOT_STARTED, Cause.NO_ACCOUNT, Cause.POSTPONED})
 """The node gives the run back, with nothing of the job having run."""
+OVERRUNS = frozenset(
+    {Cause.WALLTIME, Cause.MEMORY, Cause.CPU_TIME, Cause.FILE_SIZE, Cause.SHORTAGE}
+)
+"""The run was ended for what it used."""
 SIGNALLED = 256
 _STATUS_OF_CAUSE = {
     Cause.REBOOT: -4,
@@ -40,7 +51,10 @@ _STATUS_OF_CAUSE = {
     Cause.LOST: -4,
     Cause.LAUNCH_FAILED: -8,
     Cause.NO_OUTPUT: -9,
+    Cause.MEMORY: -10,
+    Cause.SHORTAGE: -10,
     Cause.WALLTIME: -11,
+    Cause.CPU_TIME: -12,
 }
 
 
@@ -48,6 +62,18 @@ class Usage(Struct, frozen=True, gc=False, array_like=True):
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_memory_bytes: int = 0
+    exempt_cpu_seconds: float = 0.0
+    exempt_memory_bytes: int = 0
+    """What exempt programs used, which is no part of the figures above."""
+
+    def highest(self, other: "Usage") -> "Usage":
+        """Combine two reports on the same processes."""
+        return Usage(*map(max, astuple(self), astuple(other)))
+
+    def beside(self, other: "Usage") -> "Usage":
+        """Combine reports from different hosts."""
+        total = Usage(*map(add, astuple(self), astuple(other)))
+        return replace(total, wall_seconds=max(self.wall_seconds, other.wall_seconds))
 
 
 class Outcome(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -66,6 +66,14 @@ def format_size(size_bytes: int) -> str:
     return f"{size_bytes}{_SIZE_PREFIXES[power]}b"
 
 
+def rounded_size(size_bytes: int) -> str:
+    """Return a size that was measured, rounded up to two to five digits."""
+    unit = 1024
+    while size_bytes >= 10 * 1024 * unit:
+        unit *= 1024
+    return format_size(-(-size_bytes // unit) * unit)
+
+
 def parse_integer(text: str, lowest: int = 0, highest: int = LARGEST_COUNT) -> int:
     if _INTEGER.fullmatch(text) and lowest <= int(text) <= highest:
         return int(text)

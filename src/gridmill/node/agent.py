@@ -1,4 +1,4 @@
-"""The node agent: carries messages between the server and the launcher, and watches usage.
+"""The node agent: carries messages between the server and the launcher.
 
 It keeps nothing that matters. Whenever either side is new, it has the launcher recount its
 runs and greets the server with them, and the server repeats whatever the node has missed.
@@ -25,7 +25,6 @@ from gridmill.link.node import (
     Halt,
     Hello,
     Inventory,
-    Measured,
     Order,
     Recount,
     Rejected,
@@ -37,14 +36,13 @@ from gridmill.link.process import boot_id, last_words, raise_file_limit, spawn_d
 from gridmill.link.systemd import EXPELLED_STATUS, NODE_UNIT, announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
-from gridmill.model.outcome import Cause, Usage
+from gridmill.model.outcome import Cause
 from gridmill.model.site import Declaration
 from gridmill.node.checkup import Checkup
-from gridmill.node.processes import Census
 
 _RECONNECT_SECONDS = 0.02
 _RELAUNCH_SECONDS = 0.1
-_MEASURE_SECONDS = 3.0
+_EXPULSION_CHECK_SECONDS = 3.0
 _EXPELLED = Stop(Cause.CANCELLED, "its node has been put out of the cluster", 0)
 _WITH_FILE_LIMIT = ("/bin/sh", "-c", 'ulimit -Sn "$0"; exec "$@"')
 IN_OWN_SCOPE = (
@@ -134,16 +132,15 @@ class Agent:
 
     def _relay(self, launcher: LauncherLink) -> None:
         self._recounts_due = 0
-        next_measure = time.monotonic() + _MEASURE_SECONDS
         while not (launcher.channel.at_end or self.expulsion):
             if not self._server and (connection := connect_to(self._home.node_socket)):
                 self._server = Channel(connection, ORDERS)
                 self._recounts_due += 1
                 launcher.channel.send(Recount())
             server = self._server
-            timeout = next_measure - time.monotonic() if server else _RECONNECT_SECONDS
+            timeout = _EXPULSION_CHECK_SECONDS if server else _RECONNECT_SECONDS
             channels: list[Channel[Any]] = [launcher.channel, self._checkup.results]
-            readable = _exchange([*channels, server] if server else channels, max(0, timeout))
+            readable = _exchange([*channels, server] if server else channels, timeout)
             if self._checkup.results in readable:
                 for report in self._checkup.results.receive():
                     self._on_report(report)
@@ -152,9 +149,6 @@ class Agent:
                     self._on_report(report)
             if server and server in readable:
                 self._forward_orders(server, launcher.channel)
-            if time.monotonic() >= next_measure:
-                self._measure()
-                next_measure = time.monotonic() + _MEASURE_SECONDS
 
     def _forward_orders(self, server: Channel[Order], launcher: Channel[Report]) -> None:
         for order in server.receive():
@@ -182,18 +176,6 @@ class Agent:
             report = Hello(NODE_PROTOCOL, *node, report.runs, os.getpid(), boot_id())
         if self._server and not self._recounts_due:
             self._server.send(report)
-
-    def _measure(self) -> None:
-        if not self._running or not self._server or self._recounts_due:
-            return
-        census = Census()
-        for run, started in self._running.items():
-            if members := census.descendants([started.shepherd_pid]):
-                usage = Usage(
-                    cpu_seconds=sum(process.cpu_seconds for process in members),
-                    peak_memory_bytes=sum(process.resident_bytes for process in members),
-                )
-                self._server.send(Measured(run, usage))
 
     def _hang_up(self) -> None:
         if self._server:

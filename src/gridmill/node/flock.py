@@ -16,6 +16,7 @@ from gridmill.link.channel import Channel
 from gridmill.link.home import Home, connect_to, listen_at
 from gridmill.link.node import Payload, RunId
 from gridmill.link.process import raise_file_limit
+from gridmill.node.containment.warden import Warden
 from gridmill.node.identity import split_off_anchor
 from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdReport
@@ -138,7 +139,7 @@ class Flock:
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
             own_listener = socket.socket(fileno=3)
             split_off_anchor(own_listener)
-            Shepherd(own_listener, address, self._home).serve()
+            Shepherd(own_listener, address, self._home, Warden()).serve()
         except BaseException:
             log.exception("shepherd %s failed", address.name)
         finally:

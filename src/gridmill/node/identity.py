@@ -128,6 +128,18 @@ def spawning_as(uid: int) -> Iterator[None]:
         os.setresuid(real_uid, -1, -1)
 
 
+@contextmanager
+def as_node_before_exec() -> Iterator[None]:
+    """In a child that `spawning_as` made, use the node's rights once more, and then never again."""
+    uid, _, node_uid = os.getresuid()
+    try:
+        os.setresuid(-1, node_uid, -1)
+        yield
+    finally:
+        os.setresuid(uid, uid, uid)
+        _control(_PR_SET_DUMPABLE, 0)
+
+
 def split_off_anchor(listener: socket.socket) -> None:
     """Fork, and return in the child. The parent stays behind as its anchor.
 

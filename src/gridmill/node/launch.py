@@ -13,6 +13,7 @@ from gridmill.model.details import Environment
 from gridmill.model.outcome import Cause
 from gridmill.model.text import printable, to_text
 from gridmill.node.command import SearchPath, command_for, command_line
+from gridmill.node.containment.run import Containment
 from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, as_node, spawning_as
 from gridmill.node.records import RunRecord
@@ -48,7 +49,9 @@ class Launch:
         self._descriptors: list[int] = []
         self._account: Account | None = None
 
-    def spawn(self, payload: Payload, is_stopped: IsStopped) -> Popen[bytes]:
+    def spawn(
+        self, payload: Payload, containment: Containment, is_stopped: IsStopped
+    ) -> Popen[bytes]:
         """Return the run's leader, or raise `LaunchError` with nothing of the job having run."""
         try:
             account = self._account = account_of(self._start.owner)
@@ -94,7 +97,7 @@ class Launch:
                 variables |= self._places(script, folder, input_path)
             try:
                 with spawning_as(account.uid):
-                    return Popen(
+                    return containment.spawn(
                         command.arguments,
                         stdin=stdin,
                         stdout=self._descriptors[0],

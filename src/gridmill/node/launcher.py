@@ -173,6 +173,7 @@ class Launcher:
             walltime_seconds=start.walltime_seconds,
             stop_signal=start.layout.stop_signal,
             warning_seconds=start.warning_seconds,
+            budget=start.budget,
         )
         try:
             member = self._flock.take()
@@ -197,7 +198,7 @@ class Launcher:
             self._send(self._agent, report)
             if isinstance(report, Started):
                 self._journal.put(replace(record, started=report))
-            else:
+            elif isinstance(report, Ended):
                 self._journal.put(replace(record, ended=report))
                 self._unsynced_ends.append(member)
                 if report.undelivered is not None:

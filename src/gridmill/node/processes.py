@@ -1,6 +1,7 @@
 """The machine's processes, as `/proc` shows them."""
 
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,9 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gridmill.model.limits import KIB
+
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_STAT_BYTES = 2048
+_FILE_BYTES = 1 << 18
+"""A `status` lists all of its user's groups."""
+_FORKED_WITHOUT_EXEC = 0x40
+_OWN_MEMORY = re.compile(rb"\n(?:RssAnon|RssShmem|VmSwap):\s+(\d+)")
+_MEMORY_SHARE = re.compile(rb"\n(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+)")
+
+
+class Sample(NamedTuple):
+    """What some processes have used so far, and the memory that they hold now."""
+
+    cpu_seconds: float = 0.0
+    memory_bytes: int = 0
 
 
 class Process(NamedTuple):
@@ -20,7 +33,11 @@ class Process(NamedTuple):
     session: int
     cpu_seconds: float
     """Its own, and that of the children that it has waited for."""
-    resident_bytes: int
+    own_cpu_seconds: float
+    name: bytes
+    extent: tuple[bytes, ...]
+    """The size of its address space, and how much of that is resident."""
+    is_fork: bool
 
     def is_alive(self) -> bool:
         """Tell whether this very process lives, rather than another that has its pid."""
@@ -35,30 +52,68 @@ class Process(NamedTuple):
 
 def inspect(pid: int) -> Process | None:
     """Return the process, or None if it has ended."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            # The name in brackets may hold anything, so count the fields from its end.
-            fields = file.read(_STAT_BYTES).rpartition(b") ")[2].split()
-    except OSError:
-        return None
+    # The name in brackets may hold anything, so count the fields from its end.
+    head, _, tail = _read(pid, "stat").rpartition(b") ")
+    fields = tail.split(None, 22)
     # A process whose first thread has ended looks like a zombie while the others go on.
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
+    own_ticks = int(fields[11]) + int(fields[12])
     return Process(
         pid,
         birth_ticks=int(fields[19]),
         parent=int(fields[1]),
         session=int(fields[3]),
-        cpu_seconds=sum(map(int, fields[11:15])) / _TICKS_PER_SECOND,
-        resident_bytes=int(fields[21]) * _PAGE_BYTES,
+        cpu_seconds=(own_ticks + int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
+        own_cpu_seconds=own_ticks / _TICKS_PER_SECOND,
+        name=head.partition(b"(")[2],
+        extent=(fields[20], fields[21]),
+        is_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
     )
 
 
-class Census:
-    """Every live process at about one moment."""
+def memory_of(processes: list[Process], known_bytes: int = 0) -> int:
+    """Return the memory in real use: resident or swapped, shared pages once, no page cache.
 
-    def __init__(self) -> None:
-        pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    To learn which pages are shared the kernel must visit them all. That is spared, and shared
+    pages count more than once, if even then the result is no more than `known_bytes`.
+    """
+    extents = {process.pid: process.extent for process in processes}
+    # Between `vfork` and `exec`, a child shows its parent's memory as its own.
+    pids = [
+        each.pid
+        for each in processes
+        if not each.is_fork or extents.get(each.parent) != each.extent
+    ]
+    at_most = [sum(map(int, _OWN_MEMORY.findall(_read(pid, "status")))) for pid in pids]
+    if KIB * sum(at_most) <= known_bytes or len(pids) == 1:
+        return KIB * sum(at_most)
+    return KIB * sum(map(_share_in_kib, pids))
+
+
+def _share_in_kib(pid: int) -> int:
+    """A process that has hidden its pages, as `ssh-agent` does, is taken to share none."""
+    shares = _MEMORY_SHARE.findall(_read(pid, "smaps_rollup"))
+    return sum(map(int, shares if shares[1:] else _OWN_MEMORY.findall(_read(pid, "status"))))
+
+
+def _read(pid: int, name: str) -> bytes:
+    """Return nothing if the process has ended."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, _FILE_BYTES)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
+
+
+class Census:
+    """Live processes at about one moment: by default, all of them."""
+
+    def __init__(self, pids: Iterable[int] | None = None) -> None:
+        pids = _listing().values() if pids is None else pids
         self.processes = [process for process in map(inspect, pids) if process]
         self._children: defaultdict[int, list[Process]] = defaultdict(list)
         for process in self.processes:
@@ -73,6 +128,32 @@ class Census:
                     found[child.pid] = child
                     unvisited.append(child.pid)
         return list(found.values())
+
+
+class Offspring:
+    """The descendants of this process, a subreaper. A stranger is inspected only once."""
+
+    def __init__(self) -> None:
+        self._strangers: set[int] = set()
+
+    def members(self) -> list[Process]:
+        listing = _listing()
+        self._strangers &= listing.keys()
+        new = {pid: inode for inode, pid in listing.items() if inode not in self._strangers}
+        census = Census(new)
+        members = census.descendants([os.getpid()])
+        # One whose parent ended during the census may yet turn out to be ours.
+        settled = {0, *(listing[inode] for inode in self._strangers)}
+        strangers = {each.pid for each in census.descendants(settled)}
+        strangers -= {each.pid for each in members}
+        self._strangers.update(new[pid] for pid in strangers)
+        return members
+
+
+def _listing() -> dict[int, int]:
+    """Return each pid by the inode of its folder, which a later holder of the pid will not have."""
+    with os.scandir("/proc") as entries:
+        return {entry.inode(): int(entry.name) for entry in entries if entry.name.isdigit()}
 
 
 def carries(pid: int, uid: int, variable: bytes) -> bool:

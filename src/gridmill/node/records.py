@@ -10,12 +10,14 @@ from gridmill.link.node import (
     Execute,
     Executed,
     Halt,
+    Measured,
     Payload,
     RunId,
     Signal,
     Start,
     Started,
 )
+from gridmill.model.budget import Budget
 from gridmill.model.job import Owner, Stop
 
 
@@ -43,6 +45,7 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     ended: Ended | None = None
     stop_signal: int = int(SIGTERM)
     warning_seconds: int = 0
+    budget: Budget = Budget()
 
 
 class Begin(Struct, frozen=True, tag=True):
@@ -87,6 +90,6 @@ class Holding(Struct, frozen=True, tag=True):
 
 Errand = Attend | Execute | Deliver
 ShepherdOrder = Payload | Begin | Adopt | Errand | Halt | Signal | Retire
-ShepherdReport = Holding | Started | Ended | Done
+ShepherdReport = Holding | Started | Measured | Ended | Done
 SHEPHERD_ORDERS: msgpack.Decoder[ShepherdOrder] = msgpack.Decoder(ShepherdOrder)
 SHEPHERD_REPORTS: msgpack.Decoder[ShepherdReport] = msgpack.Decoder(ShepherdReport)

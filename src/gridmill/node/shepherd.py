@@ -30,6 +30,7 @@ from gridmill.link.node import (
     Execute,
     Executed,
     Halt,
+    Measured,
     Payload,
     RunId,
     Signal,
@@ -38,8 +39,10 @@ from gridmill.link.node import (
 from gridmill.link.process import boot_id
 from gridmill.link.programs import run_as
 from gridmill.model.job import Stop
-from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
+from gridmill.model.outcome import DECLINED, OVERRUNS, Cause, Outcome
 from gridmill.model.text import printable
+from gridmill.node.containment.run import Containment
+from gridmill.node.containment.warden import Warden
 from gridmill.node.family import Children, Family, Strays
 from gridmill.node.identity import acting_as, become_shepherd
 from gridmill.node.launch import Launch, LaunchError
@@ -75,7 +78,8 @@ log = logging.getLogger(__name__)
 
 
 class Shepherd:
-    def __init__(self, listener: socket.socket, address: Path, home: Home) -> None:
+    def __init__(self, listener: socket.socket, address: Path, home: Home, warden: Warden) -> None:
+        self._warden = warden
         self._listener = listener
         self._address = address
         self._home = home
@@ -85,6 +89,7 @@ class Shepherd:
         self._run: RunId | None = None
         self._report: Started | Ended | None = None
         self._family: Family | None = None
+        self._containment: Containment | None = None
         self._stop: Stop | None = None
         self._got_sigterm = False
         self._wakeups, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -102,7 +107,8 @@ class Shepherd:
                     payload = latest
                 case Begin() as order:
                     assert payload is not None
-                    self._send(self._begin(order, payload))
+                    with self._warden.containing(order.record) as containment:
+                        self._send(self._begin(order, payload, containment))
                 case Adopt(record):
                     self._send(self._adopt(record))
                 case Retire():
@@ -123,7 +129,7 @@ class Shepherd:
                 return Retire()  # The machine is going down, or the installation is gone.
         return self._work.popleft()
 
-    def _begin(self, order: Begin, payload: Payload) -> Ended:
+    def _begin(self, order: Begin, payload: Payload, containment: Containment) -> Ended:
         record = order.record
         if self._stop:
             return Ended(record.run, _outcome(self._stop, None))
@@ -131,7 +137,7 @@ class Shepherd:
         parcel = Parcel(self._home, record) if order.start.may_travel else None
         shortfall = Shortfall()
         try:
-            family = Children(launch.spawn(payload, lambda: self._latest_stop() is not None))
+            leader = launch.spawn(payload, containment, lambda: self._latest_stop() is not None)
         except LaunchError as error:
             outcome = Outcome(error.cause, time.time(), detail=error.detail)
             if self._stop:
@@ -140,12 +146,14 @@ class Shepherd:
                 launch.tell(error.detail)
             ended = Ended(record.run, outcome, outputs=launch.outputs)
         else:
-            stop = self._supervise(record, family, launch)
-            if stop and stop.cause is Cause.WALLTIME:
+            family = Children(leader)
+            stop = self._supervise(record, family, containment, launch)
+            if stop and stop.cause in OVERRUNS:
                 launch.tell(f"job killed: {stop.detail}")
             if self._got_sigterm and family.returncode and not stop:
                 self._leave_if_machine_goes_down()
-            ended = _ended(record, family, _outcome(stop, family.returncode), launch.outputs)
+            outcome = _outcome(stop, family.returncode)
+            ended = Ended(record.run, outcome, containment.usage, leader.pid, launch.outputs)
             if parcel and (shortfall := self._stage_out(record, parcel)).detail:
                 launch.tell(shortfall.detail)
             elif ended.outcome.succeeded:
@@ -157,10 +165,12 @@ class Shepherd:
     def _adopt(self, record: RunRecord) -> Ended:
         if record.boot_id == boot_id():
             family = Strays(record)
-            stop = self._supervise(record, family, None) or record.stop
+            with self._warden.containing(record, family) as containment:
+                stop = self._supervise(record, family, containment, None) or record.stop
             detail = "its shepherd process died, so its exit status is unknown"
             cause, detail = (stop.cause, stop.detail) if stop else (Cause.UNKNOWN, detail)
-            ended = _ended(record, family, Outcome(cause, time.time(), detail=detail), ())
+            outcome = Outcome(cause, time.time(), detail=detail)
+            ended = Ended(record.run, outcome, containment.usage, family.leader_pid)
         else:
             outcome = Outcome(Cause.REBOOT, time.time(), detail="its node was rebooted")
             ended = Ended(record.run, outcome)
@@ -186,9 +196,11 @@ class Shepherd:
         self._wait(0)
         return self._stop
 
-    def _supervise(self, record: RunRecord, family: Family, launch: Launch | None) -> Stop | None:
+    def _supervise(
+        self, record: RunRecord, family: Family, containment: Containment, launch: Launch | None
+    ) -> Stop | None:
         """Return when the run has no process left: with the order that stopped it, if any."""
-        self._family = family
+        self._family, self._containment = family, containment
 
         def over() -> bool:
             return not family.leader_running or self._stop is not None
@@ -207,8 +219,9 @@ class Shepherd:
             while not family.empty:
                 family.signal(signal.SIGKILL)
                 self._wait_until(lambda: family.empty, _KILL_ROUND_SECONDS)
-        self._family = None
-        return stop
+        self._family = self._containment = None
+        containment.conclude(family)
+        return stop or containment.breach
 
     def _wait_out_grace(self, family: Family, record: RunRecord) -> None:
         """A later order with a shorter grace cuts the wait short.
@@ -261,7 +274,10 @@ class Shepherd:
         # A new launcher is let in only when all that the last one sent has been read.
         source = launcher or self._listener
         unsent = [launcher] if launcher and not launcher.flush() else []
-        readable, _, _ = select.select([source, self._wakeups], unsent, [], seconds)
+        alarms = self._containment.alarms if self._containment else []
+        seconds = min(seconds, self._containment.patience) if self._containment else seconds
+        readable, _, _ = select.select([source, self._wakeups, *alarms], unsent, [], seconds)
+        self._tend()
         if self._wakeups in readable:
             os.read(self._wakeups, 4096)
         if source not in readable:
@@ -277,6 +293,12 @@ class Shepherd:
             self._launcher.send(Holding(os.getpid(), self._run))
             if self._report:
                 self._launcher.send(self._report)
+
+    def _tend(self) -> None:
+        if containment := self._containment:
+            if containment.tend() and self._launcher and self._run:
+                self._launcher.send(Measured(self._run, containment.usage))
+            self._stop = self._stop or containment.breach
 
     def _on_order(self, order: ShepherdOrder) -> None:
         match order:
@@ -333,13 +355,6 @@ def _outcome(stop: Stop | None, returncode: int | None) -> Outcome:
     if stop:
         return Outcome(stop.cause, time.time(), returncode, stop.detail)
     return Outcome(Cause.EXITED, time.time(), returncode)
-
-
-def _ended(
-    record: RunRecord, family: Family, outcome: Outcome, outputs: tuple[bytes, ...]
-) -> Ended:
-    usage = Usage(seconds_since_boot() - record.began, family.cpu_seconds, family.peak_memory_bytes)
-    return Ended(record.run, outcome, usage, family.leader_pid, outputs)
 
 
 def _clear_scratch(record: RunRecord) -> None:

@@ -10,6 +10,7 @@ from gridmill.model.details import Details, Output, StartMode
 from gridmill.model.job import Job
 from gridmill.model.site import Site
 from gridmill.model.text import to_bytes, to_text
+from gridmill.server.core.budgets import budget_of
 from gridmill.server.core.cluster import run_id
 from gridmill.server.core.control import kill_delay, overtime
 from gridmill.server.dialect import Dialects
@@ -35,6 +36,7 @@ class Orders:
         return replace(layout, transient=tuple(transient))
 
     def start(self, job: Job, node_host: str) -> Start:
+        assert job.run is not None
         cluster, details = self._engine.cluster, self._engine.details(job.details)
         site, layout = cluster.site, self.layout(job, details)
         hosts = [
@@ -58,6 +60,7 @@ class Orders:
             warning_seconds=job.spec.warning_seconds,
             start_mode=start_mode,
             shell=shell,
+            budget=budget_of(site, job, job.run.shares[0]),
         )
 
     def _packed_payload(self, digest: bytes) -> bytes:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gridmill.link.node import Ended, Forget, Halt, Hello, Measured, RunId, SetWalltime, Started
 from gridmill.model import limits
 from gridmill.model.job import Job, State, Stop
-from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
+from gridmill.model.outcome import DECLINED, Cause, Outcome
 from gridmill.model.site import Declaration, Node
 from gridmill.model.text import printable
 from gridmill.server.core import health, lifecycle
@@ -104,7 +104,7 @@ def on_started(cluster: Cluster, node: str, report: Started) -> None:
 
 def on_measured(cluster: Cluster, node: str, report: Measured) -> None:
     if (job := current(cluster, node, report.run)) and job.run:
-        usage = _highest(job.run.usage, report.usage)
+        usage = job.run.usage.highest(report.usage)
         cluster.observe(replace(job, run=replace(job.run, usage=usage)))
 
 
@@ -121,7 +121,7 @@ def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
         session=report.pid or job.run.session,
         outputs=report.outputs or job.run.outputs,
         output_starts=report.output_starts or job.run.output_starts,
-        usage=_highest(job.run.usage, report.usage),
+        usage=job.run.usage.highest(report.usage),
     )
     outcome = _believable(report.outcome, run.started_at, cluster.now)
     if report.pid and not run.ending:
@@ -194,11 +194,3 @@ def current(cluster: Cluster, node: str, run: RunId) -> Job | None:
         assert job.run is not None
         return job if job.run.shares[0].node == node else None
     return None
-
-
-def _highest(one: Usage, other: Usage) -> Usage:
-    return Usage(
-        max(one.wall_seconds, other.wall_seconds),
-        max(one.cpu_seconds, other.cpu_seconds),
-        max(one.peak_memory_bytes, other.peak_memory_bytes),
-    )

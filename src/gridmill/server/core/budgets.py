@@ -1,0 +1,110 @@
+"""From what a job has asked for, and its queue's maxima, to what each of its hosts enforces."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from gridmill.model.budget import Bound, Budget, Rlimit
+from gridmill.model.chunks import parse_select
+from gridmill.model.job import Job, Share
+from gridmill.model.resources import Resources, magnitude, merged
+from gridmill.model.site import Site
+
+_RLIMITS = {
+    "CORE": ("s_core", "h_core"),
+    "CPU": ("", "pcput"),
+    "DATA": ("s_data", "h_data"),
+    "FSIZE": ("s_fsize", "file", "h_fsize"),
+    "STACK": ("s_stack", "h_stack"),
+}
+"""For each, the resource that is its soft limit, and those that are its hard one."""
+
+
+def budget_of(site: Site, job: Job, share: Share) -> Budget:
+    assert job.run is not None
+    queue, node = site.queues.get(job.spec.queue), site.nodes.get(share.node)
+    maxima = site.settings.resources_max | (queue.resources_max if queue else {})
+    budget = Budget(
+        len(share.slots),
+        node.slots if node and not share.exclusive else 0,
+        share.memory_bytes,
+        has_launchers=bool(job.spec.environment or job.run.shares[1:]),
+    )
+    if not (job.resources or maxima):
+        return budget
+    terms = (job.spec.resources, job.resources, tuple(maxima.items()))
+    return _bounded(budget, *terms, job.request.slots, job.spec.dialect == "sge")
+
+
+@lru_cache(maxsize=256)
+def _bounded(
+    budget: Budget,
+    asked: Resources,
+    with_defaults: Resources,
+    maxima: Resources,
+    job_slots: int,
+    is_grid_engine: bool,
+) -> Budget:
+    """A default of memory only reserves it. Any other default is a limit."""
+    given, slots = _amounts(merged(maxima, with_defaults)), budget.slots
+    own = _amounts(asked)
+    if is_grid_engine:
+        own.pop("pmem", None)  # It stands for `mem_free`, which only finds a host.
+    memories = [*_memory_bounds(own, slots, job_slots)]
+    if budget.reserved_bytes and _has_chunks_with_memory(asked):
+        memories.append(Bound("mem", budget.reserved_bytes))
+    memory = _lowest(*memories or _memory_bounds(_amounts(maxima), slots, job_slots))
+    if memory and is_grid_engine and memory.name == "pvmem":
+        memory = memory._replace(name="h_vmem")
+    return replace(
+        budget,
+        memory=memory,
+        # Any one host may use all of `cput`. It is the server that adds them up.
+        cpu=_lowest(_bound(given, "cput"), _bound(given, "h_cpu", slots)),
+        soft_memory=_lowest(_bound(given, "s_vmem", slots)),
+        soft_cpu=_lowest(_bound(given, "s_cpu", slots)),
+        rlimits=tuple(_rlimits(given)),
+    )
+
+
+def _memory_bounds(amounts: Mapping[str, int], slots: int, job_slots: int) -> Iterator[Bound]:
+    """As in Torque, of an amount for the job and one for each slot, the larger counts."""
+    for per_job, per_slot in (("mem", "pmem"), ("vmem", "pvmem"), ("", "h_rss")):
+        share = Bound(per_job, -(-amounts.get(per_job, 0) * slots // job_slots))
+        larger = max(share, _bound(amounts, per_slot, slots), key=lambda each: each.amount)
+        if larger.amount:
+            yield larger
+
+
+def _has_chunks_with_memory(asked: Resources) -> bool:
+    select = dict(asked).get("select")
+    return any(part.chunk.memory_bytes for part in parse_select(select)) if select else False
+
+
+def _rlimits(amounts: Mapping[str, int]) -> Iterator[Rlimit]:
+    for resource, (soft, *hards) in _RLIMITS.items():
+        # No core file is a limit worth having. Any other 0 is how people write "no limit".
+        given = {
+            name: amounts[name]
+            for name in (soft, *hards)
+            if name in amounts and (amounts[name] or resource == "CORE")
+        }
+        hard = min((given[name] for name in hards if name in given), default=None)
+        if resource == "CPU" and hard:
+            yield Rlimit(resource, hard, hard + 1)  # SIGXCPU tells why, and SIGKILL would not.
+        elif given:
+            yield Rlimit(resource, given.get(soft, hard), hard)
+
+
+def _amounts(resources: Resources) -> dict[str, int]:
+    found = ((name, magnitude(name, text)) for name, text in resources)
+    return {name: amount for name, amount in found if amount is not None}
+
+
+def _bound(amounts: Mapping[str, int], name: str, times: int = 1) -> Bound:
+    return Bound(name, amounts.get(name, 0) * times)
+
+
+def _lowest(*bounds: Bound) -> Bound | None:
+    return min((each for each in bounds if each.amount), key=lambda each: each.amount, default=None)
