@@ -192,6 +192,19 @@ def test_only_the_socket_is_open_to_other_users(site, users):
     assert stat.S_IMODE(site.home.node_socket.stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize("door", ["node_socket", "files_socket"])
+def test_a_user_is_not_taken_for_a_node_even_if_its_socket_is_opened_up(site, users, door):
+    path = getattr(site.home, door)
+    site.home.state.chmod(0o755)
+    path.chmod(0o666)
+    visit = (
+        "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]);"
+        "s.settimeout(30); print(s.recv(1))"
+    )
+    hung_up_on = as_user(users.ben, users.commands / "python", "-c", visit, path)
+    assert hung_up_on.stdout == "b''\n", hung_up_on
+
+
 def test_root_refuses_a_folder_that_a_user_could_tamper_with(users, new_cluster):
     cluster = new_cluster(commands=users.commands)
     assert "another user could replace" in cluster.refused(

@@ -25,6 +25,7 @@ from gridmill.server.engine import Engine
 from gridmill.server.filelines import FileLine, FileLines
 from gridmill.server.housekeeping import keep_house
 from gridmill.server.nodelink import NodeLink, NodeLinks
+from gridmill.server.private import PrivateDoor
 from gridmill.server.programs import Programs, run_on_node
 from gridmill.server.recorder import Recorder
 from gridmill.server.role import Role
@@ -99,10 +100,10 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
         if role.listen:
             await network.listen(role, clients, links, lines, stack)
 
-    # Only the installation's owner and root can reach what is in its state folder.
+    file_line, node_link = partial(FileLine, lines, role.name), partial(NodeLink, links, role.name)
     for protocol, listener in (
-        (partial(FileLine, lines, role.name), listen_at(home.files_socket)),
-        (partial(NodeLink, links, role.name), listen_at(home.node_socket)),
+        (partial(PrivateDoor, access, file_line), listen_at(home.files_socket)),
+        (partial(PrivateDoor, access, node_link), listen_at(home.node_socket)),
         (clients.protocol, listen_at(home.socket, role.socket_mode)),
     ):
         door = await loop.create_unix_server(protocol, sock=listener, backlog=_BACKLOG)
