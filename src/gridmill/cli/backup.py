@@ -21,7 +21,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from gridmill.cli.installation import remember, remembered
-from gridmill.link.home import Home, lock_holder, take_lock
+from gridmill.link.home import Home, lock_holder, replacing, sync, take_lock
 from gridmill.link.systemd import SERVER_HOME, SERVER_UNIT
 from gridmill.model.errors import SetupError
 from gridmill.server.store import StoreError, backups
@@ -42,7 +42,7 @@ def backup(arguments: Namespace) -> int:
         raise SetupError(f"{path} is among the installation's own files; name another folder")
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise SetupError(f"{path} is not a plain file; name a new file, or one to replace")
-    with _replacing(path) as draft:
+    with replacing(path) as draft, _syncing(draft):
         if _is_ours(home):
             name = _save(home, draft)
         else:
@@ -216,34 +216,16 @@ def _vacant_postgres(url: str) -> Iterator[Database]:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Yield an empty, private file, which takes the place of `path` once it is whole and synced."""
-    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
-    descriptor, name = tempfile.mkstemp(prefix=".gridmill-backup-", dir=path.parent)
-    draft = Path(name)
-    try:
-        with _syncing(descriptor):
-            yield draft
-        os.fsync(descriptor)
-        draft.replace(path)
-        os.fsync(folder)
-    finally:
-        draft.unlink(missing_ok=True)
-        os.close(descriptor)
-        os.close(folder)
-
-
-@contextmanager
-def _syncing(descriptor: int) -> Iterator[None]:
+def _syncing(path: Path) -> Iterator[None]:
     """Sync a file as it grows. One large sync would hold up the server's on the same disk."""
     written = threading.Event()
 
-    def sync() -> None:
+    def keep_syncing() -> None:
         while not written.wait(_SYNC_SECONDS):
-            os.fdatasync(descriptor)
+            sync(path)
 
     with ThreadPoolExecutor() as pool:
-        syncer = pool.submit(sync)
+        syncer = pool.submit(keep_syncing)
         try:
             yield
         finally:

@@ -3,6 +3,9 @@
 import asyncio
 import os
 import sys
+from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from gridmill.link.address import Address
 from gridmill.link.home import Home
@@ -47,47 +50,52 @@ def join(
     home: Home, address: str, name: str, *, token: Token | None, munge: str, submit_only: bool
 ) -> str:
     """Return the name under which the server has admitted this host."""
-    secret_key, secret, credential = host_key(home), b"", b""
-    if token:
-        server_key, secret = token
-    elif not os.path.exists(munge):
+    if not (token or os.path.exists(munge)):
         raise SetupError(
             f"there is no munged at {munge}; name its socket with --munge, or join with "
             "--token-file and a token from `gridmill token` on the server's host"
         )
+    secret_key = host_key(home)
+    hail = Greeting(
+        name=name,
+        boot_id=boot_id(),
+        is_passing=True,
+        uses_munge=bool(munge),
+        submit_only=submit_only,
+    )
     try:
-        if munge:
-            munged = Munge(os.fsencode(munge))
-            munged.encode(b"")
-        if not token:
-            server_key = introduction.ask(Address.parse(address), munged)
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            if not token:
-                credential = munged.encode(admission(server_key, public_key(secret_key)))
-            hail = Greeting(
-                name=name,
-                boot_id=boot_id(),
-                is_passing=True,
-                token=secret,
-                credential=credential,
-                uses_munge=bool(munge),
-                submit_only=submit_only,
-            )
-            try:
-                welcome = asyncio.run(_greet(address, Keys(secret_key, server_key), hail))
-                break
-            except LinkError as error:
-                if isinstance(error, RefusedHostError) or not attempts_left:
-                    raise
+        munged = Munge(os.fsencode(munge)) if munge else None
+        if munged:
+            munged.encode(b"")  # Its users will need it, even if the host has a token.
+        if token:
+            keys = Keys(secret_key, token.server_key)
+            welcome = _insist(address, keys, lambda: replace(hail, token=token.secret))
+        else:
+            assert munged is not None
+            keys = Keys(secret_key, introduction.ask(Address.parse(address), munged))
+            claim = admission(keys.server, public_key(secret_key))
+            welcome = _insist(address, keys, lambda: replace(hail, credential=munged.encode(claim)))
     except (LinkError, MungeError) as error:
         raise SetupError(f"cannot join: {error}") from None
-    membership.save(home, Membership(server_key, welcome.addresses, welcome.epoch))
+    membership.save(home, Membership(keys.server, welcome.addresses, welcome.epoch))
     return welcome.name
 
 
 def munge_for(named: str | None, token_file: str | None) -> str:
     """With a token, users prove who they are only if a munged is named."""
     return named or ("" if token_file else DEFAULT_SOCKET)
+
+
+def _insist(address: str, keys: Keys, greeting: Callable[[], Greeting]) -> Welcome:
+    """Each attempt has a new greeting, since a credential is good only once."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return asyncio.run(_greet(address, keys, greeting()))
+        except RefusedHostError:
+            raise
+        except LinkError:
+            continue
+    return asyncio.run(_greet(address, keys, greeting()))
 
 
 async def _greet(address: str, keys: Keys, hail: Greeting) -> Welcome:

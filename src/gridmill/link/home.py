@@ -17,7 +17,6 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from gridmill.link.dial import short_path
@@ -170,13 +169,18 @@ def connect_to(path: Path) -> socket.socket | None:
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """Replace a file so that, after any crash, it holds the old data or the new."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}")
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield an empty, private file. After any crash, `path` is as it was or is all of that file."""
+    draft = path.with_name(f".gridmill-draft-{os.urandom(8).hex()}")
+    draft.touch(0o600, exist_ok=False)
     try:
-        with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        yield draft
+        sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -74,7 +74,7 @@ class _Standby:
             return
         own, secret_key = self._role.advertised, site.trust.secret_key
         addresses = [each for each in site.trust.addresses if each != own]
-        if self._known != (secret_key, addresses):
+        if self._known != (secret_key, addresses) or not self._following or self._following.done():
             self._known = (secret_key, addresses)
             await self._stop_following()
             hail = Greeting(
@@ -84,7 +84,7 @@ class _Standby:
                 address=own,
             )
             follower = Follower(secret_key, hail, Membership(public_key(secret_key), addresses))
-            self._following = asyncio.create_task(self._keep_following(follower))
+            self._following = asyncio.create_task(self.gateway.follow(follower))
 
     async def stop(self) -> None:
         await self._stop_following()
@@ -92,12 +92,6 @@ class _Standby:
             self._door.close()
         if self._ready:
             os.close(self._ready)
-
-    async def _keep_following(self, follower: Follower) -> None:
-        try:
-            await self.gateway.follow(follower)
-        finally:
-            self._known = None if self._following is asyncio.current_task() else self._known
 
     async def _stop_following(self) -> None:
         following, self._following = self._following, None
