@@ -246,6 +246,11 @@ def test_now_leaves_no_job_behind_that_cannot_start(shared):
     assert "no suitable queues" in shared.refused("qsub", "-w", "p", stdin="true")
 
 
+def test_aiidas_spelling_of_a_hold_is_taken(shared):
+    assert shared.state(qsub(shared, "#$ -h True\ntrue")) is State.HELD
+    assert "'False' is not an option" in shared.refused("qsub", stdin="#$ -h False\ntrue")
+
+
 def test_status_100_keeps_a_job_and_its_dependants_waiting(shared):
     job = qsub(shared, "[ $RESTARTED = 1 ] || exit 100")
     dependant = qsub(shared, "true", "-hold_jid", job)
@@ -427,9 +432,17 @@ def test_the_notify_time_gives_way_to_a_reservation(cluster):
     assert cluster.wait_until_finished(job).cause is Cause.WALLTIME
 
 
-def test_a_managers_hold_on_a_job_in_the_error_state_is_not_the_owners_to_clear(site, users):
+@pytest.mark.parametrize("dialect", ["sge", "torque", "pbspro"])
+def test_a_managers_hold_on_a_job_in_the_error_state_is_not_the_owners_to_clear(
+    site, users, dialect
+):
+    env = {"GRIDMILL_DIALECT": dialect}
     job = qsub(site, "true", "-i", "missing", user=users.ana)
     wait_for_error(site, job)
-    site.ok("qalter", "-h", "s", job, env=SGE)
+    assert site.run("qalter", "-h", "s", job, user=users.ana, env=env).returncode
+    site.ok("qalter", "-h", "n", job, user=users.ana, env=env)
+    assert site.client.job(job).error
+
+    site.ok("qalter", "-h", "s", job, env=env)
     site.run("qmod", "-cj", job, user=users.ana)
     assert "system" in site.client.why(job).summary

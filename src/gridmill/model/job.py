@@ -201,5 +201,10 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True):
         """The state for a listing, in which an array runs if any of its tasks does."""
         return State.RUNNING if self.array and self.array.running else self.state
 
+    @property
+    def placed_holds(self) -> str:
+        """Those that someone has put on it, which the error state's is not."""
+        return self.holds.replace("s", "") if self.error else self.holds
+
     def id(self, server: str) -> str:
         return format_id(self.key, server, array=self.array is not None)

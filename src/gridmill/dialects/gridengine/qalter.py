@@ -107,9 +107,6 @@ async def _alter(target: Target, arguments: Arguments, given: Circumstances) -> 
     job_ids, edit = [str(job.key.number)], partial(_edit, job, arguments, given)
     for failure in await jobs.alter(session, job_ids, target.tasks, edit, queue):
         raise RefusedError(failure.fault, f"job {job.key.number}: {failure.detail}")
-    if any(name == "h" and "s" in _holds("", value) for name, value in arguments.options):
-        # A job in the error state has this hold already, but as one that its owner can clear.
-        await jobs.set_holds(session, job_ids, target.tasks, add="s")
     return _replies(job, arguments, given)
 
 

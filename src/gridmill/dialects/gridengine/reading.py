@@ -212,7 +212,8 @@ def _parsed(line: bytes, where: str) -> list[Given]:
     assert text is not None
     with _located(where):
         arguments = SYNTAX.parse(words_of(text[0], quoted_lists="-v", comments=False))
-        if arguments.operands:
+        # AiiDA asks for a hold in these words.
+        if arguments.operands and arguments != ([("h", "")], ["True"]):
             raise RefusedError(Fault.USAGE, f"{quoted(arguments.operands[0])} is not an option")
     return [Given(name, value, where) for name, value in arguments.options]
 

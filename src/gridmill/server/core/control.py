@@ -75,7 +75,7 @@ def clear_error(cluster: Cluster, job: Job, indices: IndexSet | None, by: str) -
     """Let those members that are in the error state be tried again."""
     for member in _recorded(cluster, job, indices):
         if member.error:
-            cleared = replace(member, holds=member.holds.replace("s", ""), error="")
+            cleared = replace(member, holds=member.placed_holds, error="")
             lifecycle.wait(cluster, lifecycle.noted(cluster, cleared, f"error cleared by {by}"))
 
 
@@ -135,8 +135,10 @@ def _checked_change(
     cluster: Cluster, job: Job, wanted: Submission, admitted: dict[Hashable, Resources]
 ) -> tuple[Job, Submission]:
     spec = wanted.spec
-    error = job.error if "s" in wanted.holds else ""
-    altered = replace(job, spec=spec, details=wanted.details, holds=wanted.holds, error=error)
+    # A manager's hold takes the place of the error state, which the owner could clear.
+    error = "" if "s" in wanted.holds else job.error
+    holds = wanted.holds + "s" * bool(error)
+    altered = replace(job, spec=spec, details=wanted.details, holds=holds, error=error)
     if job.state is State.RUNNING:
         # An operator may give a running job more time than its queue allows.
         _check_running_change(job, wanted)

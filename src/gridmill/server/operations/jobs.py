@@ -105,13 +105,13 @@ async def alter(
 
     def changed(cluster: Cluster, job: Job) -> Submission:
         details = engine.details(job.details)
-        draft = Draft(job.spec, details, holds=job.holds)
+        draft = Draft(job.spec, details, holds=job.placed_holds)
         if job.array:
             draft.indices, draft.running_limit = job.array.indices, job.array.running_limit
         edit(draft)
         if queue:
             draft.spec = replace(draft.spec, queue=queue)
-        session.require(verb_for_holds(set(draft.holds) ^ set(job.holds)))
+        session.require(verb_for_holds(set(draft.holds) ^ set(job.placed_holds)))
         session.require(Verb.OPERATE if _outstays(job, draft) else None)
         if (
             draft.environment
@@ -132,7 +132,8 @@ async def alter(
         alike: dict[Hashable, Submission] = {}
 
         def change(member: Job) -> Submission:
-            likeness = (member.spec, member.details, member.holds, member.state, member.is_task)
+            holds = member.placed_holds
+            likeness = (member.spec, member.details, holds, member.state, member.is_task)
             if likeness not in alike:
                 alike[likeness] = changed(cluster, member)
             return alike[likeness]
