@@ -1,0 +1,5 @@
+"""`qconf`."""
+
+from gridmill.dialects.gridengine.qconf.options import QCONF
+
+__all__ = ["QCONF"]
