@@ -3,10 +3,13 @@ import pytest
 from harness.clients import TOOLS
 
 
-@pytest.mark.timeout(330)
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize("tool", TOOLS, ids=lambda tool: f"{tool.driver}-{tool.variant}")
-def test_tool_runs_its_work_unpatched_and_leaves_no_job_behind(workstation, tool):
-    workstation.drive(tool.driver, tool.variant, tool.setting)
+def test_tool_runs_its_work_with_its_defaults_and_leaves_no_job_behind(workstation, tool):
+    if tool.setting:
+        workstation.qmgr(f"set server dialect = {tool.setting}")
+
+    workstation.drive(tool.driver, tool.variant)
 
     jobs = workstation.client.jobs()
     assert jobs

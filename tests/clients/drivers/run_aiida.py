@@ -44,7 +44,7 @@ def listed(job):
     return info if info and info.job_state != JobState.DONE else None
 
 
-with LocalTransport(use_login_shell=False) as transport:
+with LocalTransport() as transport:
     scheduler.set_transport(transport)
     good, bad = submit("good", "echo 42"), submit("bad", "exit 3")
     eventually(lambda: not (listed(good) or listed(bad)))
@@ -63,9 +63,8 @@ with LocalTransport(use_login_shell=False) as transport:
     if not IS_SGE:
         assert info.requested_wallclock_time == 900, info
         assert {each.name for each in info.allocated_machines} == {"head"}, info
-        # For Grid Engine it writes `-h True`, which is no option there.
-        held = submit("held", "true", held=True)
-        assert listed(held).job_state == JobState.QUEUED_HELD
-        assert scheduler.kill_job(held)
+    held = submit("held", "true", held=True)
+    assert listed(held).job_state == JobState.QUEUED_HELD
+    assert scheduler.kill_job(held)
     assert scheduler.kill_job(long)
     eventually(lambda: not listed(long))

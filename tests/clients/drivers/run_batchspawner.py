@@ -1,53 +1,63 @@
-"""A spawner starts a stand-in for a notebook server, finds its host, and stops it."""
+"""JupyterHub starts a notebook server as a job, reaches it, stops it, and notices one that dies."""
 
-import asyncio
 import getpass
-import os
-from types import SimpleNamespace
+import secrets
+import subprocess
+from contextlib import suppress
 
+import requests
+from common import HERE, LOOPBACK, VARIANT, eventually
+
+USER = getpass.getuser()
+TOKEN = secrets.token_hex()
+(HERE / "jupyterhub_config.py").write_text(f"""
 import batchspawner
-from common import FOREVER, HERE, VARIANT
-from jupyterhub.objects import Hub
 
-PASSED_ON = ("PATH", "GRIDMILL_HOME", "GRIDMILL_DIALECT")
-
-
-def new_spawner(command):
-    return getattr(batchspawner, VARIANT)(
-        user=SimpleNamespace(name=getpass.getuser(), url="/user/ana/", escaped_name="ana"),
-        hub=Hub(ip="127.0.0.1"),
-        exec_prefix="",  # The default is sudo, to become the user.
-        batchspawner_singleuser_cmd="",
-        cmd=[command],
-        environment={name: os.environ[name] for name in PASSED_ON if name in os.environ},
-        req_nprocs="1",
-        req_memory="100mb",
-        req_runtime="10:00",
-    )
+c.JupyterHub.ip = "{LOOPBACK}"
+c.JupyterHub.spawner_class = batchspawner.{VARIANT}
+# These have no defaults.
+c.BatchSpawnerBase.req_nprocs = "1"
+c.BatchSpawnerBase.req_memory = "1gb"
+c.BatchSpawnerBase.req_runtime = "10:00"
+# The test's account, and how it logs in.
+c.Spawner.args = ["--allow-root"]
+c.Authenticator.allowed_users = {{"{USER}"}}
+c.JupyterHub.api_tokens = {{"{TOKEN}": "{USER}"}}
+""")
+session = requests.Session()
+session.headers["Authorization"] = f"token {TOKEN}"
 
 
-async def until(condition):
-    while not await condition():
-        await asyncio.sleep(0.1)
+def ask(method, path):
+    response = session.request(method, f"http://{LOOPBACK}:8000/{path}")
+    response.raise_for_status()
+    return response
 
 
-async def main():
-    server = new_spawner(f"echo $JUPYTERHUB_USER > ~/user; {FOREVER}")
-
-    async def is_up():
-        assert await server.poll() is None, server.job_status
-        return server.state_isrunning() and (HERE / "user").exists() and (HERE / "user").read_text()
-
-    assert await server.submit_batch_script()
-    await until(is_up)
-    assert server.state_gethost() == "head"
-    assert (HERE / "user").read_text() == f"{getpass.getuser()}\n"
-    await server.stop()
-    await until(server.poll)
-
-    failing = new_spawner("exit 3")
-    assert await failing.submit_batch_script()
-    await until(failing.poll)
+def account():
+    with suppress(requests.RequestException):
+        return ask("GET", f"hub/api/users/{USER}").json()
 
 
-asyncio.run(main())
+def start_server():
+    ask("POST", f"hub/api/users/{USER}/server")
+    eventually(lambda: not account()["pending"])
+    assert "started" in ask("GET", f"user/{USER}/api/status").json()
+
+
+def has_no_server():
+    return not account()["servers"]
+
+
+with subprocess.Popen(["jupyterhub"]) as hub:
+    try:
+        eventually(account)
+        start_server()
+        ask("DELETE", f"hub/api/users/{USER}/server")
+        eventually(has_no_server)
+
+        start_server()
+        subprocess.run(["qsig", "-s", "KILL", "2"], check=True)
+        eventually(has_no_server)
+    finally:
+        hub.terminate()

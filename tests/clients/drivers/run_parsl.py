@@ -1,22 +1,17 @@
 """A pilot job runs apps, one of which fails; the provider follows and cancels jobs."""
 
-import shlex
-import sys
-from pathlib import Path
-
 import parsl
 from common import FOREVER, HERE, LOOPBACK, VARIANT, eventually
 from parsl.app.errors import BashExitFailure
 from parsl.jobs.states import JobState
-from parsl.launchers import SimpleLauncher
+from parsl.launchers import SingleNodeLauncher
 
 
 def new_provider():
-    return getattr(parsl.providers, VARIANT)(
-        launcher=SimpleLauncher(),  # Torque's default is Cray's aprun.
-        worker_init=f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH",
-        max_blocks=1,
-    )
+    if VARIANT == "TorqueProvider":
+        # Its default is aprun, which only a Cray has. This is the other providers' default.
+        return parsl.providers.TorqueProvider(launcher=SingleNodeLauncher())
+    return getattr(parsl.providers, VARIANT)()
 
 
 @parsl.python_app
@@ -30,10 +25,8 @@ def fail():
 
 
 def run_apps():
-    executor = parsl.HighThroughputExecutor(
-        address=LOOPBACK, provider=new_provider(), max_workers_per_node=1
-    )
-    with parsl.load(parsl.Config(executors=[executor], usage_tracking=0)):
+    executor = parsl.HighThroughputExecutor(address=LOOPBACK, provider=new_provider())
+    with parsl.load(parsl.Config(executors=[executor])):
         assert double(double(3)).result() == 12
         error = fail().exception()
         assert isinstance(error, BashExitFailure)

@@ -2,10 +2,8 @@
 
 from common import FOREVER, HERE, VARIANT, eventually
 from psij import Job, JobExecutor, JobSpec, JobState
-from psij.executors.batch.pbs_base import PBSExecutorConfig
 
-# The default is to ask every 30 s.
-executor = JobExecutor.get_instance(VARIANT, config=PBSExecutorConfig(queue_polling_interval=1))
+executor = JobExecutor.get_instance(VARIANT)
 
 
 def submit(name, command):
@@ -14,10 +12,12 @@ def submit(name, command):
     return job
 
 
-good, bad, long = submit("good", "echo 42"), submit("bad", "exit 3"), submit("long", FOREVER)
+good, bad = submit("good", "echo 42"), submit("bad", "exit 3")
+long = submit("long", f"echo started; {FOREVER}")
+# It asks only every 30 s, so one answer is to tell of all three.
+eventually(lambda: (HERE / "long").exists() and (HERE / "long").read_text())
+long.cancel()
 assert good.wait().state == JobState.COMPLETED, good.status
 assert (HERE / "good").read_text() == "42\n"
 assert (bad.wait().state, bad.status.exit_code) == (JobState.FAILED, 3), bad.status
-eventually(lambda: long.status.state == JobState.ACTIVE)
-long.cancel()
 assert long.wait().state == JobState.CANCELED, long.status

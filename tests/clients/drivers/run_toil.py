@@ -1,13 +1,12 @@
-"""A workflow gives its result, one with a failing job fails, and an issued job can be killed."""
+"""A workflow gives its result, a failing job is retried and reported, and a job is killed."""
 
 import os
+from pathlib import Path
 
 from common import FOREVER, HERE, VARIANT, eventually
 from toil.common import Config, Toil
 from toil.exceptions import FailedJobsException
 from toil.job import Job, JobDescription
-
-NEEDS = {"memory": "1G", "cores": 1, "disk": "1M"}
 
 
 def job_id():
@@ -15,20 +14,19 @@ def job_id():
 
 
 def fail():
+    with (Path.home() / "attempts").open("a") as attempts:
+        print(job_id(), file=attempts)
     raise ValueError("as intended")
 
 
 def options_for(store):
-    arguments = [str(HERE / store), f"--batchSystem={VARIANT}", f"--workDir={HERE}"]
-    # Only the waiting is shortened.
-    return Job.Runner.getDefaultArgumentParser().parse_args(
-        [*arguments, "--statePollingWait=1", "--retryCount=0"]
-    )
+    arguments = [str(HERE / store), f"--batchSystem={VARIANT}"]
+    return Job.Runner.getDefaultArgumentParser().parse_args(arguments)
 
 
 def run(function):
     with Toil(options_for(function.__name__)) as toil:
-        return toil.start(Job.wrapFn(function, **NEEDS))
+        return toil.start(Job.wrapFn(function))
 
 
 def kill():
@@ -37,7 +35,7 @@ def kill():
     config.workflowID = "killed"
     system = Toil.createBatchSystem(config)
     try:
-        job = JobDescription(NEEDS, "long")
+        job = JobDescription({}, "long")
         job.assignConfig(config)
         issued = system.issueBatchJob(FOREVER, job)
         eventually(lambda: issued in system.getRunningBatchJobIDs())
@@ -55,4 +53,5 @@ if __name__ == "__main__":
         assert "as intended" in str(error), error  # noqa: PT017
     else:
         raise AssertionError("the failure went unnoticed")
+    assert len(set((HERE / "attempts").read_text().split())) > 1
     kill()
