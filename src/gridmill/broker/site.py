@@ -13,20 +13,22 @@ cannot write its state; none retries, and the next call connects anew.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from gridmill.link import site as talk
 from gridmill.link.api import Explanation
+from gridmill.link.exchange import BROKEN, Exchange
 from gridmill.link.frames import ProtocolError
-from gridmill.link.site import Exchange
-from gridmill.model import limits
+from gridmill.model import limits, work
 from gridmill.model.attempt import Attempt, Piece, Refusal, Report, Terms
-from gridmill.model.errors import UnreachableError
+from gridmill.model.errors import RefusedError, UnreachableError
 from gridmill.model.text import printable
 
 Expected = TypeVar("Expected")
+Item = TypeVar("Item")
 Connect = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
 ReadInput = Callable[[bytes], Iterable[bytes]]
 """Given an input file's digest, yields its content in parts of any size."""
@@ -51,15 +53,19 @@ class Site:
         it is. Only the input files that the site lacks are read and sent.
         """
         refusals: dict[str, Refusal] = {}
-        for start in range(0, len(attempts), limits.ATTEMPTS_PER_REQUEST):
-            some = list(attempts[start : start + limits.ATTEMPTS_PER_REQUEST])
+        for attempt in attempts:
+            try:
+                work.check(attempt.work)  # One that is too large would fail its whole request.
+            except RefusedError as error:
+                refusals[attempt.key] = Refusal(error.fault, error.detail)
+        for some in _batches([each for each in attempts if each.key not in refusals]):
             async with self._asking(talk.Submit(some)) as exchange:
                 while isinstance(reply := await exchange.receive(), talk.Need):
                     offered = {file.digest for each in some for file in each.work.inputs}
                     if not offered.issuperset(reply.digests):
                         raise ProtocolError("it asks for a file that is not these jobs'")
                     for digest in reply.digests:
-                        await _supply(exchange, read(digest))
+                        await _supply(exchange, read, digest)
                 refusals |= _as(talk.Submitted, reply).refusals
         return refusals
 
@@ -84,11 +90,16 @@ class Site:
 
     async def fetch(self, keys: Sequence[str]) -> AsyncIterator[Piece]:
         """Yield the files in the `outputs` of these attempts' endings, one after the other."""
-        async with self._asking(talk.Fetch(list(keys))) as exchange:
-            while isinstance(reply := await exchange.receive(), talk.Pieces):
-                for piece in reply.pieces:
-                    yield piece
-            _as(talk.Done, reply)
+        for some in _batches(keys):
+            room_bytes = Counter(dict.fromkeys(some, limits.SANDBOX_BYTES + 1))
+            async with self._asking(talk.Fetch(some)) as exchange:
+                while isinstance(reply := await exchange.receive(), talk.Pieces):
+                    for piece in reply.pieces:
+                        room_bytes[piece.key] -= len(piece.data)
+                        if room_bytes[piece.key] <= 0:
+                            raise ProtocolError("it sends more than was asked for")
+                        yield piece
+                _as(talk.Done, reply)
 
     async def release(self, keys: Sequence[str]) -> None:
         """Have the site forget these attempts and their output, and cancel any that are live."""
@@ -100,8 +111,7 @@ class Site:
             return _as(talk.Explained, await exchange.receive()).explanation
 
     async def _order(self, kind: type[talk.Cancel | talk.Release], keys: Sequence[str]) -> None:
-        for start in range(0, len(keys), limits.ATTEMPTS_PER_REQUEST):
-            some = list(keys[start : start + limits.ATTEMPTS_PER_REQUEST])
+        for some in _batches(keys):
             async with self._asking(kind(some)) as exchange:
                 _as(talk.Done, await exchange.receive())
 
@@ -114,7 +124,7 @@ class Site:
                 yield exchange
             finally:
                 exchange.close()
-        except talk.BROKEN as error:
+        except BROKEN as error:
             reason = "the connection broke" if isinstance(error, EOFError) else error
             raise UnreachableError(printable(f"{self.name or 'this site'}: {reason}")) from None
 
@@ -125,8 +135,14 @@ def _as(kind: type[Expected], reply: talk.Reply) -> Expected:
     raise ProtocolError(reply.reason if isinstance(reply, talk.Failed) else "it makes no sense")
 
 
-async def _supply(exchange: Exchange[talk.Reply], parts: Iterable[bytes]) -> None:
-    for part in parts:
-        for start in range(0, len(part), talk.PIECE_BYTES):
-            await exchange.send(talk.Content(part[start : start + talk.PIECE_BYTES]))
+def _batches(items: Sequence[Item]) -> Iterator[list[Item]]:
+    size = limits.ATTEMPTS_PER_REQUEST
+    return (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+async def _supply(exchange: Exchange[talk.Reply], read: ReadInput, digest: bytes) -> None:
+    with suppress(OSError):  # The site then refuses the attempts that need it, and no others.
+        for part in read(digest):
+            for start in range(0, len(part), talk.PIECE_BYTES):
+                await exchange.send(talk.Content(part[start : start + talk.PIECE_BYTES]))
     await exchange.send(talk.Content(b""))

@@ -19,6 +19,9 @@ class Sites:
         """
         return {"": self._own}
 
+    def close(self) -> None:
+        """Drop the links to paired sites."""
+
     async def _connect_locally(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         connection = connect_to(self._home.site_socket)
         if connection is None:

@@ -79,9 +79,16 @@ class Chunk(_Message, frozen=True):
     data: bytes
 
 
+class Remarks(_Message, frozen=True):
+    """Among the files of an output sandbox: why the job's script gave up, and what is left out."""
+
+    failure: str = ""
+    shortfall: str = ""
+
+
 class End(_Message, frozen=True):
     """That was all; or, in reply, all of it is on disk."""
 
 
-Message = Visit | Answer | Met | Failed | Prepare | Prepared | Put | Entry | Chunk | End
+Message = Visit | Answer | Met | Failed | Prepare | Prepared | Put | Entry | Chunk | Remarks | End
 MESSAGES: msgpack.Decoder[Message] = msgpack.Decoder(Message)

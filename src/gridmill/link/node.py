@@ -94,6 +94,15 @@ class Layout(Struct, frozen=True, gc=False):
     """The content of more files, by the variable that names each."""
 
 
+class SandboxPlan(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a node has to know of a JDL job's files. It is journalled."""
+
+    has_inputs: bool = False
+    outputs: tuple[bytes, ...] = ()
+    is_in_home: bool = False
+    """Other hosts must see the job's folder, so it cannot be in the node's scratch space."""
+
+
 class Start(_Message, frozen=True):
     run: RunId
     owner: Owner
@@ -115,10 +124,11 @@ class Start(_Message, frozen=True):
     shell: bytes = b""
     """For a payload that names none. Empty: the owner's login shell."""
     budget: Budget = Budget()
+    sandbox: SandboxPlan | None = None
 
     @property
     def may_travel(self) -> bool:
-        return bool(self.output_hosts or self.stage_in or self.stage_out)
+        return bool(self.output_hosts or self.stage_in or self.stage_out or self.sandbox)
 
 
 class Halt(_Message, frozen=True):

@@ -4,18 +4,18 @@ Each request has a connection of its own, which is to the server's socket for br
 on a link. So a sandbox on its way holds up nothing else.
 """
 
-import asyncio
-from typing import Generic
+from typing import Annotated
 
-from msgspec import Struct, msgpack
+from msgspec import Meta, Struct, msgpack
 
 from gridmill.link.api import Explanation
-from gridmill.link.dial import LENGTH_BYTES
-from gridmill.link.frames import Message, ProtocolError, pack
 from gridmill.model import limits
-from gridmill.model.attempt import Attempt, Piece, Refusal, Report, Terms
+from gridmill.model.attempt import Attempt, Key, Line, Piece, Refusal, Report, Terms
 
 PIECE_BYTES = 128 * 1024
+
+_Bounded = Meta(max_length=limits.ATTEMPTS_PER_REQUEST)
+_Keys = Annotated[list[Key], _Bounded]
 
 
 class _Message(Struct, frozen=True, gc=False, tag=True):
@@ -25,7 +25,7 @@ class _Message(Struct, frozen=True, gc=False, tag=True):
 class Hello(_Message, frozen=True):
     """Precedes each request. It tells apart the brokers on the hosts of a site's own servers."""
 
-    broker: str
+    broker: Line
 
 
 class Describe(_Message, frozen=True):
@@ -35,7 +35,7 @@ class Describe(_Message, frozen=True):
 class Submit(_Message, frozen=True):
     """Answered with any number of `Need`, and then `Submitted`."""
 
-    attempts: list[Attempt]
+    attempts: Annotated[list[Attempt], _Bounded]
 
 
 class Content(_Message, frozen=True):
@@ -49,21 +49,21 @@ class Follow(_Message, frozen=True):
 
 
 class Cancel(_Message, frozen=True):
-    keys: list[str]
+    keys: _Keys
 
 
 class Fetch(_Message, frozen=True):
     """Answered with any number of `Pieces`, and then `Done`."""
 
-    keys: list[str]
+    keys: _Keys
 
 
 class Release(_Message, frozen=True):
-    keys: list[str]
+    keys: _Keys
 
 
 class Why(_Message, frozen=True):
-    key: str
+    key: Key
 
 
 class Described(_Message, frozen=True):
@@ -104,34 +104,3 @@ Request = Hello | Describe | Submit | Content | Follow | Cancel | Fetch | Releas
 Reply = Described | Need | Submitted | News | Pieces | Explained | Done | Failed
 REQUESTS: msgpack.Decoder[Request] = msgpack.Decoder(Request)
 REPLIES: msgpack.Decoder[Reply] = msgpack.Decoder(Reply)
-
-BROKEN = (OSError, EOFError, ProtocolError)
-"""What an `Exchange` raises."""
-
-
-class Exchange(Generic[Message]):
-    def __init__(
-        self,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-        decoder: msgpack.Decoder[Message],
-    ) -> None:
-        self._reader = reader
-        self._writer = writer
-        self._decode = decoder.decode
-
-    async def send(self, *messages: Request | Reply) -> None:
-        self._writer.write(b"".join(map(pack, messages)))
-        await self._writer.drain()
-
-    async def receive(self) -> Message:
-        size = int.from_bytes(await self._reader.readexactly(LENGTH_BYTES))
-        if size > limits.REQUEST_BYTES:
-            raise ProtocolError(f"a frame of {size:,} bytes is over the limit")
-        try:
-            return self._decode(await self._reader.readexactly(size))
-        except (ValueError, RecursionError) as error:
-            raise ProtocolError(str(error)) from None
-
-    def close(self) -> None:
-        self._writer.close()

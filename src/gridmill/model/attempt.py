@@ -1,12 +1,21 @@
 """One try at running a JDL job at one site: what a broker sends, and what it hears of it."""
 
+import re
 from _blake2 import blake2b  # `hashlib` would load OpenSSL.
 from enum import StrEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gridmill.model.errors import Fault
 from gridmill.model.offer import Offer
+
+FILE_NAME = re.compile(r"\A(?!\.\.?\Z)[^/\x00-\x1f\x7f-\x9f]{1,255}\Z")
+
+# Another site's words are checked as they are decoded.
+FileName = Annotated[str, Meta(pattern=FILE_NAME.pattern)]
+Line = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+Key = Annotated[Line, Meta(min_length=1, max_length=256)]
 
 
 def new_digest(data: bytes = b"") -> blake2b:
@@ -71,9 +80,9 @@ class Work(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):
-    key: str
+    key: Key
     """The broker's name for this attempt, which it never uses for another."""
-    job_id: str
+    job_id: Key
     """What the job finds in `GLITE_WMS_JOBID`."""
     submitter: Submitter
     queue: str
@@ -82,7 +91,7 @@ class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):
 
 class Refusal(Struct, frozen=True, gc=False):
     fault: Fault
-    reason: str
+    reason: Line
 
 
 class Verdict(StrEnum):
@@ -100,9 +109,9 @@ class Ending(Struct, frozen=True, gc=False, omit_defaults=True):
     verdict: Verdict
     ended_at: float
     exit_code: int | None = None
-    reason: str = ""
+    reason: Line = ""
     """Why it failed, or what is missing from its output."""
-    outputs: tuple[tuple[str, int], ...] = ()
+    outputs: tuple[tuple[FileName, int], ...] = ()
     """The name and size of each file that the site holds for it, whatever the verdict."""
 
 
@@ -110,9 +119,9 @@ class Report(Struct, frozen=True, gc=False, omit_defaults=True):
     """Where an attempt stands. With neither a node nor an ending, it waits in its queue."""
 
     key: str
-    job_id: str = ""
+    job_id: Line = ""
     """At the site. Empty if the attempt was cancelled before it got there."""
-    node: str = ""
+    node: Line = ""
     started_at: float | None = None
     ending: Ending | None = None
 
@@ -121,7 +130,7 @@ class Piece(Struct, frozen=True, gc=False, array_like=True):
     """The next part of an output file. An empty file has one too."""
 
     key: str
-    name: str
+    name: FileName
     data: bytes
 
 

@@ -1,6 +1,7 @@
 """How a job is to be run: the private, bulky half of a job, which stays on disk."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -38,6 +39,20 @@ class Staged(Struct, frozen=True, gc=False):
     elsewhere: Output
 
 
+class Input(NamedTuple):
+    name: bytes
+    stored_as: bytes
+    mode: int
+
+
+class Sandbox(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The files of a JDL job, which the server keeps for its broker."""
+
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[bytes, ...] = ()
+    """Paths and globs within the job's folder."""
+
+
 class Details(Struct, frozen=True, gc=False, omit_defaults=True):
     script: bytes = b""
     """The digest under which the script is stored."""
@@ -70,6 +85,7 @@ class Details(Struct, frozen=True, gc=False, omit_defaults=True):
     """A file on the job's node. Empty: /dev/null."""
     task_range: tuple[int, int, int] | None = None
     """An array's first index, bound and step as they were given. No task need have the bound."""
+    sandbox: Sandbox | None = None
 
     @property
     def streams(self) -> str:

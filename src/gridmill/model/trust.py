@@ -21,12 +21,31 @@ class Host(Struct, frozen=True, omit_defaults=True):
     """Of a server: where it listens while it is the active one."""
 
 
+class LocalAccount(Struct, frozen=True, array_like=True):
+    name: str
+    uid: int
+
+
+class PairedBroker(Struct, frozen=True, omit_defaults=True):
+    """Another installation's broker, and whose jobs it may send here."""
+
+    key: str = ""
+    """Its public key. Empty until it has used its invitation."""
+    invitation: bytes = b""
+    """The digest of the secret in a token that has not been used."""
+    invited_until: float = 0.0
+    users: dict[str, LocalAccount] = {}
+    vos: dict[str, LocalAccount] = {}
+    """By their names in lower case."""
+
+
 class Trust(Struct, frozen=True, omit_defaults=True):
     secret_key: str = ""
     """The server's. Empty until it first listens."""
     hosts: dict[str, Host] = {}
     tokens: dict[bytes, float] = {}
     """When each join token expires, by the digest of its secret."""
+    brokers: dict[str, PairedBroker] = {}
 
     @property
     def addresses(self) -> list[str]:

@@ -3,7 +3,8 @@
 import errno
 import os
 import stat
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from subprocess import DEVNULL, Popen
 
@@ -17,6 +18,7 @@ from gridmill.node.containment.run import Containment
 from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, as_node, spawning_as
 from gridmill.node.records import RunRecord
+from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.diversion import divert
 from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
@@ -217,12 +219,12 @@ class Launch:
         start, home = self._start, account.home
         for position, named in enumerate(start.stage_in):
             path = expanded(named, home, home, variables)
-            try:
+            with _staging_in(to_text(path)):
                 stage_in(self._home, start.run, position, path, is_stopped)
-            except (OSError, TransferError) as error:
-                is_unreached = isinstance(error, TransferError) and error.path is None
-                cause = Cause.POSTPONED if is_unreached else Cause.LAUNCH_FAILED
-                raise LaunchError(cause, f"stage in {to_text(path)}", error) from None
+        if start.sandbox:
+            with _staging_in("its sandbox"):
+                folder = sandbox.unpack(self._home, self._record, account, is_stopped)
+            variables[b"GRIDMILL_SANDBOX"] = folder
         if is_stopped():
             raise LaunchError(Cause.LAUNCH_FAILED, "start", InterruptedError("it was stopped"))
         if sources := [expanded(named, home, home, variables) for named in start.stage_out]:
@@ -247,6 +249,16 @@ class Launch:
             with suppress(OSError):
                 line = f"{self._start.layout.notice_prefix}{notice}\n"
                 os.write(self._descriptors[-1], line.encode())
+
+
+@contextmanager
+def _staging_in(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, TransferError) as error:
+        is_unreached = isinstance(error, TransferError) and error.path is None
+        cause = Cause.POSTPONED if is_unreached else Cause.LAUNCH_FAILED
+        raise LaunchError(cause, f"stage in {what}", error) from None
 
 
 def _open_input(path: bytes, stack: ExitStack) -> int:

@@ -173,6 +173,7 @@ class Launcher:
             walltime_seconds=start.walltime_seconds,
             stop_signal=start.layout.stop_signal,
             warning_seconds=start.warning_seconds,
+            sandbox=start.sandbox,
             budget=start.budget,
         )
         try:

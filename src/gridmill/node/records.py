@@ -13,6 +13,7 @@ from gridmill.link.node import (
     Measured,
     Payload,
     RunId,
+    SandboxPlan,
     Signal,
     Start,
     Started,
@@ -45,6 +46,7 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     ended: Ended | None = None
     stop_signal: int = int(SIGTERM)
     warning_seconds: int = 0
+    sandbox: SandboxPlan | None = None
     budget: Budget = Budget()
 
 

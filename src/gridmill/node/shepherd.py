@@ -59,7 +59,7 @@ from gridmill.node.records import (
     RunRecord,
     ShepherdOrder,
 )
-from gridmill.node.transfer import courier
+from gridmill.node.transfer import courier, sandbox
 from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import Shortfall, stage_out
@@ -340,6 +340,8 @@ def _carry_out(errand: Errand, home: Home) -> Done:
 def _cleared_up(
     record: RunRecord, ended: Ended, parcel: Parcel | None, shortfall: Shortfall
 ) -> Ended:
+    if parcel and record.sandbox:
+        shortfall = Shortfall(sandbox.pack_up(parcel, record))
     if not shortfall.has_leftovers:
         _clear_scratch(record)
     if parcel is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,6 +11,11 @@ from gridmill.model import acl
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.site import STARTER_QUEUE, Node, Queue, Site
+from gridmill.model.text import quoted
+from gridmill.model.trust import LocalAccount, PairedBroker
+
+if TYPE_CHECKING:
+    from gridmill.model.attempt import Submitter
 
 Part = TypeVar("Part", Queue, Node)
 
@@ -23,6 +28,8 @@ class Proof(Enum):
     MUNGE = auto()
     VOUCHED = auto()
     """A host that joined with a token says so."""
+    MAPPED = auto()
+    """A paired broker speaks for one of its users, to whom this site has given an account."""
 
 
 class Caller(NamedTuple):
@@ -136,12 +143,22 @@ class Access:
             ):
                 return f"{caller.host} has no MUNGE, and cannot vouch for a system account"
             return _objection_to_host(caller, site)
+        if caller.proof is Proof.MAPPED:
+            return self.objection_to_mapping(caller.uid)
         is_foreign_root = caller.uid in self.installers and not self._is_installer(caller)
         if is_foreign_root and not _is_listed(caller, site, site.settings.acl_roots):
             return (
                 f"{caller.name} on another host may not submit until a manager runs: "
                 f'qmgr -c "set server acl_roots += {caller.name}@{caller.host}"'
             )
+        return ""
+
+    def objection_to_mapping(self, uid: int) -> str:
+        """Return why another site's users may not be given this account, if they may not."""
+        if not self.admits(uid):
+            return "this installation serves only its owner"
+        if uid == 0 or (self._for_all_users and (uid in self.installers or is_system_account(uid))):
+            return "another site's jobs never run as root or as a system account"
         return ""
 
     def _objection_to_submitting(self, caller: Caller, site: Site) -> str:
@@ -171,7 +188,7 @@ def _is_host_admitted(caller: Caller, site: Site) -> bool:
 
 
 def _objection_to_host(caller: Caller, site: Site) -> str:
-    if caller.proof is Proof.KERNEL:
+    if caller.proof in (Proof.KERNEL, Proof.MAPPED):
         return ""
     settings, host = site.settings, site.trust.hosts.get(caller.host)
     nodes_may = settings.allow_node_submit
@@ -189,6 +206,34 @@ def submit_hosts(site: Site) -> list[str]:
     """Return the hosts of the cluster whose users may submit."""
     callers = (Caller(0, None, host, Proof.MUNGE) for host in site.trust.hosts)
     return [site.name, *(each.host for each in callers if not _objection_to_host(each, site))]
+
+
+def mapped(site: Site, broker: str, submitter: "Submitter") -> LocalAccount | None:
+    """Return the account for a paired broker's user: that user's own, or else that of the VO."""
+    known = site.trust.brokers.get(broker, PairedBroker())
+    of_vo = known.vos.get(submitter.vo.lower()) if submitter.is_member else None
+    return known.users.get(submitter.name, of_vo)
+
+
+def require_mapping(site: Site, broker: str, submitter: "Submitter", found: Account | None) -> None:
+    local = mapped(site, broker, submitter)
+    if local is None:
+        reason = f"{site.name} has given no account to {quoted(submitter.name)} of {broker}"
+        raise RefusedError(Fault.BAD_USER, reason)
+    if found is None or local != LocalAccount(found.owner.name, found.owner.uid):
+        raise RefusedError(Fault.BAD_USER, f"the account {local.name} is gone from {site.name}")
+
+
+def group_for_vo(site: Site, account: Account, vo: str) -> str:
+    """Return the group that makes an account a member of a VO; none if there is none to check."""
+    vos = {name.lower(): groups.split(",") for name, groups in site.settings.vo_groups.items()}
+    if not (vos and vo):
+        return ""
+    for group in (account.owner.group, *account.groups):
+        if group in vos.get(vo.lower(), ()):
+            return group
+    reason = f"{account.owner.name} is not a member of the VO {quoted(vo)} at {site.name}"
+    raise RefusedError(Fault.UNAUTHORIZED, reason)
 
 
 def verb_for_holds(holds: set[str]) -> Verb | None:

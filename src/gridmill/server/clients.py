@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import DecodeError, msgpack
 
@@ -17,6 +17,9 @@ from gridmill.server.connection import Allowances, Check, Connection
 from gridmill.server.dialect import Dialects
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Services, Session
+
+if TYPE_CHECKING:
+    from gridmill.server.brokers.desk import Desk
 
 _decode_call = msgpack.Decoder(api.Call).decode
 
@@ -44,6 +47,16 @@ class Clients:
     def protocol(self, origin: Origin | None = None) -> asyncio.Protocol:
         """Return what serves one connection: with no origin, one to the server's own socket."""
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(), partial(self._serve, origin))
+
+    def broker_protocol(self, paired: str | None = None) -> asyncio.Protocol:
+        """Return what serves a paired broker's request or, with no name, our own broker's."""
+        return self._desk.protocol(paired)
+
+    @cached_property
+    def _desk(self) -> "Desk":
+        from gridmill.server.brokers.desk import Desk
+
+        return Desk(self._services)
 
     async def _serve(
         self, origin: Origin | None, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -21,6 +21,7 @@ from gridmill.server.core import dispatch
 from gridmill.server.core.cluster import Changes, Cluster, Effect
 from gridmill.server.recorder import Recorder
 from gridmill.server.store import Attachments, Receipt, Store, StoreError
+from gridmill.server.store.database import Write
 from gridmill.server.usage import BUCKET_SECONDS
 
 Result = TypeVar("Result")
@@ -70,6 +71,8 @@ class Engine:
         """Why the store cannot be written. While it is set, nothing changes."""
         self.site_watchers: list[Callable[[Site], None]] = []
         """Each is called with the site once a change to it has been committed."""
+        self.job_watchers: list[Callable[[list[Job]], None]] = []
+        """Each is called with the jobs that a commit has changed."""
         self.details = lru_cache(maxsize=1024)(self._details)
         self._loop = asyncio.get_running_loop()
         self._advance_after = 0.0
@@ -156,6 +159,11 @@ class Engine:
         self._attachments.blobs[digest] = data
         return digest
 
+    def write(self, *writes: Write) -> None:
+        """Have these made with the next commit, in their order."""
+        self.edit()
+        self._attachments.writes += writes
+
     def blob(self, digest: bytes) -> bytes:
         at_hand = self._attachments.blobs.get(digest, self._read_ahead.get(digest))
         return self.store.blob(digest) if at_hand is None else at_hand
@@ -233,6 +241,8 @@ class Engine:
         self._deliver(changes.effects)
         for watcher in self.site_watchers if changes.site else ():
             watcher(self.cluster.site)
+        for job_watcher in self.job_watchers:
+            job_watcher(changes.jobs)
         if self._waiters:
             for job in changes.jobs:
                 if job.array or job.state is State.FINISHED:

@@ -9,6 +9,7 @@ from gridmill.link.frames import ProtocolError, Unpacker, pack
 from gridmill.link.node import Attend
 from gridmill.link.splice import Forwarder
 from gridmill.model.details import Output
+from gridmill.model.job import Job
 from gridmill.server.core import runs
 from gridmill.server.nodelink import NodeLinks
 from gridmill.server.orders import destination_of, host_of
@@ -34,7 +35,14 @@ class FileLines:
     async def on_visit(self, visitor: "FileLine", visit: files.Visit) -> None:
         """Join a job's node to a courier for one of that job's files, for as long as both stay."""
         try:
-            host, order = self._order_for(visitor, visit)
+            job = self._job_of(visitor, visit)
+            sandbox = self._engine.details(job.details).sandbox
+            if sandbox and visit.item.kind != "output":
+                from gridmill.server.brokers.sandboxes import serve_node
+
+                await serve_node(self._engine, job, sandbox, visit.item, visitor.transport)
+                return
+            host, order = self._order_for(job, visit)
             async with self._turns[host, order.owner.uid]:
                 courier = await self._links.ask(host, order, _ANSWER_SECONDS)
                 if not isinstance(courier, FileLine):
@@ -47,7 +55,7 @@ class FileLines:
         finally:
             visitor.transport.close()
 
-    def _order_for(self, visitor: "FileLine", visit: files.Visit) -> tuple[str, Attend]:
+    def _job_of(self, visitor: "FileLine", visit: files.Visit) -> Job:
         cluster = self._engine.view()
         job = cluster.jobs.get(visit.run.job)
         node = job.run.shares[0].node if job and job.run else ""
@@ -56,6 +64,9 @@ class FileLines:
             job and link and link.host == visitor.host and runs.current(cluster, node, visit.run)
         ):
             raise _UnreachedError("the server does not have this run on this node")
+        return job
+
+    def _order_for(self, job: Job, visit: files.Visit) -> tuple[str, Attend]:
         details = self._engine.details(job.details)
         layout = self._links.orders.layout(job, details)
         destination = destination_of(visit.item, details, layout)
@@ -63,7 +74,7 @@ class FileLines:
             raise _UnreachedError("the job has no such file on another host")
         has_variables = b"$" in destination.output.path
         variables = self._engine.environment(details) | layout.variables if has_variables else {}
-        site, own_host = cluster.site, self._links.own_host
+        site, own_host = self._engine.cluster.site, self._links.own_host
         host, submit_host = (
             host_of(each, job, site, own_host) for each in (destination.output, Output())
         )

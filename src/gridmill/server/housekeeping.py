@@ -5,6 +5,7 @@ import logging
 import time
 from math import inf
 
+from gridmill.model.errors import RefusedError
 from gridmill.server.accounting import AccountingLog
 from gridmill.server.engine import Engine
 from gridmill.server.store import StoreError
@@ -31,7 +32,11 @@ async def keep_house(engine: Engine, accounting: AccountingLog) -> None:
             if time.monotonic() - receipts_swept_at > _SWEEP_SECONDS:
                 engine.store.expire_receipts(time.time())
                 receipts_swept_at = time.monotonic()
-        except StoreError as error:
+                if engine.store.attempts.is_in_use():
+                    from gridmill.server.brokers.upkeep import sweep
+
+                    await sweep(engine)
+        except (StoreError, RefusedError) as error:
             log.warning("housekeeping has to wait: %s", error)
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from gridmill.link.frames import pack
-from gridmill.link.node import Destination, Item, Layout, Payload, Start
+from gridmill.link.node import Destination, Item, Layout, Payload, SandboxPlan, Start
 from gridmill.model.details import Details, Output, StartMode
 from gridmill.model.job import Job
 from gridmill.model.site import Site
@@ -60,6 +60,7 @@ class Orders:
             warning_seconds=job.spec.warning_seconds,
             start_mode=start_mode,
             shell=shell,
+            sandbox=_sandbox_plan(job, details),
             budget=budget_of(site, job, job.run.shares[0]),
         )
 
@@ -104,6 +105,13 @@ def _manner(site: Site, job: Job, details: Details) -> tuple[StartMode, bytes, b
     if mode is StartMode.SHELL and site.shell_start_mode(queue.name, node) == "unix_behavior":
         mode = StartMode.INTERPRETER
     return mode, shell, login_shell and is_listed and mode is not StartMode.PROGRAM
+
+
+def _sandbox_plan(job: Job, details: Details) -> SandboxPlan | None:
+    assert job.run is not None
+    if (sandbox := details.sandbox) is None:
+        return None
+    return SandboxPlan(bool(sandbox.inputs), sandbox.outputs, len(job.run.shares) > 1)
 
 
 def _can_travel(destination: Destination) -> bool:

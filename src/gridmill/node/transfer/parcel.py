@@ -78,6 +78,7 @@ class Parcel:
         content = self._content(Item("stageout", position))
         draft = content.with_suffix(".draft")
         with as_node():
+            self._make_folder()
             file = draft.open("wb")
         try:
             with file:

@@ -9,7 +9,7 @@ from gridmill.model.chunks import LABEL
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
-from gridmill.model.trust import Host, Trust
+from gridmill.model.trust import Host
 from gridmill.server.core import loss, runs
 from gridmill.server.core.cluster import Cluster
 
@@ -74,7 +74,7 @@ def start_over(cluster: Cluster, secret_key: str) -> None:
 def without_hosts(site: Site, names: Collection[str]) -> Site:
     """The tokens go too, since a host that is put out may have kept one."""
     hosts = {name: host for name, host in site.trust.hosts.items() if name not in names}
-    return replace(site, trust=Trust(site.trust.secret_key, hosts))
+    return replace(site, trust=replace(site.trust, hosts=hosts, tokens={}))
 
 
 def _member(site: Site, wanted: str) -> str:

@@ -3,6 +3,7 @@
 database    what the store needs of a database
 schema      the tables, and the migrations that build them
 state       `Store`: every query of the server's, written once for both databases
+attempts    `Store.attempts`: what is kept for brokers
 sqlite      `open_file`
 postgres    `Election`. It loads the driver, so import it only where it is needed
 backups     copying the state to a file, and back

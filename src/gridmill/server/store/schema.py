@@ -57,6 +57,24 @@ _MIGRATIONS = [
     INSERT INTO accounting_marks SELECT '', day, length, 0 FROM accounting_mark WHERE day <> '';
     DROP TABLE accounting_mark;
     """,
+    """
+    CREATE TABLE attempts (
+        broker TEXT NOT NULL,
+        key TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        released_at REAL,
+        harvest BLOB,
+        PRIMARY KEY (broker, key)
+    ) WITHOUT ROWID;
+    CREATE INDEX attempts_by_number ON attempts (number);
+    CREATE TABLE inputs (name BLOB PRIMARY KEY, used_at REAL NOT NULL, size INTEGER) WITHOUT ROWID;
+    CREATE TABLE pieces (
+        name BLOB NOT NULL,
+        position INTEGER NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (name, position)
+    );
+    """,
 ]
 """The script at position N takes the schema from version N to N + 1."""
 

@@ -20,6 +20,7 @@ from gridmill.model.site import Site
 from gridmill.model.units import DAY_SECONDS
 from gridmill.scheduler.parties import Party
 from gridmill.server.core.cluster import Changes
+from gridmill.server.store.attempts import Attempts
 from gridmill.server.store.database import Database, Write
 from gridmill.server.store.schema import migrate, readable_version
 from gridmill.server.usage import Used, used_in
@@ -81,6 +82,7 @@ class Attachments:
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     receipts: dict[tuple[bytes, int], Receipt] = field(default_factory=dict)
     accounting: Lines | None = None
+    writes: list[Write] = field(default_factory=list)
 
 
 def stored_site(database: Database) -> Site | None:
@@ -97,6 +99,7 @@ class Store:
     def __init__(self, database: Database, new_site: Site) -> None:
         """Begin an epoch, in a database that no one else can write to."""
         self._db = database
+        self.attempts = Attempts(database)
         with database.transaction():
             is_new = not database.version()
             migrate(database)
@@ -153,7 +156,8 @@ class Store:
         return Receipt(*row) if row else None
 
     def commit(self, changes: Changes, attachments: Attachments) -> None:
-        if changes.jobs or changes.site or changes.records or attachments.receipts:
+        has_changed = changes.jobs or changes.site or changes.records
+        if has_changed or attachments.receipts or attachments.writes:
             self._db.write(*self._writes(changes, attachments))
 
     def _writes(self, changes: Changes, attachments: Attachments) -> Iterator[Write]:
@@ -171,6 +175,7 @@ class Store:
             yield _PUT_BLOB, list(blobs.items())
         if receipts := attachments.receipts:
             yield _PUT_RECEIPT, [(*key, *receipt) for key, receipt in receipts.items()]
+        yield from attachments.writes
 
     def usage(self, since: float, until: float | None) -> Iterator[list[Used]]:
         """Yield, a day at a time, the buckets that begin in a period."""
@@ -203,11 +208,12 @@ class Store:
         self._db.write(*writes)
 
     def purge(self, ended_before: float, most: int) -> int:
-        """Drop old jobs, and tasks whose arrays have been dropped. Return how many."""
+        """Drop old jobs that no broker awaits, and tasks whose arrays are gone. Return how many."""
         query = (
             "SELECT number, task FROM jobs WHERE ended_at < ? AND (task = ? OR NOT EXISTS "
             "(SELECT 1 FROM jobs AS whole WHERE whole.number = jobs.number AND whole.task = ?)) "
-            "LIMIT ?"
+            "AND NOT EXISTS (SELECT 1 FROM attempts "
+            "WHERE attempts.number = jobs.number AND released_at IS NULL) LIMIT ?"
         )
         if keys := list(self._db.rows(query, ended_before, WHOLE, WHOLE, most)):
             self._db.write(("DELETE FROM jobs WHERE number = ? AND task = ?", keys))

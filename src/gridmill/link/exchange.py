@@ -1,0 +1,49 @@
+"""Typed messages on an asyncio connection, for parties that speak in turn."""
+
+import asyncio
+from typing import Generic, TypeVar
+
+from msgspec import Struct, msgpack
+
+from gridmill.link.dial import LENGTH_BYTES
+from gridmill.link.frames import Message, ProtocolError, pack
+from gridmill.model.limits import REQUEST_BYTES
+
+Expected = TypeVar("Expected")
+
+BROKEN = (OSError, EOFError, ProtocolError)
+"""What an `Exchange` raises."""
+
+
+class Exchange(Generic[Message]):
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        decoder: msgpack.Decoder[Message],
+    ) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._decode = decoder.decode
+
+    async def send(self, *messages: Struct) -> None:
+        self._writer.write(b"".join(map(pack, messages)))
+        await self._writer.drain()
+
+    async def receive(self) -> Message:
+        size = int.from_bytes(await self._reader.readexactly(LENGTH_BYTES))
+        if size > REQUEST_BYTES:
+            raise ProtocolError(f"a frame of {size:,} bytes is over the limit")
+        try:
+            return self._decode(await self._reader.readexactly(size))
+        except (ValueError, RecursionError) as error:
+            raise ProtocolError(str(error)) from None
+
+    async def expect(self, kind: type[Expected]) -> Expected:
+        message = await self.receive()
+        if not isinstance(message, kind):
+            raise ProtocolError(f"{type(message).__name__} came out of turn")
+        return message
+
+    def close(self) -> None:
+        self._writer.close()
