@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from gridmill.model.job import Job
 
 _MOST_DRAFTS = 32
-_SHORTEST_PAGE_JOBS = 100
+_SHORTEST_PAGE_JOBS = 20
 _BUSY_READINGS_PER_SECOND = 6
-_KEPT_SECONDS = 10
-_KEPT_CHARACTERS = 16_000_000
+_KEPT_SECONDS = 3
+_KEPT_CHARACTERS = 40_000_000
 
 
 def stencilled(render: Callable[[Job], str], jobs: Iterable[Job]) -> Iterator[str]:
@@ -51,38 +51,69 @@ def stencilled(render: Callable[[Job], str], jobs: Iterable[Job]) -> Iterator[st
         kept[likeness] = parts
 
 
+class _Page:
+    def __init__(self) -> None:
+        self.readings = deque[float](maxlen=_BUSY_READINGS_PER_SECOND)
+        self.source: object = None
+        self.texts: list[str] = []
+
+    def is_polled(self) -> bool:
+        readings = self.readings
+        return bool(self.texts) or (
+            len(readings) == readings.maxlen and readings[-1] - readings[0] < 1
+        )
+
+
 class _Pages:
     """The pieces of listings as they were last rendered, kept only while many clients poll."""
 
     def __init__(self) -> None:
-        self._readings: dict[Hashable, deque[float]] = {}
-        self._kept: dict[Hashable, tuple[list[Job], str]] = {}
+        self._pages: dict[Hashable, _Page] = {}
         self._characters = 0
 
-    def text(self, layout: Hashable, jobs: list[Job], render: Callable[[list[Job]], str]) -> str:
-        """Return `render(jobs)`, which must depend on nothing but `layout` and those jobs."""
+    def texts(
+        self, style: Hashable, jobs: list[Job], texts: Iterable[str], circumstances: object = None
+    ) -> Iterator[str]:
+        """Yield the `texts`, which should be lazy, and depend only on the other arguments."""
         if len(jobs) < _SHORTEST_PAGE_JOBS:
-            return render(jobs)
-        key = (layout, jobs[-1].key)
-        kept_jobs, kept_text = self._kept.get(key, (None, ""))
-        if kept_jobs == jobs:  # Lists compare by identity first, so this takes microseconds.
-            return kept_text
-        text = render(jobs)
-        growth = len(text) - len(kept_text)
-        if self._is_busy(key) and text and self._characters + growth <= _KEPT_CHARACTERS:
-            self._kept[key] = (jobs, text)
-            self._characters += growth
-        return text
+            yield from texts
+            return
+        page, source = self._read((style, jobs[-1].key)), (jobs, circumstances)
+        if page.source == source:  # Lists compare by identity first, so this takes microseconds.
+            yield from page.texts
+            return
+        kept: list[str] = []
+        room = self._room(page) if page.is_polled() else -1
+        for text in texts:
+            if (room := room - len(text)) >= 0:
+                kept.append(text)
+            yield text
+        # Other listings have had turns meanwhile.
+        if room >= 0 and (size := sum(map(len, kept))) <= self._room(page):
+            self._characters += size - sum(map(len, page.texts))
+            page.source, page.texts = source, kept
 
-    def _is_busy(self, key: Hashable) -> bool:
-        if not self._readings:
-            asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget)
-        readings = self._readings.setdefault(key, deque(maxlen=_BUSY_READINGS_PER_SECOND))
-        readings.append(time.monotonic())
-        return len(readings) == readings.maxlen and readings[-1] - readings[0] < 1
+    def _room(self, page: _Page) -> int:
+        return _KEPT_CHARACTERS - self._characters + sum(map(len, page.texts))
 
-    def _forget(self) -> None:
-        self._readings, self._kept, self._characters = {}, {}, 0
+    def _read(self, key: Hashable) -> _Page:
+        if not self._pages:
+            asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._sweep)
+        page = self._pages.get(key) or self._pages.setdefault(key, _Page())
+        page.readings.append(time.monotonic())
+        return page
+
+    def _sweep(self) -> None:
+        since = time.monotonic() - _KEPT_SECONDS
+        self._pages = {key: page for key, page in self._pages.items() if page.readings[0] > since}
+        self._characters = sum(len(text) for page in self._pages.values() for text in page.texts)
+        if self._pages:
+            asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._sweep)
 
 
-page = _Pages().text
+pages = _Pages().texts
+
+
+def page(style: Hashable, jobs: list[Job], render: Callable[[list[Job]], str]) -> str:
+    """Return `render(jobs)`, which must depend on nothing but `style` and those jobs."""
+    return "".join(pages(style, jobs, map(render, [jobs])))

@@ -3,9 +3,10 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 Environment = dict[bytes, bytes]
+unpack_environment = msgpack.Decoder(Environment).decode
 
 
 class StartMode(StrEnum):

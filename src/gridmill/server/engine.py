@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import msgpack
 
-from gridmill.model.details import Details, Environment
+from gridmill.model.details import Details, Environment, unpack_environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
@@ -169,7 +169,7 @@ class Engine:
         return self.store.blob(digest) if at_hand is None else at_hand
 
     def environment(self, details: Details) -> Environment:
-        return msgpack.decode(self.blob(details.environment), type=Environment)
+        return unpack_environment(self.blob(details.environment))
 
     def receipt(self, key: bytes, uid: int) -> Receipt | None:
         return self._attachments.receipts.get((key, uid)) or self.store.receipt(key, uid)

@@ -29,8 +29,7 @@ Result = TypeVar("Result")
 
 PIECE_JOBS = 1000
 """A listing gives the other clients a turn after this many jobs."""
-_DETAILS_PER_BATCH = 200
-_DETAILS_PER_QUERY = 50
+_BLOBS_PER_QUERY = 50
 _decode_details = msgpack.Decoder(Details).decode
 _RECEIPT_SECONDS = 24 * 3600
 
@@ -63,7 +62,6 @@ class Session:
         self._request_id = request_id
         self._steps = 0
         self._comments: dict[Hashable, str] = {}
-        self._read_ahead: dict[JobKey, Details] = {}
         self._explainer: tuple[int, Explainer] | None = None
         self.require(Verb.CONNECT)
 
@@ -137,30 +135,40 @@ class Session:
 
     def details(self, job: Job) -> Details | None:
         """Return the private half of a job, if the caller may see it."""
-        if details := self._read_ahead.get(job.key):
-            return details
         return self._engine.details(job.details) if self.may(Verb.INSPECT, job) else None
 
-    def with_details(self, jobs: list[Job]) -> Iterator[Job]:
-        """Yield the jobs, having read the `details` of many with each query."""
-        for start in range(0, len(jobs), _DETAILS_PER_BATCH):
-            batch = jobs[start : start + _DETAILS_PER_BATCH]
-            self._read_ahead = self._details_of(batch)
-            yield from batch
-        self._read_ahead = {}
-
-    def _details_of(self, jobs: list[Job]) -> dict[JobKey, Details]:
-        """Return those that the caller may see, unless so few differ that it is not worth it."""
+    def inspectable_owners(self, jobs: list[Job]) -> frozenset[int]:
+        """Return the uids of those of these jobs whose private halves the caller may see."""
         samples = {job.owner.uid: job for job in jobs}
-        owners = {uid for uid, job in samples.items() if self.may(Verb.INSPECT, job)}
-        jobs = [job for job in jobs if job.owner.uid in owners]
-        digests = sorted({job.details for job in jobs})
-        if len(digests) <= _DETAILS_PER_QUERY // 2:
-            return {}
-        # Only whole queries: one of each length would be prepared, and kept, anew.
-        digests += digests[:1] * (-len(digests) % _DETAILS_PER_QUERY)
-        blobs = self._engine.store.blobs(digests)
-        return {job.key: _decode_details(data) for job in jobs if (data := blobs.get(job.details))}
+        return frozenset(uid for uid, job in samples.items() if self.may(Verb.INSPECT, job))
+
+    def private_halves(self, jobs: list[Job]) -> Iterator[tuple[Details | None, bytes | None]]:
+        """Yield each job's `details` and its environment as stored, reading many at a time."""
+        owners = self.inspectable_owners(jobs)
+        digests = [job.details if job.owner.uid in owners else None for job in jobs]
+        details: dict[bytes | None, Details] = {}
+        environments: dict[bytes | None, bytes] = {}
+        for start in range(0, len(jobs), _BLOBS_PER_QUERY):
+            some = digests[start : start + _BLOBS_PER_QUERY]
+            details = self._stored(some, details, _decode_details)
+            found = list(map(details.get, some))
+            some = [each.environment if each else None for each in found]
+            environments = self._stored(some, environments, bytes)
+            yield from zip(found, map(environments.get, some), strict=True)
+
+    def _stored(
+        self,
+        digests: list[bytes | None],
+        latest: dict[bytes | None, Result],
+        decode: Callable[[bytes], Result],
+    ) -> dict[bytes | None, Result]:
+        """Neighbours tend to share their blobs, so the `latest` may well do again."""
+        wanted = list(filter(None, set(digests)))
+        if all(map(latest.__contains__, wanted)):
+            return latest
+        if len(wanted) > 1:  # A query of each length would be prepared, and kept, anew.
+            wanted += wanted[:1] * (_BLOBS_PER_QUERY - len(wanted))
+        return {digest: decode(data) for digest, data in self._engine.store.blobs(wanted).items()}
 
     def environment(self, details: Details) -> Environment:
         return self._engine.environment(details)
@@ -182,9 +190,12 @@ class Session:
         if job.outcome or job.run:
             return job.outcome.detail if job.outcome else run_comment(self._engine.cluster, job)
         likeness = comment_likeness(job)
-        if likeness not in self._comments:
-            self._comments[likeness] = self.explainer().comment(job)
-        return self._comments[likeness]
+        if (comment := self._comments.get(likeness)) is None:
+            comment = self._comments[likeness] = self.explainer().comment(job)
+        return comment
+
+    def comments(self, jobs: list[Job]) -> list[str]:
+        return list(map(self.comment, jobs))
 
     async def wait(self, keys: Iterable[JobKey]) -> None:
         for position, key in enumerate(keys, 1):

@@ -1,26 +1,23 @@
 """A job as PBS Pro's attributes, typed and grouped as its JSON has them."""
 
-import time
-from collections.abc import Iterator, Mapping
-from datetime import tzinfo
+from collections.abc import Mapping
 from functools import lru_cache
+from itertools import chain
 
+from gridmill.dialects.full.layout import Attributes
+from gridmill.dialects.full.listing import Batch
 from gridmill.dialects.pbspro.environment import destination
 from gridmill.dialects.torque import attributes as torque
-from gridmill.dialects.torque.depend import format_depends
 from gridmill.dialects.torque.environment import destination as torque_destination
-from gridmill.dialects.torque.render import date
+from gridmill.link.node import Destination
 from gridmill.model.chunks import Chunk
-from gridmill.model.details import Details
+from gridmill.model.details import Details, Environment, unpack_environment
 from gridmill.model.ids import JobKey, format_id
-from gridmill.model.job import NO_DEPENDS, Job, Run, State
+from gridmill.model.job import Array, Job, Run, State
 from gridmill.model.outcome import SIGNALLED, Cause, Outcome
 from gridmill.model.resources import Resources, is_built_in, request_of
 from gridmill.model.text import printable
-from gridmill.model.units import format_duration, format_size
-from gridmill.server.session import Session
-
-Attributes = dict[str, str | int | list[str] | Mapping[str, str | int]]
+from gridmill.model.units import format_size
 
 _STATUS_OF_CAUSE = {
     Cause.LAUNCH_FAILED: -1,
@@ -90,157 +87,110 @@ def _amounts(slots: int, memory_bytes: int, gpus: int) -> str:
     return f"ncpus={slots}{memory}" + (f":ngpus={gpus}" if gpus else "")
 
 
-def flattened(attributes: Attributes) -> Iterator[tuple[str, str]]:
-    """Yield the attributes as the text layouts name them."""
-    for name, value in attributes.items():
-        if isinstance(value, str | int):
-            yield name, str(value)
-        elif isinstance(value, list):
-            yield name, ", ".join(value)
-        elif name == "Variable_List":
-            entries = (f"{key}={each}".replace(",", "\\,") for key, each in value.items())
-            yield name, ",".join(entries)
-        else:
-            yield from ((f"{name}.{key}", str(each)) for key, each in value.items())
+def job_attributes(batch: Batch, *, typed: bool) -> Attributes:
+    """Yield what `qstat -f` shows. If `typed`, as for JSON, the variables are a mapping."""
+    jobs, details, server, dates = batch.jobs, batch.details, batch.server, batch.dates
+    spec, run, array, host = jobs.spec, jobs.run, jobs.array, torque.submit_hosts(batch)
+    letter, submitted = jobs.map(state_letter), dates(jobs.submitted_at)
+    elapsed, index = torque.elapsed_seconds(batch), torque.task_indices(jobs)
+    used = torque.resources_used(run, elapsed) | {
+        "cpupercent": run.usage.cpu_seconds.map(_percentage, elapsed),
+        "ncpus": jobs.resources.map_distinct(lambda each: request_of(each).slots).where(run),
+    }
+    variables = _variables if typed else _variable_list
+    yield "Job_Name", spec.name
+    yield "Job_Owner", jobs.owner.name.map("{}@{}".format, host)
+    yield "job_state", letter
+    yield "queue", spec.queue
+    yield "server", server
+    yield "Checkpoint", "u"
+    yield "ctime", submitted
+    yield "Hold_Types", torque.hold_types(jobs)
+    yield "mtime", dates(jobs.changed_at)
+    yield "Priority", spec.priority
+    yield "qtime", submitted
+    yield "Rerunable", spec.rerunnable.map(str)
+    yield "Resource_List", jobs.resources.map_distinct(resource_list).members()
+    yield "substate", letter.map(_substate, jobs.outcome)
+    yield "euser", jobs.owner.name
+    yield "egroup", jobs.owner.group
+    yield "project", spec.project.otherwise("_pbs_project_default")
+    yield "Account_Name", spec.account
+    yield "Execution_Time", dates(spec.start_after)
+    yield "depend", torque.dependencies(batch)
+    yield "etime", dates(jobs.eligible_at)
+    yield "resources_used", dict(sorted(used.items()))
+    yield "exec_host", run.map(exec_host)
+    yield "exec_vnode", run.map(_exec_vnode)
+    yield "stime", dates(run.started_at)
+    yield "run_count", jobs.run_count.where(run)
+    yield "session_id", run.session.otherwise(None)
+    yield "obittime", dates(jobs.outcome.ended_at)
+    yield "Exit_status", jobs.outcome.map(exit_status)
+    yield "array_id", index.map(lambda _, number: _array_id(number, server), jobs.key.number)
+    yield "array_index", index
+    yield "array", array.map(lambda _: "True")
+    yield "array_state_count", array.map(_state_count)
+    yield "array_indices_submitted", array.indices.map(str)
+    yield "array_indices_remaining", array.pending.map(lambda indices: str(indices) or "-")
+    yield "max_run_subjobs", array.running_limit.otherwise(None)
+    yield "comment", batch.comments.map(printable)
+    yield "Error_Path", torque.output_paths(batch, "e", _destination).map(printable)
+    yield "Output_Path", torque.output_paths(batch, "o", _destination).map(printable)
+    yield "Join_Path", details.join
+    yield "Keep_Files", details.keep
+    yield "Mail_Points", spec.mail_points.where(details)
+    yield "Variable_List", batch.environments.map_distinct(variables, spec.queue)
+    yield "Submit_Host", host.where(details)
+    yield "Remove_Files", details.remove
+    yield "Mail_Users", spec.mail_users.where(details)
+    yield "Shell_Path_List", details.shell.map(decoded)
+    yield "Submit_arguments", details.submit_arguments.map(decoded)
+    yield "stagein", details.stage_in.map(torque.staging, host).map(printable)
+    yield "stageout", details.stage_out.map(torque.staging, host).map(printable)
 
 
-class Describer:
-    """Gives the attributes of the jobs of one listing."""
-
-    def __init__(self, session: Session, zone: tzinfo | None) -> None:
-        self._session = session
-        self._server = session.server_name
-        self._zone = zone
-        self._now = time.time()
-        self._variables: tuple[object, dict[str, str]] = (None, {})
-        """The latest job's, which the next is likely to have too."""
-
-    def __call__(self, job: Job) -> Attributes:
-        spec, server, letter = job.spec, self._server, state_letter(job)
-        host, submitted = spec.submit_host or server, self._date(job.submitted_at)
-        found: Attributes = {
-            "Job_Name": spec.name,
-            "Job_Owner": f"{job.owner.name}@{host}",
-            "job_state": letter,
-            "queue": spec.queue,
-            "server": server,
-            "Checkpoint": "u",
-            "ctime": submitted,
-            "Hold_Types": job.holds or ("s" if job.state is State.HELD else "n"),
-            "mtime": self._date(job.changed_at),
-            "Priority": spec.priority,
-            "qtime": submitted,
-            "Rerunable": str(spec.rerunnable),
-            "Resource_List": resource_list(job.resources),
-            "substate": _substate(job.outcome) if job.outcome else _SUBSTATES.get(letter, 0),
-            "euser": job.owner.name,
-            "egroup": job.owner.group,
-            "project": spec.project or "_pbs_project_default",
-        }
-        if spec.account:
-            found["Account_Name"] = spec.account
-        if spec.start_after:
-            found["Execution_Time"] = self._date(spec.start_after)
-        if job.depends is not NO_DEPENDS and (depends := format_depends(job.depends, server)):
-            found["depend"] = depends
-        if job.eligible_at:
-            found["etime"] = self._date(job.eligible_at)
-        if job.run:
-            found |= self._of_run(job, job.run)
-        if job.outcome:
-            found["obittime"] = self._date(job.outcome.ended_at)
-            found["Exit_status"] = exit_status(job.outcome)
-        if job.array or job.is_task:
-            found |= self._of_array(job)
-        if comment := self._session.comment(job):
-            found["comment"] = printable(comment)
-        if details := self._session.details(job):
-            found |= self._private(job, details, host)
-        return found
-
-    def _date(self, seconds: float) -> str:
-        return date(int(seconds), self._zone)
-
-    def _of_run(self, job: Job, run: Run) -> Attributes:
-        memory = f"{run.usage.peak_memory_bytes // 1024}kb"
-        wall_seconds = torque.wall_seconds(job, run, self._now)
-        found: Attributes = {
-            "resources_used": {
-                "cpupercent": int(100 * run.usage.cpu_seconds / max(wall_seconds, 1)),
-                "cput": format_duration(run.usage.cpu_seconds),
-                "mem": memory,
-                "ncpus": job.request.slots,
-                "vmem": memory,
-                "walltime": format_duration(wall_seconds),
-            },
-            "exec_host": exec_host(run),
-            "exec_vnode": "+".join(
-                f"({each.node}:{_amounts(len(each.slots), each.memory_bytes, len(each.gpus))})"
-                for each in run.shares
-            ),
-            "stime": self._date(run.started_at),
-            "run_count": job.run_count,
-        }
-        if run.session:
-            found["session_id"] = run.session
-        return found
-
-    def _of_array(self, job: Job) -> Attributes:
-        array = job.array
-        if array is None:
-            array_id = format_id(JobKey(job.key.number), self._server, array=True)
-            return {"array_id": array_id, "array_index": job.key.task}
-        queued = len(array.indices) - array.running - array.ended
-        found: Attributes = {
-            "array": "True",
-            "array_state_count": (
-                f"Queued:{queued} Running:{array.running} Exiting:0 Expired:{array.ended}"
-            ),
-            "array_indices_submitted": str(array.indices),
-            "array_indices_remaining": str(array.pending) or "-",
-        }
-        if array.running_limit:
-            found["max_run_subjobs"] = array.running_limit
-        return found
-
-    def variables(self, details: Details, queue: str) -> Mapping[str, str]:
-        if self._variables[0] != (details.environment, queue):
-            environment = self._session.environment(details)
-            variables = {decoded(name): decoded(value) for name, value in environment.items()}
-            variables["PBS_O_QUEUE"] = queue
-            self._variables = ((details.environment, queue), variables)
-        return self._variables[1]
-
-    def _private(self, job: Job, details: Details, host: str) -> Attributes:
-        where = destination if job.spec.dialect == "pbspro" else torque_destination
-        stdout, stderr = (
-            printable(torque.output_path(job, details, each, where(job, details, each)))
-            for each in "oe"
-        )
-        found: Attributes = {
-            "Error_Path": f"{details.stderr.host or host}:{stderr}",
-            "Output_Path": f"{details.stdout.host or host}:{stdout}",
-            "Join_Path": details.join,
-            "Keep_Files": details.keep,
-            "Mail_Points": job.spec.mail_points,
-            "Variable_List": self.variables(details, job.spec.queue),
-            "Submit_Host": host,
-        }
-        if details.remove:
-            found["Remove_Files"] = details.remove
-        if job.spec.mail_users:
-            found["Mail_Users"] = job.spec.mail_users
-        if details.shell:
-            found["Shell_Path_List"] = decoded(details.shell)
-        if details.submit_arguments:
-            found["Submit_arguments"] = decoded(details.submit_arguments)
-        for name, files in (("stagein", details.stage_in), ("stageout", details.stage_out)):
-            if files:
-                found[name] = printable(torque.staging(files, host))
-        return found
+def _percentage(cpu_seconds: float, wall_seconds: float) -> int:
+    return int(100 * cpu_seconds / max(wall_seconds, 1))
 
 
-def _substate(outcome: Outcome) -> int:
+def _exec_vnode(run: Run) -> str:
+    amounts = (
+        (it.node, _amounts(len(it.slots), it.memory_bytes, len(it.gpus))) for it in run.shares
+    )
+    return "+".join([f"({node}:{amount})" for node, amount in amounts])
+
+
+def _array_id(number: int, server: str) -> str:
+    return format_id(JobKey(number), server, array=True)
+
+
+def _state_count(array: Array) -> str:
+    queued = len(array.indices) - array.running - array.ended
+    return f"Queued:{queued} Running:{array.running} Exiting:0 Expired:{array.ended}"
+
+
+def _destination(job: Job, details: Details, stream: str) -> Destination:
+    where = destination if job.spec.dialect == "pbspro" else torque_destination
+    return where(job, details, stream)
+
+
+def _environment(packed: bytes, queue: str) -> Environment:
+    return unpack_environment(packed) | {b"PBS_O_QUEUE": queue.encode()}
+
+
+def _variable_list(packed: bytes, queue: str) -> str:
+    return decoded(torque.listed_variables(_environment(packed, queue)))
+
+
+def _variables(packed: bytes, queue: str) -> dict[str, str]:
+    words = decoded(b"\0".join(chain(*_environment(packed, queue).items()))).split("\0")
+    return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def _substate(letter: str, outcome: Outcome | None) -> int:
+    if outcome is None:
+        return _SUBSTATES.get(letter, 0)
     if outcome.cause in (Cause.CANCELLED, Cause.DEPENDENCY):
         return _DELETED
     return _SUCCEEDED if outcome.succeeded else _FAILED

@@ -1,10 +1,7 @@
-"""What PBS Pro's commands share: the version, the errors about jobs, and JSON documents."""
+"""What PBS Pro's commands share: the version, the errors about jobs, and the formats."""
 
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-
-from msgspec import json
 
 from gridmill import __version__
 from gridmill.dialects.choice import Claim
@@ -19,7 +16,6 @@ from gridmill.server.session import Failure, Session
 VERSION = f"PBSPro_gridmill_{__version__}"
 """Toil tells the two families apart by the first word."""
 FINISHED_STATUS = 15139 % 256
-_INDENT = 4
 
 
 class Command(torque.Command):
@@ -68,35 +64,3 @@ def output_format(arguments: Arguments) -> str:
     if name is not None and name.lower() not in ("json", "dsv"):
         raise RefusedError(Fault.USAGE, f"the format {quoted(name)} is not json or dsv")
     return (name or "").lower()
-
-
-class JsonDocument:
-    """PBS Pro's envelope around one collection, written a piece at a time."""
-
-    def __init__(self, invocation: Invocation, collection: str) -> None:
-        self._write = invocation.write
-        self._separator = ""
-        envelope = {
-            "timestamp": int(time.time()),
-            "pbs_version": VERSION,
-            "pbs_server": invocation.session.server_name,
-            collection: {},
-        }
-        self._write(_indented(envelope).removesuffix("}\n}"))
-
-    @staticmethod
-    def member(name: str, value: object) -> str:
-        # Inside another object, it comes out at the depth at which it belongs.
-        text = _indented({"": {name: value}})
-        return text[text.index("{", 1) + 1 : text.rindex("\n", 0, -2)]
-
-    def write(self, member: str) -> None:
-        self._write(self._separator + member)
-        self._separator = ","
-
-    def close(self) -> None:
-        self._write(f"\n{'':{_INDENT}}}}\n}}\n")
-
-
-def _indented(value: object) -> str:
-    return json.format(json.encode(value), indent=_INDENT).decode()

@@ -1,16 +1,20 @@
 """Named lists of attributes, of jobs, queues, nodes or the server, in each full layout."""
 
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
-from msgspec import json
-
-from gridmill.dialects.pbspro.attributes import Attributes, flattened
-from gridmill.dialects.pbspro.command import JsonDocument, output_format
+from gridmill.dialects.full.listing import FullListing
+from gridmill.dialects.pbspro.attributes import job_attributes
+from gridmill.dialects.pbspro.command import VERSION, output_format
+from gridmill.dialects.pbspro.layouts import Json, Lines, indented
 from gridmill.dialects.syntax import Arguments, Option
 from gridmill.dialects.torque import render
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import printable
 from gridmill.server.invocation import Invocation
+
+Attributes = dict[str, str | int | list[str] | Mapping[str, str | int]]
 
 FORMAT_OPTIONS = (
     Option("F", "json|dsv", "every attribute, as JSON or as one line each"),
@@ -28,45 +32,68 @@ class Listing:
         heading: str,
         as_text: Callable[[str, Attributes], str] | None = None,
     ) -> None:
+        self._invocation = invocation
         self._heading = heading
         self._delimiter = arguments.get("D") or "|"
         if len(self._delimiter) > 1:
             raise RefusedError(Fault.USAGE, "-D takes one character")
-        name = output_format(arguments)
-        self._json = JsonDocument(invocation, collection) if name == "json" else None
-        self._text = render.text_renderer(None, wrap=not arguments.has("w1"))
-        self.write = self._json.write if self._json else invocation.write
-        self.render = {"json": JsonDocument.member, "dsv": self._as_line}.get(
-            name, as_text or self._as_text
+        self._format, self._wrap = output_format(arguments), not arguments.has("w1")
+        self._as_text = as_text
+        self._lines = Lines(heading, self._delimiter)
+        self._needless = ""
+        """What the next member starts with, but should not."""
+        if self._format == "json":
+            envelope = {
+                "timestamp": int(time.time()),
+                "pbs_version": VERSION,
+                "pbs_server": invocation.session.server_name,
+                collection: {},
+            }
+            self.write(indented(envelope, 0).removesuffix("}\n}"))
+            self._needless = Json.separator
+
+    def of_jobs(self) -> FullListing:
+        """Return what renders jobs for `write`."""
+        text = render.Text(self._heading, wrap=self._wrap)
+        return FullListing(
+            self._invocation.session,
+            self._invocation.zone,
+            partial(job_attributes, typed=self._format == "json"),
+            {"json": Json(), "dsv": self._lines}.get(self._format, text),
+            ("pbspro -f", self._format, self._delimiter, self._wrap),
         )
-        self.is_json = self._json is not None
-        self.value = {"json": _in_json, "dsv": self._in_line}.get(
-            name, render.value_renderer(wrap=not arguments.has("w1"))
-        )
-        """Takes an attribute's name and its text, and gives that text as `render` shows it."""
+
+    def write(self, text: str) -> None:
+        self._invocation.write(text.removeprefix(self._needless))
+        self._needless = ""
 
     def add(self, members: Mapping[str, Attributes]) -> None:
         for name, attributes in members.items():
-            self.write(self.render(name, attributes))
+            self.write(self._rendered(name, attributes))
 
     def close(self) -> None:
-        if self._json:
-            self._json.close()
+        if self._format == "json":
+            self.write("\n    }\n}\n")
 
-    def _as_text(self, name: str, attributes: Attributes) -> str:
-        return self._text(self._heading + name, flattened(attributes))
+    def _rendered(self, name: str, attributes: Attributes) -> str:
+        if self._format == "json":
+            return Json.member(name, attributes)
+        if self._format == "dsv":
+            return self._lines.line(name, flattened(attributes))
+        if self._as_text:
+            return self._as_text(name, attributes)
+        return render.as_text(self._heading + name, flattened(attributes), wrap=self._wrap)
 
-    def _as_line(self, name: str, attributes: Attributes) -> str:
-        cells = (f"{key}={self._in_line(key, value)}" for key, value in flattened(attributes))
-        return self._delimiter.join([self._heading + name, *cells]) + "\n"
 
-    def _in_line(self, _: str, text: str) -> str:
-        return printable(text).replace(self._delimiter, "\\" + self._delimiter)
-
-
-def _in_json(_: str, text: str) -> str:
-    is_plain = text.isprintable() and '"' not in text and "\\" not in text
-    return text if is_plain else json.encode(text).decode()[1:-1]
+def flattened(attributes: Attributes) -> Iterator[tuple[str, str]]:
+    """Yield the attributes as the text layouts name them."""
+    for name, value in attributes.items():
+        if isinstance(value, str | int):
+            yield name, str(value)
+        elif isinstance(value, list):
+            yield name, ", ".join(value)
+        else:
+            yield from ((f"{name}.{key}", str(each)) for key, each in value.items())
 
 
 def grouped(pairs: Iterable[tuple[str, str]]) -> Attributes:

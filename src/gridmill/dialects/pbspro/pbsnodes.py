@@ -1,8 +1,7 @@
 """PBS Pro's `pbsnodes`."""
 
-from gridmill.dialects.pbspro.attributes import Attributes, flattened
 from gridmill.dialects.pbspro.command import VERSION, Command, claim_by
-from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Listing
+from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Attributes, Listing, flattened
 from gridmill.dialects.pbspro.tables import short_size
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import pbsnodes as torque

@@ -7,7 +7,6 @@ from gridmill.dialects.listings import page
 from gridmill.dialects.pbspro import tables
 from gridmill.dialects.pbspro.attributes import exec_host, state_letter
 from gridmill.dialects.pbspro.command import FINISHED_STATUS, VERSION, Command, claim_by
-from gridmill.dialects.pbspro.full import FullListing
 from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Listing, grouped
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import qstat as torque
@@ -47,8 +46,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         return 0
     session, status = invocation.session, 0
     listing = Listing(invocation, arguments, "Jobs", "Job Id: ")
-    full = FullListing(session, invocation.zone, listing)
-    show = full.rows if arguments.has("fF") else _table(invocation, arguments)
+    show = listing.of_jobs().rows if arguments.has("fF") else _table(invocation, arguments)
     wanted = _filter(arguments)
     seen: set[JobKey] = set()
     for operand in arguments.operands or [""]:

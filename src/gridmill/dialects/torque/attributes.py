@@ -1,26 +1,24 @@
 """Jobs, queues, nodes and the server as Torque's lists of attributes."""
 
 import os
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from operator import itemgetter
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 
+from gridmill.dialects.full.column import Column
+from gridmill.dialects.full.layout import Attributes
+from gridmill.dialects.full.listing import Batch
 from gridmill.dialects.torque.depend import format_depends
 from gridmill.dialects.torque.environment import destination, job_name
 from gridmill.link.node import Destination
-from gridmill.model.details import Details, Environment, Output, Staged
-from gridmill.model.job import NO_DEPENDS, Job, Run, State
+from gridmill.model.details import Details, Environment, Output, Staged, unpack_environment
+from gridmill.model.ids import WHOLE
+from gridmill.model.job import Array, Job, Run, State
 from gridmill.model.resources import Resources, request_of
 from gridmill.model.text import to_text
 from gridmill.model.units import format_duration
 from gridmill.server.core.cluster import Cluster
 
-Moment = int
-"""A time in whole seconds, which text shows as a date and XML as a number."""
-
-
-Attribute = tuple[str, str | Moment]
+Destinations = Callable[[Job, Details, str], Destination]
 
 STATE_LETTERS = {
     State.QUEUED: "Q",
@@ -29,12 +27,6 @@ STATE_LETTERS = {
     State.RUNNING: "R",
     State.FINISHED: "C",
 }
-
-
-class Private(NamedTuple):
-    details: Details
-    variables: str
-    """Its `variable_list`."""
 
 
 def state_letter(job: Job) -> str:
@@ -62,124 +54,130 @@ def resource_list(resources: Resources) -> Mapping[str, str]:
     return dict(sorted(listed.items()))
 
 
-def job_attributes(
-    job: Job, private: Private | None, comment: str, server: str, now: float
-) -> list[Attribute]:
-    """Return what `qstat -f` shows, in Torque's order. `private` is None for others' jobs."""
-    return list(filter(itemgetter(1), _job_attributes(job, private, comment, server, now)))
-
-
-def _job_attributes(
-    job: Job, private: Private | None, comment: str, server: str, now: float
-) -> Iterator[Attribute]:
-    spec, run, details = job.spec, job.run, private and private.details
-    host = spec.submit_host or server
-    yield "Job_Name", job_name(job)
-    yield "Job_Owner", f"{job.owner.name}@{host}"
-    if run:
-        memory = f"{run.usage.peak_memory_bytes // 1024}kb"
-        yield "resources_used.cput", format_duration(run.usage.cpu_seconds)
-        yield "resources_used.mem", memory
-        yield "resources_used.vmem", memory
-        yield "resources_used.walltime", format_duration(wall_seconds(job, run, now))
-    yield "job_state", state_letter(job)
+def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
+    """Yield what `qstat -f` shows, in Torque's order. Unless `dated`, times are numbers."""
+    jobs, details, server = batch.jobs, batch.details, batch.server
+    spec, run, host = jobs.spec, jobs.run, submit_hosts(batch)
+    moment = batch.dates if dated else lambda times: times.map(int).otherwise(None)
+    submitted, elapsed = moment(jobs.submitted_at), elapsed_seconds(batch)
+    yield "Job_Name", jobs.map(job_name)
+    yield "Job_Owner", jobs.owner.name.map("{}@{}".format, host)
+    yield "resources_used", resources_used(run, elapsed)
+    yield "job_state", jobs.map(state_letter)
     yield "queue", spec.queue
     yield "server", server
     yield "Account_Name", spec.account
     yield "Checkpoint", "u"
-    yield "ctime", Moment(job.submitted_at)
-    if job.depends is not NO_DEPENDS:
-        yield "depend", format_depends(job.depends, server)
-    if details:
-        yield "Error_Path", f"{details.stderr.host or host}:{output_path(job, details, 'e')}"
-    if run:
-        yield "exec_host", exec_host(run)
-        yield (
-            "exec_gpus",
-            "+".join(f"{each.node}-gpu/{gpu}" for each in run.shares for gpu in each.gpus),
-        )
-    if spec.start_after:
-        yield "Execution_Time", Moment(spec.start_after)
-    yield "Hold_Types", job.holds or ("s" if job.state is State.HELD else "n")
-    if details:
-        yield "Join_Path", details.join
-        yield "Keep_Files", details.keep
-        yield "Mail_Points", spec.mail_points
-        yield "Mail_Users", spec.mail_users
-    yield "mtime", Moment(job.changed_at)
-    if details:
-        yield "Output_Path", f"{details.stdout.host or host}:{output_path(job, details, 'o')}"
-    yield "Priority", str(spec.priority)
-    yield "qtime", Moment(job.submitted_at)
-    yield "Rerunable", str(spec.rerunnable)
-    for name, value in resource_list(job.resources).items():
-        yield f"Resource_List.{name}", value
-    if run and run.session:
-        yield "session_id", str(run.session)
-    if private:
-        yield "Shell_Path_List", to_text(private.details.shell)
-        if private.details.stage_in or private.details.stage_out:
-            yield "stagein", staging(private.details.stage_in, host)
-            yield "stageout", staging(private.details.stage_out, host)
-        yield "Variable_List", f"PBS_O_QUEUE={spec.queue}{private.variables}"
-    yield "euser", job.owner.name
-    yield "egroup", job.owner.group
+    yield "ctime", submitted
+    yield "depend", dependencies(batch)
+    yield "Error_Path", output_paths(batch, "e", destination)
+    yield "exec_host", run.map(exec_host)
+    yield "exec_gpus", run.map(_exec_gpus)
+    yield "Execution_Time", moment(spec.start_after)
+    yield "Hold_Types", hold_types(jobs)
+    yield "Join_Path", details.join
+    yield "Keep_Files", details.keep
+    yield "Mail_Points", spec.mail_points.where(details)
+    yield "Mail_Users", spec.mail_users.where(details)
+    yield "mtime", moment(jobs.changed_at)
+    yield "Output_Path", output_paths(batch, "o", destination)
+    yield "Priority", spec.priority
+    yield "qtime", submitted
+    yield "Rerunable", spec.rerunnable
+    yield "Resource_List", jobs.resources.map_distinct(resource_list).members()
+    yield "session_id", run.session.otherwise(None)
+    yield "Shell_Path_List", details.shell.map(to_text)
+    yield "stagein", details.stage_in.map(staging, host)
+    yield "stageout", details.stage_out.map(staging, host)
+    yield "Variable_List", batch.environments.map_distinct(_variable_list, spec.queue)
+    yield "euser", jobs.owner.name
+    yield "egroup", jobs.owner.group
     yield "project", spec.project
-    yield "comment", comment
-    yield from _history(job, details, server, now)
-
-
-def _history(job: Job, details: Details | None, server: str, now: float) -> Iterator[Attribute]:
-    run, outcome, array = job.run, job.outcome, job.array
-    if job.eligible_at:
-        yield "etime", Moment(job.eligible_at)
-    if outcome:
-        yield "exit_status", str(outcome.exit_status)
-    if details:
-        yield "submit_args", to_text(details.submit_arguments)
-        yield "job_arguments", to_text(b" ".join(details.arguments))
-    if job.is_task:
-        yield "job_array_id", str(job.key.task)
-    if array:
-        limit = f"%{array.running_limit}" if array.running_limit else ""
-        yield "job_array_request", f"{array.indices}{limit}"
-    if run:
-        yield "start_time", Moment(run.started_at)
-        walltime_seconds = job.request.walltime_seconds
-        if walltime_seconds and not outcome:
-            yield "Walltime.Remaining", str(int(walltime_seconds - wall_seconds(job, run, now)))
-    if job.run_count:
-        yield "start_count", str(job.run_count)
+    yield "comment", batch.comments
+    yield "etime", moment(jobs.eligible_at)
+    yield "exit_status", jobs.outcome.exit_status
+    yield "submit_args", details.submit_arguments.map(to_text)
+    yield "job_arguments", details.arguments.map(lambda words: to_text(b" ".join(words)))
+    yield "job_array_id", task_indices(jobs)
+    yield "job_array_request", jobs.array.map(_array_request)
+    yield "start_time", moment(run.started_at)
+    yield "Walltime", {"Remaining": elapsed.map(_remaining_seconds, jobs)}
+    yield "start_count", jobs.run_count.otherwise(None)
     yield "fault_tolerant", "False"
-    if outcome:
-        yield "comp_time", Moment(outcome.ended_at)
-    yield "submit_host", job.spec.submit_host or server
-    if details:
-        yield "init_work_dir", to_text(details.submit_folder)
+    yield "comp_time", moment(jobs.outcome.ended_at)
+    yield "submit_host", host
+    yield "init_work_dir", details.submit_folder.map(to_text)
 
 
-def output_path(job: Job, details: Details, stream: str, wanted: Destination | None = None) -> str:
-    """Return the file that the node opened or, until it has, the path as it was asked for."""
-    streams = details.streams
-    if job.run and len(job.run.outputs) == len(streams) and stream in streams:
-        return to_text(job.run.outputs[streams.index(stream)])
-    wanted = wanted or destination(job, details, stream)
+def submit_hosts(batch: Batch) -> Column:
+    return batch.jobs.spec.submit_host.otherwise(batch.server)
+
+
+def elapsed_seconds(batch: Batch) -> Column:
+    return batch.jobs.run.map(lambda run, job: wall_seconds(job, run, batch.now), batch.jobs)
+
+
+def resources_used(run: Column, elapsed: Column) -> dict[str, Column]:
+    memory = run.usage.peak_memory_bytes.map(lambda size: f"{size // 1024}kb")
+    return {
+        "cput": run.usage.cpu_seconds.map(format_duration),
+        "mem": memory,
+        "vmem": memory,
+        "walltime": elapsed.map(format_duration),
+    }
+
+
+def dependencies(batch: Batch) -> Column:
+    return batch.jobs.depends.map_distinct(partial(format_depends, server=batch.server))
+
+
+def hold_types(jobs: Column) -> Column:
+    return jobs.holds.map(lambda holds, state: holds or "ns"[state is State.HELD], jobs.state)
+
+
+def task_indices(jobs: Column) -> Column:
+    return jobs.key.task.map(lambda task: None if task == WHOLE else task)
+
+
+def _exec_gpus(run: Run) -> str:
+    return "+".join([f"{share.node}-gpu/{gpu}" for share in run.shares for gpu in share.gpus])
+
+
+def _array_request(array: Array) -> str:
+    return f"{array.indices}%{array.running_limit}" if array.running_limit else str(array.indices)
+
+
+def _remaining_seconds(elapsed_seconds: float, job: Job) -> int | None:
+    limit = None if job.outcome else job.request.walltime_seconds
+    return int(limit - elapsed_seconds) if limit else None
+
+
+def output_paths(batch: Batch, stream: str, of_array: Destinations) -> Column:
+    """Return the files that the nodes opened or, until they have, the paths as asked for."""
+    details = batch.details
+    outputs = details.stdout if stream == "o" else details.stderr
+    hosts = outputs.host.map(lambda own, usual: own or usual, submit_hosts(batch))
+    places = outputs.map(lambda it, keep: _place(Output() if stream in keep else it), details.keep)
+
+    def path(details: Details, job: Job, host: str, place: str) -> str:
+        if job.run and stream in (streams := details.streams):  # noqa: SIM102
+            if len(job.run.outputs) == len(streams):
+                return f"{host}:{to_text(job.run.outputs[streams.index(stream)])}"
+        if job.array or job.key.task != WHOLE:
+            return f"{host}:{_planned(of_array(job, details, stream))}"
+        # What that would come to, for a fifth of the cost.
+        if place[-1] != "/":
+            return f"{host}:{place}"
+        return f"{host}:{place}{to_text(details.output_stem)}.{stream}{job.key.number}"
+
+    return details.map(path, batch.jobs, hosts, places)
+
+
+def _planned(wanted: Destination) -> str:
     path = _place(wanted.output)
     if path.endswith("/"):
         path += to_text(wanted.default_name)
     return path if path == "/dev/null" else path + to_text(wanted.suffix)
-
-
-def planned_paths(job: Job, details: Details, server: str) -> tuple[str, str]:
-    """Return the `Output_Path` and `Error_Path` of a plain job that has not run, for less."""
-    host, stdout, stderr = job.spec.submit_host or server, details.stdout, details.stderr
-    stem, number, keep = to_text(details.output_stem), job.key.number, details.keep
-    out = _place(Output() if "o" in keep else stdout)
-    error = _place(Output() if "e" in keep else stderr)
-    return (
-        f"{stdout.host or host}:{out}{f'{stem}.o{number}' if out[-1] == '/' else ''}",
-        f"{stderr.host or host}:{error}{f'{stem}.e{number}' if error[-1] == '/' else ''}",
-    )
 
 
 @lru_cache(maxsize=64)
@@ -197,11 +195,15 @@ def staging(files: tuple[Staged, ...], submit_host: str) -> str:
     )
 
 
-def variable_list(environment: Environment) -> str:
-    entries = (
-        b",%b=%b" % (name, value.replace(b",", b"\\,")) for name, value in environment.items()
-    )
-    return to_text(b"".join(entries))
+def _variable_list(environment: bytes, queue: str) -> str:
+    variables = to_text(listed_variables(unpack_environment(environment)))
+    return f"PBS_O_QUEUE={queue},{variables}" if variables else f"PBS_O_QUEUE={queue}"
+
+
+def listed_variables(environment: Environment) -> bytes:
+    # No variable holds a NUL.
+    entries = b"\0".join(map(b"=".join, environment.items()))
+    return entries.replace(b",", b"\\,").replace(b"\0", b",")
 
 
 def server_state(cluster: Cluster) -> str:

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from gridmill.dialects.full.listing import FullListing
 from gridmill.dialects.listings import page
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import render, tables
-from gridmill.dialects.torque.attributes import state_letter
+from gridmill.dialects.torque.attributes import job_attributes, state_letter
 from gridmill.dialects.torque.command import Command, queue_in, report
 from gridmill.dialects.torque.config import listing
-from gridmill.dialects.torque.full import FullListing
 from gridmill.dialects.torque.values import parse_users
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
@@ -122,9 +122,13 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
 
     if arguments.has("x"):
         document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
-        return _Layout(FullListing(session, None, xml=True).rows, document=document)
+        describe = partial(job_attributes, dated=False)
+        full = FullListing(session, None, describe, render.Xml(), "torque -x")
+        return _Layout(full.rows, document=document)
     if arguments.has("f"):
-        return _Layout(FullListing(session, invocation.zone, wrap=wrap).rows)
+        text = render.Text("Job Id: ", wrap=wrap)
+        full = FullListing(session, invocation.zone, job_attributes, text, ("torque -f", wrap))
+        return _Layout(full.rows)
     if arguments.has(_WIDE_OPTIONS):
         return _Layout(partial(map, wide), tables.wide_header(server))
     brief = partial(tables.rows, server=server)
@@ -140,7 +144,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
         for operand in arguments.operands:
             queue_in("@" + operand.removeprefix("@"), cluster.site.name)
         listed = listing.server_attributes(cluster)
-        full = render.as_text(f"Server: {cluster.site.name}", listed, None, wrap=wrap)
+        full = render.as_text(f"Server: {cluster.site.name}", listed, wrap=wrap)
         invocation.write(full if arguments.has("f") else tables.server_table(cluster))
         return
     queues = queues_named(session, arguments.operands)
@@ -149,7 +153,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
     elif arguments.has("f"):
         for queue in queues:
             listed = listing.queue_attributes(cluster, queue)
-            invocation.write(render.as_text(f"Queue: {queue.name}", listed, None, wrap=wrap))
+            invocation.write(render.as_text(f"Queue: {queue.name}", listed, wrap=wrap))
     else:
         invocation.write(tables.queue_table(cluster, queues))
 

@@ -1,0 +1,1 @@
+"""Full listings: every attribute of each job, worked out an attribute at a time for many jobs."""
