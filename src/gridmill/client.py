@@ -29,6 +29,7 @@ _OFFER = msgpack.Decoder(api.Reply[Offer])
 _EXPLANATION = msgpack.Decoder(api.Reply[Explanation])
 _USAGE = msgpack.Decoder(api.Reply[list[UsageRow]])
 _ADOPTION = msgpack.Decoder(api.Reply[api.Adoption])
+_BROKERS = msgpack.Decoder(api.Reply[list[api.BrokerInfo]])
 _FLAG = msgpack.Decoder(api.Reply[bool])
 _TEXT = msgpack.Decoder(api.Reply[str])
 _NOTHING = msgpack.Decoder(api.Reply[None])
@@ -204,6 +205,26 @@ class Client:
     def replace_key(self) -> None:
         """Give the server a new key, and withdraw all tokens. Every host must join again."""
         self._call(api.ReplaceKey(), _NOTHING)
+
+    def invite_broker(self, name: str, lifetime_seconds: float = 3600) -> str:
+        """Return a secret with which one other site's broker can pair, and have that name here."""
+        return self._call(api.InviteBroker(name, lifetime_seconds), _TEXT)[0]
+
+    def map_user(self, broker: str, user: str, account: str | None) -> None:
+        """Run the jobs of one of a broker's users under a local account; with None, no longer."""
+        self._call(api.MapToAccount(broker, "user", user, account), _NOTHING)
+
+    def map_vo(self, broker: str, vo: str, account: str | None) -> None:
+        """Do the same for those members of a VO who are not mapped by name."""
+        self._call(api.MapToAccount(broker, "vo", vo, account), _NOTHING)
+
+    def revoke_broker(self, name: str) -> None:
+        """Put a broker out, cancel its jobs, and drop their output."""
+        self._call(api.RevokeBroker(name), _NOTHING)
+
+    def brokers(self) -> list[api.BrokerInfo]:
+        """Return the other sites' brokers that are invited or paired."""
+        return self._call(api.ListBrokers(), _BROKERS)[0]
 
     def adopt(self, files: Iterable[api.SiteFile], *, apply: bool = False) -> api.Adoption:
         """Return what taking over an old site's files would do and, with `apply`, do it."""

@@ -12,15 +12,22 @@ Calls may be made at the same time. Each raises `UnreachableError` if the site i
 cannot write its state; none retries, and the next call connects anew.
 """
 
-import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from gridmill.link import site as talk
 from gridmill.link.api import Explanation
-from gridmill.link.exchange import BROKEN, Exchange
+from gridmill.link.exchange import BROKEN, Connection, Exchange
 from gridmill.link.frames import ProtocolError
 from gridmill.model import limits, work
 from gridmill.model.attempt import Attempt, Piece, Refusal, Report, Terms
@@ -29,7 +36,7 @@ from gridmill.model.text import printable
 
 Expected = TypeVar("Expected")
 Item = TypeVar("Item")
-Connect = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
+Connect = Callable[[], Awaitable[Connection]]
 ReadInput = Callable[[bytes], Iterable[bytes]]
 """Given an input file's digest, yields its content in parts of any size."""
 
@@ -69,7 +76,7 @@ class Site:
                 refusals |= _as(talk.Submitted, reply).refusals
         return refusals
 
-    async def follow(self) -> AsyncIterator[list[Report]]:
+    async def follow(self) -> AsyncGenerator[list[Report], None]:
         """Yield all unreleased attempts in one list, maybe empty, and then those that change.
 
         An attempt that was accepted before this call and is not in the first list is lost, as
@@ -88,7 +95,7 @@ class Site:
         """`follow` reports their endings, even of those that never arrived, and now never will."""
         await self._order(talk.Cancel, keys)
 
-    async def fetch(self, keys: Sequence[str]) -> AsyncIterator[Piece]:
+    async def fetch(self, keys: Sequence[str]) -> AsyncGenerator[Piece, None]:
         """Yield the files in the `outputs` of these attempts' endings, one after the other."""
         for some in _batches(keys):
             room_bytes = Counter(dict.fromkeys(some, limits.SANDBOX_BYTES + 1))

@@ -1,13 +1,10 @@
 """`gridmill backup` and `gridmill restore`.
 
 Where the server has an account of its own, root opens only the backup. It runs the command again
-as that account, which has the backup as a stream: see `_delegate`.
+as that account, which has the backup as a stream: see `cli.delegation`.
 """
 
-import os
-import pwd
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
@@ -16,10 +13,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from gridmill.cli.delegation import delegate, is_ours, server_home
 from gridmill.cli.installation import remember, remembered
 from gridmill.link.home import Home, lock_holder, replacing, sync, take_lock
 from gridmill.link.systemd import SERVER_HOME, SERVER_UNIT
@@ -30,10 +27,11 @@ from gridmill.server.store.sqlite import Sqlite
 
 _SYNC_SECONDS = 0.02
 _STREAM = "-"
+_PURPOSE = "back it up or restore it"
 
 
 def backup(arguments: Namespace) -> int:
-    home, path = _server_home(), Path(arguments.file)
+    home, path = server_home(_PURPOSE), Path(arguments.file)
     if not home.state.is_dir():
         raise SetupError(f"there is no installation in {home.path}")
     if arguments.file == _STREAM:
@@ -43,12 +41,12 @@ def backup(arguments: Namespace) -> int:
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise SetupError(f"{path} is not a plain file; name a new file, or one to replace")
     with replacing(path) as draft, _syncing(draft):
-        if _is_ours(home):
+        if is_ours(home):
             name = _save(home, draft)
         else:
             name = f"the server in {home.path}"
             with draft.open("wb") as file:
-                _delegate(home, "backup", stdout=file)
+                delegate(home, "backup", _STREAM, stdout=file)
     print(f"backed up {name} to {path}")
     return 0
 
@@ -56,8 +54,8 @@ def backup(arguments: Namespace) -> int:
 def _backup_to_stdout(home: Home) -> int:
     if sys.stdout.isatty():
         raise SetupError("a backup is not text; name a file, or redirect the output")
-    if not _is_ours(home):
-        _delegate(home, "backup")
+    if not is_ours(home):
+        delegate(home, "backup", _STREAM)
         return 0
     with tempfile.NamedTemporaryFile(prefix="backup-", dir=home.state) as copy:
         _save(home, Path(copy.name))
@@ -77,16 +75,16 @@ def _save(home: Home, path: Path) -> str:
 
 
 def restore(arguments: Namespace) -> int:
-    home, path = _server_home(), Path(arguments.file)
+    home, path = server_home(_PURPOSE), Path(arguments.file)
     is_stream = arguments.file == _STREAM
     if not (is_stream or path.is_file()):
         raise SetupError(f"{path} is not a file; name one that gridmill backup wrote")
-    if not _is_ours(home):
+    if not is_ours(home):
         options = ["--paused"] * arguments.paused
         if arguments.database is not None:
             options.append(f"--database={arguments.database}")
         with open(sys.stdin.fileno() if is_stream else path, "rb") as file:
-            _delegate(home, "restore", *options, stdin=file)
+            delegate(home, "restore", _STREAM, *options, stdin=file)
     elif is_stream:
         home.prepare()
         with tempfile.NamedTemporaryFile(prefix="backup-", dir=home.state) as copy:
@@ -119,59 +117,6 @@ def _load(home: Home, path: Path, name: str, arguments: Namespace) -> None:
         print("if the old server went on after the backup, waiting jobs may have run already")
     if arguments.paused:
         print("no job starts until: qmgr -c 'set server scheduling = true'")
-
-
-def _server_home() -> Home:
-    """Return the folder of this installation's server, if the caller may act on it."""
-    home = Home.locate()
-    if not (_is_ours(home) or (os.geteuid() == 0 and home.path == SERVER_HOME)):
-        raise SetupError(
-            f"{home.path} belongs to user {home.path.stat().st_uid}; only its owner can back it "
-            "up or restore it"
-        )
-    if _is_ours(home) and home.options.exists() and (folder := remembered(home).server_home):
-        home = Home(Path(folder))
-        if not home.path.is_dir():
-            raise SetupError(f"there is no {folder}; start this node's server once, to make it")
-    return home
-
-
-def _is_ours(home: Home) -> bool:
-    return not home.path.exists() or home.path.stat().st_uid == os.geteuid()
-
-
-def _delegate(
-    home: Home,
-    command: str,
-    *options: str,
-    stdin: BinaryIO | None = None,
-    stdout: BinaryIO | None = None,
-) -> None:
-    """Run a command as the folder's owner, who could steer root to any file by a link in there.
-
-    It also gets the owner's access to PostgreSQL, and leaves no file that the server cannot open.
-    """
-    uid = home.path.stat().st_uid
-    try:
-        owner = pwd.getpwuid(uid)
-    except KeyError:
-        raise SetupError(f"{home.path} belongs to user {uid}, who has no account") from None
-    result = subprocess.run(
-        [sys.executable, "-I", "-m", "gridmill", command, _STREAM, *options],
-        stdin=stdin or subprocess.DEVNULL,
-        stdout=stdout,
-        stderr=subprocess.PIPE,
-        cwd="/",
-        env={"GRIDMILL_HOME": str(home.path), "HOME": owner.pw_dir},
-        user=uid,
-        group=owner.pw_gid,
-        extra_groups=os.getgrouplist(owner.pw_name, owner.pw_gid),
-        start_new_session=True,  # Away from root's terminal.
-        check=False,
-    )
-    if result.returncode:
-        said = result.stderr.decode(errors="replace").strip().removeprefix("gridmill: ")
-        raise SetupError(said or f"the {command} ended with status {result.returncode}")
 
 
 def _source(home: Home) -> Database:

@@ -43,7 +43,7 @@ def add_node_options(parser: ArgumentParser) -> None:
     )
 
 
-def add_token_options(parser: ArgumentParser) -> None:
+def add_expiry_option(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--expires",
         type=_duration,
@@ -51,6 +51,10 @@ def add_token_options(parser: ArgumentParser) -> None:
         metavar="TIME",
         help="how long it lasts, in seconds or as HH:MM:SS; by default an hour",
     )
+
+
+def add_token_options(parser: ArgumentParser) -> None:
+    add_expiry_option(parser)
     parser.add_argument(
         "--new-key",
         action="store_true",
@@ -74,7 +78,7 @@ def _add_node_options(parser: ArgumentParser, *, rehearsing: bool) -> None:
         )
     parser.add_argument(
         "--join",
-        type=_addresses,
+        type=parse_addresses,
         metavar="HOST:PORT",
         help="be a node of that server, by MUNGE or with a token; commas part several addresses",
     )
@@ -98,7 +102,9 @@ def _add_server_options(parser: ArgumentParser) -> None:
 
 
 def _add_host_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--name", type=_name, help="this host's name, instead of its short one")
+    parser.add_argument(
+        "--name", type=parse_name, help="this host's name, instead of its short one"
+    )
     parser.add_argument(
         "--munge", type=os.path.abspath, metavar="SOCKET", help="use the munged of this socket"
     )
@@ -110,7 +116,7 @@ def _slots(text: str) -> int:
     return int(text)
 
 
-def _name(text: str) -> str:
+def parse_name(text: str) -> str:
     from gridmill.model.chunks import LABEL
 
     if not LABEL.fullmatch(text):
@@ -125,7 +131,7 @@ def _address(text: str) -> str:
         raise ArgumentTypeError(str(error)) from None
 
 
-def _addresses(text: str) -> tuple[str, ...]:
+def parse_addresses(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_address, text.split(","))))
 
 

@@ -11,6 +11,7 @@ from gridmill import __version__
 from gridmill.cli import daemonoptions, siteoptions
 from gridmill.cli.backupoptions import add_backup_options, add_restore_options
 from gridmill.cli.matchoptions import add_match_options
+from gridmill.cli.pairingoptions import add_sites_options
 from gridmill.model.errors import GridmillError
 
 _INTERRUPTED_STATUS = 130
@@ -63,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     daemonoptions.add_token_options(add("token", "hosts", "print a secret that lets hosts join"))
     revoke = add("revoke", "hosts", "put hosts out of the cluster, and give up their jobs")
     revoke.add_argument("hosts", nargs="+", metavar="HOST")
+    add_sites_options(add("sites", "pairing", "list, pair and unpair other sites and brokers"))
     lost = add("lost", "hosts", "give up the jobs of nodes that are down")
     lost.add_argument("nodes", nargs="+", metavar="NODE")
     daemonoptions.add_server_options(

@@ -144,6 +144,15 @@ class Checked(Struct, frozen=True):
     """What would be converted or ignored, or has no effect."""
 
 
+class BrokerInfo(Struct, frozen=True):
+    """Another site's broker, and the local accounts of its users and VOs."""
+
+    name: str
+    is_paired: bool
+    users: dict[str, str]
+    vos: dict[str, str]
+
+
 class Submitted(Struct, frozen=True):
     ids: list[str]
     notices: list[str]
@@ -253,6 +262,29 @@ class ReplaceKey(_Request, frozen=True):
     pass
 
 
+class InviteBroker(_Request, frozen=True):
+    name: str
+    lifetime_seconds: float
+
+
+class MapToAccount(_Request, frozen=True):
+    broker: str
+    kind: Literal["user", "vo"]
+    who: str
+    account: str | None
+
+
+class RevokeBroker(_Request, frozen=True):
+    name: str
+
+
+class ListBrokers(_Request, frozen=True):
+    pass
+
+
+BrokerRequest = InviteBroker | MapToAccount | RevokeBroker | ListBrokers
+
+
 class SiteFile(Struct, frozen=True):
     kind: Literal["qmgr", "nodes", "maui", "qconf"]
     name: str
@@ -282,6 +314,7 @@ Request = (
     | IssueToken
     | Revoke
     | ReplaceKey
+    | BrokerRequest
     | Import
 )
 

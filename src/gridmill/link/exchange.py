@@ -10,9 +10,19 @@ from gridmill.link.frames import Message, ProtocolError, pack
 from gridmill.model.limits import REQUEST_BYTES
 
 Expected = TypeVar("Expected")
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 BROKEN = (OSError, EOFError, ProtocolError)
 """What an `Exchange` raises."""
+
+
+def connection_on(transport: asyncio.Transport) -> Connection:
+    """Take over an open transport, on which nothing has come that is still to be read."""
+    reader = asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(reader)
+    transport.set_protocol(protocol)
+    protocol.connection_made(transport)
+    return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
 
 
 class Exchange(Generic[Message]):

@@ -47,6 +47,7 @@ class Home:
         self.node_socket = self.state / "nodes.socket"
         self.files_socket = self.state / "files.socket"
         self.site_socket = self.state / "site.socket"
+        self.pairings = self.state / "sites.json"
         self.broker_identity = self.state / "broker.id"
         self.shared_folders = self.state / "shared"
         self.host_key = self.state / "host.key"

@@ -19,6 +19,8 @@ class Host(Struct, frozen=True, omit_defaults=True):
     is_server: bool = False
     address: str = ""
     """Of a server: where it listens while it is the active one."""
+    is_broker: bool = False
+    """It is not one of the cluster's hosts, and may make only a broker's requests."""
 
 
 class LocalAccount(Struct, frozen=True, array_like=True):
@@ -46,6 +48,12 @@ class Trust(Struct, frozen=True, omit_defaults=True):
     tokens: dict[bytes, float] = {}
     """When each join token expires, by the digest of its secret."""
     brokers: dict[str, PairedBroker] = {}
+
+    def peer(self, name: str, *, is_broker: bool) -> Host | None:
+        """Return who may have a link to the server under a name."""
+        if not is_broker:
+            return self.hosts.get(name)
+        return Host(self.brokers[name].key, is_broker=True) if name in self.brokers else None
 
     @property
     def addresses(self) -> list[str]:

@@ -66,6 +66,8 @@ class Verb(Enum):
     """Name the programs that the server runs as its users, or its nodes as root."""
     ADMIT = auto()
     """Let hosts join, each of which may then be given any user's jobs."""
+    PAIR = auto()
+    """Let other sites' brokers in, and choose the accounts under which their jobs run."""
 
 
 _REASONS = {
@@ -76,6 +78,7 @@ _REASONS = {
     Verb.MANAGE: "only a manager may do that",
     Verb.INSTALL: "only the user who started gridmill may name a program for it to run",
     Verb.ADMIT: "only the user who started gridmill may let hosts join, on the server's host",
+    Verb.PAIR: "only the user who started gridmill may deal with brokers, on the server's host",
 }
 _PROGRAMS = ("submit_filter", "sendmail_path", "node_check_script")
 _FOR_OPERATORS = frozenset({Verb.CONNECT, Verb.LIST, Verb.INSPECT, Verb.CONTROL, Verb.OPERATE})

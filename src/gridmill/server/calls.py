@@ -77,6 +77,10 @@ class Calls:
                 await hosts.revoke(session, names)
             case api.ReplaceKey():
                 await hosts.replace_key(session)
+            case api.InviteBroker() | api.MapToAccount() | api.RevokeBroker() | api.ListBrokers():
+                from gridmill.server.operations import brokers
+
+                return await brokers.answer(session, request)
             case api.Import():
                 return await self._dialects.adopt(request, session)
         return None

@@ -12,7 +12,7 @@ from gridmill.link.network.wire import public_key
 from gridmill.link.tasks import Tasks
 from gridmill.model.errors import Fault, RefusedError, SetupError
 from gridmill.model.trust import Host, Trust
-from gridmill.server.core import membership
+from gridmill.server.core import brokers, membership
 from gridmill.server.credentials import Credentials
 from gridmill.server.engine import Engine, digest_of
 
@@ -37,6 +37,8 @@ class Doorkeeper(asyncio.DatagramProtocol):
     async def name_of(self, key: str, hail: Greeting) -> str:
         """Return the name under which a host is a member, on disk; or nothing, for a stranger."""
         self._catch_up()
+        if hail.is_broker:
+            return await self._name_of_broker(key, hail.token)
         if key == self._server_key:  # Only a standby has it, from the database.
             if hail.address and not _is_address(hail.address):
                 raise RefusedError(Fault.BAD_VALUE, "its address is not HOST:PORT")
@@ -51,6 +53,18 @@ class Doorkeeper(asyncio.DatagramProtocol):
         name = self._engine.attempt(lambda cluster: membership.admit(cluster, hail.name, host))
         await self._engine.committed()
         log.info("%s has joined", name)
+        return name
+
+    async def _name_of_broker(self, key: str, token: bytes) -> str:
+        paired = self._engine.cluster.site.trust.brokers
+        name = next((name for name, broker in paired.items() if broker.key == key), "")
+        if token and not name:
+            name = brokers.pair(self._engine.edit(), digest_of(token), key)
+            log.info("the broker %s has paired", name)
+        await self._engine.committed()
+        if not name:
+            reason = "this broker is not, or no longer, paired with it"
+            raise RefusedError(Fault.UNAUTHORIZED, reason)
         return name
 
     async def _check_proof(self, key: str, hail: Greeting) -> None:

@@ -140,10 +140,12 @@ class Listener:
         answer: Welcome | Refusal
         try:
             name = await self._doorkeeper.name_of(peer.key, hail)
-            host = self._engine.cluster.site.trust.hosts.get(name)
-            if host is None:
+            host = self._engine.cluster.site.trust.peer(name, is_broker=hail.is_broker)
+            if host is None or (host.is_broker and host.key != peer.key):
                 reason = "its key is not, or no longer, one of the cluster's; it must join again"
                 answer = Refusal(reason, is_stranger=True)
+            elif host.is_broker:
+                answer = self._welcome(peer, name, host, hail)
             elif (earlier := self._named.get(name)) and earlier.boot_id != hail.boot_id:
                 answer = Refusal(f"another machine is connected with the key of {name}")
             else:
@@ -158,7 +160,7 @@ class Listener:
         nonce = os.urandom(16)
         peer.name, peer.host, peer.boot_id = name, host, hail.boot_id
         peer.streams = Streams(partial(self._send, peer), partial(self._on_open, peer, nonce))
-        if not hail.is_passing:
+        if not (hail.is_passing or host.is_broker):
             if earlier := self._named.get(name):
                 self._drop(earlier, "it has connected anew")
             self._named[name] = peer
@@ -166,9 +168,10 @@ class Listener:
         return Welcome(name, epoch, self._trust.addresses, host.uses_munge, nonce)
 
     def _on_open(self, peer: _Peer, nonce: bytes, news: Open | Servers) -> None:
-        if not isinstance(news, Open) or self._named.get(peer.name) is not peer:
-            raise ProtocolError(f"unexpected {type(news).__name__}")
         assert peer.host is not None
+        may_open = peer.host.is_broker or self._named.get(peer.name) is peer
+        if not (isinstance(news, Open) and may_open):
+            raise ProtocolError(f"unexpected {type(news).__name__}")
         assert peer.streams is not None
         challenge = greeting.challenge(self._server_key, nonce, news.stream)
         peer.streams.accept(news, self._accept(peer.name, peer.host, news, challenge))
@@ -205,7 +208,8 @@ class Listener:
         addresses = site.trust.addresses
         has_moved = addresses != before.addresses
         for peer in list(self._peers.values()):
-            if has_new_key or (peer.host and site.trust.hosts.get(peer.name) != peer.host):
+            now = peer.host and site.trust.peer(peer.name, is_broker=peer.host.is_broker)
+            if has_new_key or now != peer.host:
                 self._drop(peer, "its membership has changed")
             elif peer.streams and has_moved:
                 peer.streams.post(Servers(addresses))

@@ -40,6 +40,8 @@ async def listen(
     credentials = Credentials(role.munge or DEFAULT_SOCKET)
 
     def accept(name: str, host: Host, stream: Open, challenge: bytes) -> asyncio.Protocol:
+        if host.is_broker:
+            return clients.broker_protocol(name)
         if stream.purpose is Purpose.NODE:
             return NodeLink(links, name)
         if stream.purpose is Purpose.FILES:

@@ -44,6 +44,8 @@ class Greeting(Heading, frozen=True, kw_only=True):
     own_key: str = ""
     address: str = ""
     """Of a standby, which connects with the server's key: its host's key, and where it listens."""
+    is_broker: bool = False
+    """It is another site's broker, which has the name that its token was made for."""
 
 
 class Welcome(Struct, frozen=True, tag=True):

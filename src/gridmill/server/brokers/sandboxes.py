@@ -11,7 +11,7 @@ from itertools import count
 from msgspec import msgpack
 
 from gridmill.link import files, site
-from gridmill.link.exchange import BROKEN, Exchange
+from gridmill.link.exchange import BROKEN, Exchange, connection_on
 from gridmill.link.frames import ProtocolError
 from gridmill.link.node import Item
 from gridmill.model import limits
@@ -111,11 +111,7 @@ async def serve_node(
     """Take over a connection on which a job's node has asked for its sandbox, or brings it."""
     if transport.is_closing():
         return
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
-    protocol = asyncio.StreamReaderProtocol(reader)
-    transport.set_protocol(protocol)
-    protocol.connection_made(transport)
-    line = Exchange(reader, asyncio.StreamWriter(transport, protocol, reader, loop), files.MESSAGES)
+    line = Exchange(*connection_on(transport), files.MESSAGES)
     try:
         await line.send(files.Met())
         if item.kind == "stagein":

@@ -67,8 +67,10 @@ def revoke(cluster: Cluster, wanted: Collection[str], own_host: str, by: str) ->
 
 
 def start_over(cluster: Cluster, secret_key: str) -> None:
-    """Replace the server's key. Every host must join again, and its jobs wait for that."""
-    _entrust(cluster, secret_key=secret_key, tokens={})
+    """Replace the server's key. Hosts and brokers must join again; their jobs wait for that."""
+    known = cluster.site.trust.brokers.items()
+    brokers = {name: replace(each, key="", invitation=b"") for name, each in known}
+    _entrust(cluster, secret_key=secret_key, tokens={}, brokers=brokers)
 
 
 def without_hosts(site: Site, names: Collection[str]) -> Site:

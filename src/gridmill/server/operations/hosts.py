@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
@@ -11,9 +12,19 @@ from gridmill.server.core.cluster import Cluster
 from gridmill.server.engine import digest_of
 from gridmill.server.session import Session
 
+if TYPE_CHECKING:
+    from gridmill.link.network.greeting import Token
+
 
 async def issue_token(session: Session, lifetime_seconds: float) -> str:
     """A repeated request makes a new token, since only the digest of the last is stored."""
+    token, engine = new_token(session, lifetime_seconds), session.services.engine
+    membership.add_token(engine.edit(), digest_of(token.secret), time.time() + lifetime_seconds)
+    await engine.committed()
+    return str(token)
+
+
+def new_token(session: Session, lifetime_seconds: float) -> "Token":
     secret_key = _secret_key(session)
     from gridmill.link.network.greeting import Token
     from gridmill.link.network.wire import public_key
@@ -21,10 +32,7 @@ async def issue_token(session: Session, lifetime_seconds: float) -> str:
     if not 0 < lifetime_seconds <= limits.TOKEN_SECONDS:
         most_days = limits.TOKEN_SECONDS // (24 * 3600)
         raise RefusedError(Fault.BAD_VALUE, f"a token lasts from a second to {most_days} days")
-    token, engine = Token.new(public_key(secret_key)), session.services.engine
-    membership.add_token(engine.edit(), digest_of(token.secret), time.time() + lifetime_seconds)
-    await engine.committed()
-    return str(token)
+    return Token.new(public_key(secret_key))
 
 
 async def revoke(session: Session, names: Sequence[str]) -> None:
