@@ -1,4 +1,5 @@
 import os
+import pwd
 import shutil
 import subprocess
 import tempfile
@@ -29,6 +30,15 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_output_in_the_real_home():
+    """A job starts in its account's home, whatever $HOME its `qsub` had."""
+    home = Path(pwd.getpwuid(os.geteuid()).pw_dir)
+    before = set(home.glob("*.[oe][0-9]*"))
+    yield
+    assert set(home.glob("*.[oe][0-9]*")) <= before, "some Grid Engine job lacks -cwd"
 
 
 @pytest.fixture

@@ -155,7 +155,7 @@ def test_only_a_manager_changes_and_only_the_installer_names_a_shell(site, users
 def test_an_environment_made_by_qconf_binds_grid_engines_jobs(cluster):
     load(cluster, "-Ap", "orte", ORTE.replace("3", "1"))
     assert "1 slots in all" in cluster.refused("qsub", "-pe", "orte", "2", stdin="true")
-    gate, options = cluster.gate(), ("-terse", "-pe", "orte", "1")
+    gate, options = cluster.gate(), ("-terse", "-cwd", "-pe", "orte", "1")
     first, second = (cluster.qsub(gate.wait_command, *options) for _ in range(2))
     cluster.wait_until_running(first)
     assert "environment orte slots = 1" in cluster.ok("gridmill", "why", second)
