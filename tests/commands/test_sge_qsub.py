@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from gridmill import State
+from gridmill import Client, State
 from gridmill.model.outcome import Cause
 from harness.waiting import eventually
 
@@ -311,6 +311,35 @@ def test_qalter_changes_a_waiting_job(shared):
     ended = shared.client.job(job)
     assert ended.resources == {"walltime": "00:01:00", "ncpus": "2"}
     assert ended.outputs[0].endswith(f"/new.o{job}".encode())
+
+
+def test_qalter_takes_all_of_a_users_jobs_and_says_which_tasks_it_changed(shared):
+    job, array = qsub(shared, "true", "-h"), qsub(shared, "true", "-h", "-t", "1-3")
+    shared.ok("qalter", "-u", "*", "-p", "-7", env=SGE)
+
+    assert [shared.attributes(each)["Priority"] for each in (job, array)] == ["-7"] * 2
+    assert shared.run("qalter", "-u", "nobody", "-p", "-1", job, env=SGE).returncode == 1
+    said = shared.ok("qalter", "-N", "odd", f"{array}.2")
+    assert said == f"modified job name of job-array task {array}.2\n"
+
+
+def test_a_dependency_that_could_hold_nothing_back_is_refused(shared):
+    job = qsub(shared, "true", "-h")
+
+    assert "own predecessor" in shared.run("qalter", "-hold_jid", job, job).stdout
+    for option in ("-hold_jid", "-hold_jid_ad"):
+        assert "list of jobs" in shared.refused(
+            "qsub", "-t", "1", option, "", stdin="true", status=7
+        )
+
+
+@pytest.mark.parametrize("directive", ["#$ -sync y", "#PBS -W block=true"])
+def test_python_is_told_that_only_qsub_waits(shared, directive):
+    notices = []
+    with Client(shared.home.path, on_notice=notices.append) as client:
+        client.submit_many([f"{directive}\ntrue"], hold=True)
+
+    assert notices == [f"{directive.partition(' ')[2]} has no effect outside qsub"]
 
 
 def test_qalter_changes_only_some_things_of_a_running_job(shared):

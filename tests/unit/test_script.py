@@ -73,7 +73,7 @@ def test_a_directive_after_a_command_is_ignored_and_its_line_named():
 
 
 def test_a_directive_in_lower_case_is_pointed_out():
-    assert read(b"#pbs -N a\n") == ([], ["line 1 is a comment: a directive starts with #PBS"])
+    assert read(b"#pbs -N a\n") == ([], ["line 1: this is a comment; a directive has #PBS"])
 
 
 @pytest.mark.parametrize(

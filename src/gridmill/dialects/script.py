@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from gridmill.model import limits
@@ -25,6 +26,15 @@ _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 class Directive(NamedTuple):
     line: int
     text: str
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Have a refusal start with where its cause stands."""
+    try:
+        yield
+    except RefusedError as error:
+        raise RefusedError(error.fault, where + error.detail) from None
 
 
 def cleaned(script: bytes, notices: list[str]) -> bytes:
@@ -65,7 +75,7 @@ def directives(script: bytes, prefix: str, notices: list[str]) -> list[Directive
     for line, text, after_command in _marked_lines(script, marker):
         if not text.startswith(marker):
             if not after_command and text[len(marker) :].lstrip().startswith(b"-"):
-                notices.append(f"line {line} is a comment: a directive starts with {prefix}")
+                notices.append(f"line {line}: this is a comment; a directive has {prefix}")
         elif after_command:
             notices.append(
                 f"line {line}: ignoring {prefix} lines from here on, as a command comes before them"

@@ -5,6 +5,7 @@ prefixes was written for either, and decides nothing. Dialects that share a pref
 as they would a command line.
 """
 
+import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +20,7 @@ from gridmill.dialects.syntax import Arguments
 from gridmill.link.api import Submit
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.text import quoted, to_text
+from gridmill.model.text import printable, quoted, to_text
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import submitting
@@ -30,6 +31,9 @@ _DIRECTIVES = {
     "#$": re.compile(rb"^#\$[ \t]*+(-[A-Za-z@].*)", re.MULTILINE),
 }
 _ABOUT_OUTPUT = re.compile(rb"-[joe]\s++\S++\s*+")
+_ONLY_TYPED = {"C": "-C", "--help": "--help", "--version": "--version"}
+_SHOWN_ARGUMENT_BYTES = 4096
+_MOST_NOTICES = 20
 _STEM_BYTES = 200
 """A file's name can have 255 bytes, and this leaves room for `.oNUMBER-INDEX`."""
 
@@ -82,6 +86,7 @@ class Readers(Choice):
                 name_outputs(draft)
             draft.environment |= request.variables
             draft.notices += notices
+            draft.notices += [f"{each} has no effect outside qsub" for each in draft.waits]
             return draft
 
         return read
@@ -159,6 +164,36 @@ async def prepared(
             f"chose a dialect that reads {prefix}"
         )
     return script, notices + said
+
+
+def check_current_folder(given: Circumstances) -> None:
+    if not given.folder.startswith(b"/"):
+        raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
+
+
+def default_name(path: str, unfit: re.Pattern[str]) -> str:
+    """Return a job's name from its script's, with `_` for each character that is unfit."""
+    return unfit.sub("_", printable(os.path.basename(path)))[: limits.TEXT_CHARACTERS] or "STDIN"
+
+
+def idle_in_script(options: Iterable[tuple[str, str]], line: int) -> list[str]:
+    """Return notices about those of a directive's options that count only on the command line."""
+    names = (_ONLY_TYPED[name] for name, _ in options if name in _ONLY_TYPED)
+    return [f"line {line}: {name} has no effect inside a script" for name in names]
+
+
+def conclude(draft: Draft) -> None:
+    """Do what has to wait until all the options are known."""
+    name_outputs(draft)
+    draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
+
+
+def note_command_line(draft: Draft, words: list[bytes], notices: list[str]) -> None:
+    """Add what `qsub` was given, and what it had to say before it read the options."""
+    draft.details = replace(
+        draft.details, submit_arguments=b" ".join(words)[:_SHOWN_ARGUMENT_BYTES]
+    )
+    draft.notices[:0] = notices
 
 
 def name_outputs(draft: Draft) -> None:

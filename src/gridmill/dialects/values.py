@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta, tzinfo
 from typing import NoReturn
 
@@ -49,6 +50,19 @@ def parse_folder(value: str, start: bytes) -> bytes:
     path = parse_path(value, start)
     # Dropping `a/..` would be wrong where `a` is a link.
     return path if b".." in path else os.path.normpath(path)
+
+
+@contextmanager
+def value_of_option(value: str, complaint: str) -> Iterator[None]:
+    """Guard the reading of an option's value. If that is bad, the refusal starts as given."""
+    try:
+        if "\0" in value:
+            raise RefusedError(Fault.BAD_VALUE, "it holds a NUL byte")
+        yield
+    except RefusedError as error:
+        if error.fault is not Fault.BAD_VALUE:
+            raise
+        raise RefusedError(error.fault, f"{complaint}: {error}") from None
 
 
 def parse_variables(text: str, own: Environment) -> Environment:

@@ -25,6 +25,8 @@ class Draft:
     precedes: tuple[Condition, ...] = ()
     paired_arrays: tuple[int, ...] = ()
     """The arrays for whose tasks this one's wait, each for its counterpart."""
+    waits: tuple[str, ...] = ()
+    """The options that ask `qsub` to wait for the job, which no other way to submit does."""
     notices: list[str] = field(default_factory=list)
     """For the user's stderr: what was converted, ignored or has no effect."""
     line_notices: list[tuple[int, str]] = field(default_factory=list)

@@ -5,18 +5,17 @@ from collections.abc import Iterator
 from functools import partial
 
 from gridmill.dialects.gridengine.command import Command, WordSyntax
+from gridmill.dialects.gridengine.selection import USERS, Selection
 from gridmill.dialects.gridengine.targets import (
     Reply,
     Target,
-    Users,
     act_on,
     claim_by,
     format_tasks,
     listed,
     members,
-    parse_targets,
     remaining,
-    unfinished,
+    tasks_named,
 )
 from gridmill.dialects.syntax import Arguments, Option
 from gridmill.model.errors import Fault, RefusedError
@@ -28,45 +27,17 @@ from gridmill.server.access import Verb, verb_for_holds
 from gridmill.server.core import control, loss
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.invocation import Invocation
-from gridmill.server.session import Session
 
 _OPERANDS = "JOB[.TASKS]|NAME|PATTERN..."
 _TASKS = Option("t", "TASKS", "only these tasks of an array: N[-M[:STEP]]")
-_USERS = Option("u", "USER,...", "only these users' jobs; with no job named, all of theirs")
 _HOLDS = Option("h", "u|o|s", "user (the default), operator or system hold")
 _NO_JOB_TO_HOLD_STATUS = 3
 _HOLD_DENIED_STATUS = 10
 
 
-class _Choice:
-    """The jobs that a command names. A name means the caller's own, unless `-u` says whose."""
-
-    def __init__(self, session: Session, arguments: Arguments) -> None:
-        owners = listed(arguments, "u")
-        self._session = session
-        self._by_owner = bool(owners)
-        self._named = parse_targets(arguments.operands, session.server_name, arguments.get("t"))
-        if not self._named and (arguments.operands or not owners):
-            raise RefusedError(Fault.USAGE, "name at least one job, or give -u")
-        self.users = Users(owners or ["$user"], session.caller.name)
-        self.targets = self._named or [Target("*")]
-
-    def job(self, target: Target) -> Job | None:
-        job = unfinished(self._session, target, Verb.CONTROL)
-        return job if job and (not self._by_owner or self.users.include(job.owner)) else None
-
-    def absence(self, target: Target, *, with_owners: bool) -> str:
-        owners = ",".join(self.users.entries)
-        if not self._named and target.job == "*":
-            return f"There is no job registered for the following users: {owners}"
-        if self._by_owner or with_owners:
-            return f"The job {target.job} of user(s) {owners} does not exist"
-        return f'denied: job "{target.job}" does not exist'
-
-
 async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
     session, force = invocation.session, arguments.has(["f"])
-    choice, by = _Choice(session, arguments), session.caller.name
+    choice, by = Selection(session, arguments), session.caller.name
 
     def delete(cluster: Cluster, target: Target) -> list[Reply]:
         job = choice.job(target)
@@ -101,13 +72,7 @@ def _deletions(cluster: Cluster, job: Job, tasks: IndexSet | None, by: str) -> I
         return
     waiting = tasks.difference(IndexSet.of(range(j.key.task, j.key.task + 1) for j in running))
     if waiting:
-        yield f"{by} has deleted {_tasks_named(number, waiting)}"
-
-
-def _tasks_named(number: int, tasks: IndexSet) -> str:
-    if len(tasks) == 1:
-        return f"job-array task {number}.{tasks.first}"
-    return f"job-array tasks {format_tasks(tasks)} of job {number}"
+        yield f"{by} has deleted {tasks_named(number, waiting)}"
 
 
 def _no_such_tasks(job: Job, tasks: IndexSet, status: int) -> Reply:
@@ -118,7 +83,7 @@ async def _change_holds(invocation: Invocation, arguments: Arguments, *, adding:
     session, holds = invocation.session, "".join(listed(arguments, "h")) or "u"
     if not re.fullmatch("[uos]+", holds):
         raise RefusedError(Fault.BAD_VALUE, f"-h takes u, o or s, not {quoted(holds)}")
-    choice, by = _Choice(session, arguments), session.caller.name
+    choice, by = Selection(session, arguments), session.caller.name
     add, remove = (holds, "") if adding else ("", holds)
     if (verb := verb_for_holds(set(holds))) and not session.may(verb):
         role, kind = ("manager", "system") if "s" in holds else ("operator", "operator")
@@ -138,7 +103,7 @@ async def _change_holds(invocation: Invocation, arguments: Arguments, *, adding:
         control.set_holds(cluster, job, tasks, by, add=add, remove=remove)
         if before == (cluster.jobs[job.key], members(cluster, job, tasks)):
             return []
-        name = _tasks_named(job.key.number, tasks) if tasks else f"job {job.key.number}"
+        name = tasks_named(job.key.number, tasks) if tasks else f"job {job.key.number}"
         return [Reply(f"modified hold of {name}")]
 
     return await act_on(invocation, choice.targets, choice.users, change)
@@ -158,7 +123,7 @@ COMMANDS = [
                     "operator, for a node that is down",
                 ),
                 _TASKS,
-                _USERS,
+                USERS,
             ],
         ),
         _qdel,
@@ -169,13 +134,13 @@ COMMANDS = [
             "qhold",
             _OPERANDS,
             "Keep jobs from starting. A running job goes on.",
-            [_HOLDS, _TASKS, _USERS],
+            [_HOLDS, _TASKS, USERS],
         ),
         partial(_change_holds, adding=True),
         claim_by("-u", "-help"),
     ),
     Command(
-        WordSyntax("qrls", _OPERANDS, "Release held jobs.", [_HOLDS, _TASKS, _USERS]),
+        WordSyntax("qrls", _OPERANDS, "Release held jobs.", [_HOLDS, _TASKS, USERS]),
         partial(_change_holds, adding=False),
         claim_by("-u", "-help"),
     ),

@@ -23,6 +23,7 @@ from gridmill.dialects.values import (
     parse_time,
     parse_variables,
     refuse,
+    value_of_option,
 )
 from gridmill.model import limits
 from gridmill.model.details import Output
@@ -72,14 +73,8 @@ _APPLIERS: dict[str, Apply] = {}
 
 
 def apply(form: Form, name: str, value: str) -> None:
-    try:
-        if "\0" in value:
-            raise RefusedError(Fault.BAD_VALUE, "it holds a NUL byte")
+    with value_of_option(value, f'invalid option argument "-{name}"'):
         _APPLIERS[name](form, value)
-    except RefusedError as error:
-        if error.fault is not Fault.BAD_VALUE:
-            raise
-        raise RefusedError(error.fault, f'invalid option argument "-{name}": {error}') from None
 
 
 def says_yes(value: str) -> bool:
@@ -112,6 +107,13 @@ def _option(name: str, value: str, text: str) -> Callable[[Apply], Apply]:
 
 def _items(value: str) -> list[str]:
     return [item for item in value.replace(",", " ").split() if item.upper() != "NONE"]
+
+
+def _jobs(value: str) -> list[str]:
+    """An empty list is mostly a variable that a failed `qsub` has left empty."""
+    if not value.strip():
+        refuse(value, "a list of jobs, or NONE")
+    return _items(value)
 
 
 def _output(form: Form, value: str) -> Output:
@@ -158,12 +160,12 @@ def _hard(form: Form, _: str) -> None:
 
 @_option("hold_jid", "JOB,...", "wait for the end of the jobs of these ids, names or patterns")
 def _hold_list(form: Form, value: str) -> None:
-    form.hold_list += _items(value)
+    form.hold_list += _jobs(value)
 
 
 @_option("hold_jid_ad", "JOB,...", "let each task wait for its counterpart in these arrays")
 def _array_hold_list(form: Form, value: str) -> None:
-    form.array_hold_list += _items(value)
+    form.array_hold_list += _jobs(value)
 
 
 @_option("i", "PATH", "the file, on the job's node, for standard input")
@@ -205,7 +207,9 @@ def _name(form: Form, value: str) -> None:
         raise RefusedError(
             Fault.USAGE, f"argument to -N option must not contain {quoted(found[0])}"
         )
-    if not value or value[0].isdigit():
+    if not value:
+        raise RefusedError(Fault.BAD_ATTRIBUTE, "job rejected: the name after -N is empty")
+    if value[0].isdigit():
         raise RefusedError(
             Fault.BAD_ATTRIBUTE,
             f'denied: "{value}" is not a valid object name (cannot start with a digit)',

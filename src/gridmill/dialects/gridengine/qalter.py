@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from gridmill.dialects.choice import Claim
 from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.gridengine import claims, demands, holdlists, joboptions, resources, targets
-from gridmill.dialects.gridengine.command import Command, WordSyntax
+from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
 from gridmill.dialects.gridengine.demands import Parallel
 from gridmill.dialects.gridengine.joboptions import Form
 from gridmill.dialects.gridengine.reading import place_outputs
+from gridmill.dialects.gridengine.selection import USERS, Selection
 from gridmill.dialects.gridengine.targets import Target
 from gridmill.dialects.submission import name_outputs
 from gridmill.dialects.syntax import Arguments, Option
@@ -20,7 +21,6 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, Spec
 from gridmill.model.resources import GEOMETRIES, merged, request_of
 from gridmill.model.text import printable, quoted
-from gridmill.server.access import Verb
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs
@@ -60,6 +60,8 @@ _SYNTAX = WordSyntax(
     [
         *(joboptions.OPTIONS[name] for name in (*_TOPICS, "hard", "soft")),
         Option("h", "n|[uosUOS]", "set these holds; capitals lift them, and n lifts all"),
+        USERS,
+        Option("w", "v|p", "whether a job could run; gridmill why says (refused)"),
     ],
 )
 _ONLY_FOR_OWN_JOBS = ("i", "notify")
@@ -69,31 +71,32 @@ _WHEREABOUTS = {"host", "feature"}
 
 async def _qalter(invocation: Invocation, arguments: Arguments) -> int:
     session = invocation.session
-    if not (arguments.options and arguments.operands):
-        raise RefusedError(Fault.USAGE, "give at least one option, and name at least one job")
+    check_options(_SYNTAX, arguments)
+    chosen = Selection(session, arguments)
+    arguments = Arguments([each for each in arguments.options if each[0] != USERS.letter], [])
+    if not arguments.options:
+        raise RefusedError(Fault.USAGE, "give at least one option: what is to change")
     environment = await invocation.environment() if arguments.has({"v", "V", "wd"}) else {}
     given = Circumstances.of(session, invocation.folder, environment, invocation.zone)
     # A trial run reports mistakes and notices once, rather than for each job.
     for notice in _filled(Draft(Spec(""), Details()), arguments, given).draft.notices:
         invocation.warn(notice)
-    named = targets.parse_targets(arguments.operands, session.server_name)
-    found = await targets.by_name(session, named, targets.Users(["$user"], session.caller.name))
+    found = await targets.by_name(session, chosen.targets, chosen.users)
     status = 0
     # A request that is retried must meet the same jobs, even those that it has renamed.
     for target in await session.once(lambda _: found, list[Target]):
         try:
-            replies = await _alter(target, arguments, given)
+            if job := chosen.job(target):
+                replies = await _alter(job, target, arguments, given)
+            else:
+                replies, status = [chosen.absence(target, with_owners=False)], 1
         except RefusedError as error:
             replies, status = [f"denied: {error}"], 1
         invocation.write("".join(f"{printable(reply)}\n" for reply in replies))
     return status
 
 
-async def _alter(target: Target, arguments: Arguments, given: Circumstances) -> list[str]:
-    session = given.session
-    job = targets.unfinished(session, target, Verb.CONTROL)
-    if job is None:
-        raise RefusedError(Fault.UNKNOWN_JOB, f'job "{target.job}" does not exist')
+async def _alter(job: Job, target: Target, arguments: Arguments, given: Circumstances) -> list[str]:
     for name in _ONLY_FOR_OWN_JOBS if job.spec.dialect != "sge" else ():
         if arguments.has({name}):
             raise RefusedError(Fault.BAD_ATTRIBUTE, f"-{name} is only for Grid Engine's jobs")
@@ -105,9 +108,11 @@ async def _alter(target: Target, arguments: Arguments, given: Circumstances) -> 
         _request(_filled(trial, arguments, given), arguments)
         queue = trial.spec.queue
     job_ids, edit = [str(job.key.number)], partial(_edit, job, arguments, given)
-    for failure in await jobs.alter(session, job_ids, target.tasks, edit, queue):
+    for failure in await jobs.alter(given.session, job_ids, target.tasks, edit, queue):
         raise RefusedError(failure.fault, f"job {job.key.number}: {failure.detail}")
-    return _replies(job, arguments, given)
+    number = job.key.number
+    subject = targets.tasks_named(number, target.tasks) if target.tasks else f"job {number}"
+    return _replies(subject, arguments, given)
 
 
 def _edit(job: Job, arguments: Arguments, given: Circumstances, draft: Draft) -> None:
@@ -119,6 +124,9 @@ def _edit(job: Job, arguments: Arguments, given: Circumstances, draft: Draft) ->
     if arguments.has({"tc"}) and not job.array:
         raise RefusedError(Fault.BAD_ARRAY, "-tc is for arrays")
     if arguments.has({"hold_jid"}):
+        if str(job.key.number) in form.hold_list:
+            raise RefusedError(Fault.BAD_DEPENDENCY, "it may not be its own predecessor")
+        # A name or a pattern may match it too, and then means the others.
         others = holdlists.awaited(given.session, form.hold_list)
         draft.depends = holdlists.after([each for each in others if each.key != job.key])
     if arguments.has({"cwd", "wd", "o", "e"}):
@@ -177,17 +185,17 @@ def _holds(before: str, change: str) -> str:
     return "" if change == "n" else "".join(kept)
 
 
-def _replies(job: Job, arguments: Arguments, given: Circumstances) -> list[str]:
-    replies, strength, number = [], "hard", job.key.number
+def _replies(subject: str, arguments: Arguments, given: Circumstances) -> list[str]:
+    replies, strength = [], "hard"
     for name, value in arguments.options:
         if name in ("hard", "soft"):
             strength = name
         elif name == "p":
             who = f"{given.user}@{given.host}"
-            replies.append(f"{who} sets scheduling priority of job {number} to {value}")
+            replies.append(f"{who} sets scheduling priority of {subject} to {value}")
         else:
             topics = [_TOPICS.get(name, "hold").format(strength), *["slot range"] * (name == "pe")]
-            replies += [f"modified {topic} of job {number}" for topic in topics]
+            replies += [f"modified {topic} of {subject}" for topic in topics]
     return list(dict.fromkeys(replies))
 
 

@@ -7,7 +7,7 @@ from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.gridengine import claims, reading
 from gridmill.dialects.gridengine.command import Command
 from gridmill.dialects.gridengine.joboptions import Form
-from gridmill.dialects.submission import Reader, prepared
+from gridmill.dialects.submission import Reader, note_command_line, prepared
 from gridmill.dialects.syntax import Arguments
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
@@ -17,7 +17,6 @@ from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs, submitting
 
-_SHOWN_ARGUMENT_BYTES = 4096
 _SIGNALS = {int(each): each.name for each in signal.Signals}
 _OWN_STATUSES = {Fault.USAGE: 2, Fault.BAD_VALUE: 7}
 _UNREADABLE_STATUS = 14
@@ -78,8 +77,7 @@ async def _read(invocation: Invocation, arguments: Arguments) -> Form:
             script = await invocation.read_file(path)
         script, notices = await prepared(session, script, words, given.folder, reading.PREFIX)
     form = reading.read(script, path, arguments, given, invocation.umask, as_command=as_command)
-    form.set_detail(submit_arguments=b" ".join(words)[:_SHOWN_ARGUMENT_BYTES])
-    form.draft.notices[:0] = notices
+    note_command_line(form.draft, words, notices)
     return form
 
 
@@ -167,12 +165,9 @@ def _complain(invocation: Invocation, error: RefusedError) -> int:
 def _draft(
     script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
 ) -> Draft:
-    """Read a script for the Python interface, whose caller has its own ways to wait."""
     form = reading.read(script, path, arguments, given, umask)
     if form.verification in ("v", "p"):
-        raise RefusedError(Fault.USAGE, f"only qsub can check a job with -w {form.verification}")
-    idle = (name for name in ("now", "sync") if form.switches.get(name))
-    form.draft.notices += [f"-{name} y has no effect outside qsub" for name in idle]
+        raise RefusedError(Fault.USAGE, f"with -w {form.verification}, the job is never submitted")
     return form.draft
 
 

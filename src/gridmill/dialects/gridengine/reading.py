@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,14 +13,19 @@ from gridmill.dialects.gridengine import demands, holdlists, joboptions
 from gridmill.dialects.gridengine.command import WordSyntax
 from gridmill.dialects.gridengine.environment import submitter_variables
 from gridmill.dialects.gridengine.joboptions import Form
-from gridmill.dialects.script import cleaned, words_of
-from gridmill.dialects.submission import name_outputs
+from gridmill.dialects.script import cleaned, located, words_of
+from gridmill.dialects.submission import (
+    check_current_folder,
+    conclude,
+    default_name,
+    idle_in_script,
+)
 from gridmill.dialects.syntax import Arguments, Option, check_dash
 from gridmill.model import limits
 from gridmill.model.details import Details, StartMode
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Spec
-from gridmill.model.text import printable, quoted, to_bytes, to_text
+from gridmill.model.text import quoted, to_bytes, to_text
 from gridmill.server.draft import Draft
 
 PREFIX = "#$"
@@ -43,7 +47,6 @@ _BEFORE_COMMENT = re.compile(r"""(?>[^#'"]++|'[^']*+'|"[^"]*+"|['"])*+""")
 _INTERPRETER = re.compile(rb"#![ \t]*+(?:\S*/env[ \t]++)?(\S{1,200})")
 _DEFAULTS_FILES = ("~/.sge_request", ".sge_request")
 _GRID_ENGINES_UMASK = 0o022
-_MOST_NOTICES = 20
 _MOST_LINES = 2_000
 
 
@@ -89,11 +92,9 @@ def read(
 
     With `as_command` the operands are run, and the script only gives directives.
     """
-    if not given.folder.startswith(b"/"):
-        raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
-    spec = Spec(
-        _default_name(path), rerunnable=False, kill_delay_seconds=0, mail_points="n", dialect="sge"
-    )
+    check_current_folder(given)
+    job_name = default_name(path, joboptions.NOT_IN_NAMES)
+    spec = Spec(job_name, rerunnable=False, kill_delay_seconds=0, mail_points="n", dialect="sge")
     details = Details(
         submit_folder=given.folder,
         umask=umask | _GRID_ENGINES_UMASK,
@@ -106,7 +107,7 @@ def read(
     found = _directives(script, PREFIX if prefix is None else prefix, form.draft.notices)
     typed = [Given(name, value) for name, value in arguments.options]
     for name, value, where, line in _since_clear([*_defaults(given), *found, _HARD, *typed]):
-        with _located(where), form.draft.on_line(line):
+        with located(where), form.draft.on_line(line):
             if name == "@":
                 raise RefusedError(Fault.USAGE, "-@ works only on qsub's own command line")
             if name in joboptions.OPTIONS:
@@ -171,8 +172,8 @@ def _complete(form: Form) -> None:
     else:
         demands.leave_open(draft, form.demands, form.given.site)
     place_outputs(draft)
-    name_outputs(draft)
-    draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
+    conclude(draft)
+    draft.waits = tuple(f"-{name} y" for name in ("now", "sync") if form.switches.get(name))
 
 
 def _await_jobs(form: Form) -> None:
@@ -200,9 +201,11 @@ def _directives(script: bytes, prefix: str, notices: list[str]) -> Iterator[Give
         limits.enforce(size, limits.DIRECTIVE_BYTES, "bytes of directives")
         text, where = found[1].strip(), f"line {line}: "
         if text.startswith(b"-"):
-            yield from (each._replace(line=line) for each in _parsed(text, where))
+            options = _parsed(text, where)
+            notices += idle_in_script(((each.name, each.value) for each in options), line)
+            yield from (each._replace(line=line) for each in options)
         elif text and not text.startswith(b"#"):
-            with _located(where):
+            with located(where):
                 check_dash(to_text(text))
             notices.append(f"{where}ignoring {quoted(to_text(text))}, which is not an option")
 
@@ -210,7 +213,7 @@ def _directives(script: bytes, prefix: str, notices: list[str]) -> Iterator[Give
 def _parsed(line: bytes, where: str) -> list[Given]:
     text = _BEFORE_COMMENT.match(to_text(line))
     assert text is not None
-    with _located(where):
+    with located(where):
         arguments = SYNTAX.parse(words_of(text[0], quoted_lists="-v", comments=False))
         # AiiDA asks for a hold in these words.
         if arguments.operands and arguments != ([("h", "")], ["True"]):
@@ -240,16 +243,3 @@ def _since_clear(options: Iterable[Given]) -> list[Given]:
 
 def _last(options: list[Given], name: str) -> str | None:
     return next((each.value for each in reversed(options) if each.name == name), None)
-
-
-@contextmanager
-def _located(where: str) -> Iterator[None]:
-    try:
-        yield
-    except RefusedError as error:
-        raise RefusedError(error.fault, where + error.detail) from None
-
-
-def _default_name(path: str) -> str:
-    name = joboptions.NOT_IN_NAMES.sub("_", printable(os.path.basename(path)))
-    return name[: limits.TEXT_CHARACTERS] or "STDIN"

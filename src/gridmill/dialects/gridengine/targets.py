@@ -104,6 +104,12 @@ def format_tasks(tasks: IndexSet) -> str:
     return ",".join(parts)
 
 
+def tasks_named(number: int, tasks: IndexSet) -> str:
+    if len(tasks) == 1:
+        return f"job-array task {number}.{tasks.first}"
+    return f"job-array tasks {format_tasks(tasks)} of job {number}"
+
+
 def parse_target(word: str, server: str) -> Target:
     """Read `41`, `41.3`, `41.1-5`, a name or a pattern; or an id as Torque's `qsub` prints it."""
     if found := _TASKS_OF_JOB.fullmatch(word):

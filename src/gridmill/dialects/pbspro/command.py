@@ -44,16 +44,22 @@ def _complaint(session: Session, failure: Failure) -> tuple[str, int]:
 
 
 def claim_by(syntax: Syntax, letters: str) -> Callable[[list[str]], Claim]:
-    """Claim what has one of these options, which no other dialect has, or asks for JSON."""
+    """Claim what has one of these options, which no other dialect has."""
+    return claim_when(syntax, lambda arguments: arguments.has(letters))
+
+
+def claim_when(syntax: Syntax, is_own: Callable[[Arguments], bool]) -> Callable[[list[str]], Claim]:
+    """Claim what passes the test, or asks for JSON."""
 
     def claim(words: list[str]) -> Claim:
         try:
             arguments = syntax.parse(words)
         except RefusedError:
             return Claim.NONE
-        if "F" in syntax.options and (arguments.get("F") or "").lower() in ("json", "dsv"):
+        # The -F of qsub is the script's arguments.
+        if syntax.name != "qsub" and (arguments.get("F") or "").lower() in ("json", "dsv"):
             return Claim.CERTAIN
-        return Claim.LIKELY if arguments.has(letters) else Claim.NONE
+        return Claim.LIKELY if is_own(arguments) else Claim.NONE
 
     return claim
 

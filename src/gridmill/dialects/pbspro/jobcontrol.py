@@ -5,7 +5,7 @@ from itertools import pairwise
 from gridmill.dialects.choice import Claim
 from gridmill.dialects.pbspro import joboptions
 from gridmill.dialects.pbspro.attributes import resource_list, state_letter
-from gridmill.dialects.pbspro.command import Command, claim_by
+from gridmill.dialects.pbspro.command import Command, claim_by, claim_when
 from gridmill.dialects.pbspro.qstat import with_subjobs
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import jobcontrol, qalter, qselect
@@ -91,13 +91,6 @@ async def _qalter(invocation: Invocation, arguments: Arguments) -> list[Failure]
     return await qalter.alter(invocation, arguments, joboptions.APPLIERS)
 
 
-def _claim_qalter(words: list[str]) -> Claim:
-    try:
-        return Claim.LIKELY if joboptions.has_own_option(_QALTER.parse(words)) else Claim.NONE
-    except RefusedError:
-        return Claim.NONE
-
-
 async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
     session, subjobs = invocation.session, arguments.has("T")
     conditions = [each for each in arguments.options if each[0] not in "xHJT"]
@@ -119,7 +112,7 @@ async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
 COMMANDS = (
     Command(_QDEL, _qdel, claim=_claim_qdel),
     Command(_QRERUN, _qrerun, claim=claim_by(_QRERUN, "W")),
-    Command(_QALTER, _qalter, claim=_claim_qalter),
+    Command(_QALTER, _qalter, claim=claim_when(_QALTER, joboptions.has_own_option)),
     Command(_QSELECT, _qselect, claim=claim_by(_QSELECT, "xHJT")),
     *(
         Command(command.syntax, command.run)

@@ -1,12 +1,13 @@
 """PBS Pro's `pbsnodes`."""
 
+from functools import partial
+
 from gridmill.dialects.pbspro.command import VERSION, Command, claim_by
 from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Attributes, Listing, flattened
 from gridmill.dialects.pbspro.tables import short_size
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import pbsnodes as torque
-from gridmill.dialects.torque.command import exit_status, queue_in
-from gridmill.model.errors import RefusedError
+from gridmill.dialects.torque.command import queue_in
 from gridmill.model.ids import format_id
 from gridmill.model.text import printable
 from gridmill.scheduler.nodes import NodeLoad
@@ -51,22 +52,18 @@ _JOB_SUMMARY = (
 _NONE = "--"
 
 
-async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> int:
-    try:
-        queue_in("@" + (arguments.get("s") or ""), invocation.session.server_name)
-        if arguments.has("ocrC"):
-            options = [("N" if name == "C" else name, value) for name, value in arguments.options]
-            await torque.mark(invocation.session, arguments._replace(options=options))
-        else:
-            _show(invocation, arguments)
-    except RefusedError as error:
-        if arguments.has("q"):
-            return exit_status(error.fault)
-        raise
-    return 0
+async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> None:
+    queue_in("@" + (arguments.get("s") or ""), invocation.session.server_name)
+    if arguments.has("ocrC"):
+        options = [("N" if name == "C" else name, value) for name, value in arguments.options]
+        await torque.mark(invocation.session, arguments._replace(options=options))
+    else:
+        _show(invocation, arguments)
 
 
-PBSNODES = Command(_SYNTAX, _pbsnodes, claim=claim_by(_SYNTAX, "SjLvHC"))
+PBSNODES = Command(
+    _SYNTAX, partial(torque.heeding_quiet, _pbsnodes), claim=claim_by(_SYNTAX, "SjLvHC")
+)
 
 
 def _show(invocation: Invocation, arguments: Arguments) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gridmill.dialects.choice import Claim
+from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.pbspro import joboptions
 from gridmill.dialects.pbspro.attributes import exit_status
-from gridmill.dialects.pbspro.command import Command
+from gridmill.dialects.pbspro.command import Command, claim_when
 from gridmill.dialects.submission import Reader
 from gridmill.dialects.syntax import Arguments, Syntax
 from gridmill.dialects.torque import qsub as torque
@@ -17,6 +17,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.outcome import SIGNALLED, Cause
 from gridmill.model.text import to_bytes
+from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 
 _PROGRAM = "program"
@@ -85,16 +86,16 @@ async def _read_program(invocation: Invocation, arguments: Arguments) -> torque.
     return reading
 
 
-def _claim(words: list[str]) -> Claim:
-    try:
-        arguments = _SYNTAX.parse(words)
-    except RefusedError:
-        return Claim.NONE
-    return (
-        Claim.LIKELY
-        if arguments.has({_PROGRAM}) or joboptions.has_own_option(arguments)
-        else Claim.NONE
-    )
+def _is_own(arguments: Arguments) -> bool:
+    return arguments.has({_PROGRAM}) or joboptions.has_own_option(arguments)
+
+
+def _draft(
+    script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
+) -> Draft:
+    draft, options = _FORM.read(script, path, arguments, given, umask)
+    draft.waits = ("-W block=true",) * joboptions.blocks(options)
+    return draft
 
 
 async def ending(invocation: Invocation, job: Job) -> int:
@@ -110,5 +111,5 @@ async def ending(invocation: Invocation, job: Job) -> int:
     return exit_status(outcome) % SIGNALLED
 
 
-QSUB = Command(_SYNTAX, _qsub, claim=_claim)
-READER = Reader(QSUB, "#PBS", _FORM.draft)
+QSUB = Command(_SYNTAX, _qsub, claim=claim_when(_SYNTAX, _is_own))
+READER = Reader(QSUB, "#PBS", _draft)

@@ -23,6 +23,7 @@ from gridmill.dialects.values import (
     parse_time,
     parse_variables,
     refuse,
+    value_of_option,
 )
 from gridmill.model import limits
 from gridmill.model.details import Output, Staged
@@ -52,14 +53,8 @@ def apply(
     appliers: Mapping[str, Apply] = APPLIERS,
 ) -> None:
     for letter, value in options:
-        try:
-            if "\0" in value:
-                raise RefusedError(Fault.BAD_VALUE, "it holds a NUL byte")
+        with value_of_option(value, f"illegal -{letter} value"):
             appliers[letter](draft, value, given)
-        except RefusedError as error:
-            if error.fault is not Fault.BAD_VALUE:
-                raise
-            raise RefusedError(error.fault, f"illegal -{letter} value: {error}") from None
 
 
 def idle_options(draft: Draft) -> Iterator[str]:

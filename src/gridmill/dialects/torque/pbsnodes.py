@@ -1,6 +1,8 @@
 """`pbsnodes`."""
 
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import groupby
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
@@ -46,12 +48,20 @@ _STATES_LISTED_BY = {
 }
 
 
-async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> int:
+async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> None:
+    if arguments.has("ocrNA"):
+        await mark(invocation.session, arguments)
+    else:
+        _show(invocation, arguments)
+
+
+async def heeding_quiet(
+    run: Callable[[Invocation, Arguments], Awaitable[None]],
+    invocation: Invocation,
+    arguments: Arguments,
+) -> int:
     try:
-        if arguments.has("ocrNA"):
-            await mark(invocation.session, arguments)
-        else:
-            _show(invocation, arguments)
+        await run(invocation, arguments)
     except RefusedError as error:
         if arguments.has("q"):
             return exit_status(error.fault)
@@ -100,7 +110,7 @@ def _show(invocation: Invocation, arguments: Arguments) -> None:
             invocation.write(f"{load.node.name}\n{''.join(lines)}\n")
 
 
-PBSNODES = Command(_SYNTAX, _pbsnodes)
+PBSNODES = Command(_SYNTAX, partial(heeding_quiet, _pbsnodes))
 
 
 def nodes_named(session: Session, names: list[str]) -> list[NodeLoad]:

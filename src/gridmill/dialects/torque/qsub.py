@@ -1,15 +1,20 @@
 """`qsub`."""
 
-import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from gridmill.dialects.circumstances import Circumstances
-from gridmill.dialects.script import directives, words_of
-from gridmill.dialects.submission import Reader, name_outputs, prepared
+from gridmill.dialects.script import directives, located, words_of
+from gridmill.dialects.submission import (
+    Reader,
+    check_current_folder,
+    conclude,
+    default_name,
+    idle_in_script,
+    note_command_line,
+    prepared,
+)
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import joboptions
 from gridmill.dialects.torque.command import Command
@@ -18,7 +23,7 @@ from gridmill.model import limits
 from gridmill.model.details import Details, Output
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Spec
-from gridmill.model.text import printable, quoted, to_bytes, to_text
+from gridmill.model.text import quoted, to_bytes, to_text
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import submitting
@@ -31,8 +36,7 @@ SUMMARY = (
     "Submit a script, or standard input, as a job and print its id. Options may also stand on "
     "#PBS lines before the script's first command; the command line overrides those."
 )
-_SHOWN_ARGUMENT_BYTES = 4096
-_MOST_NOTICES = 20
+_NOT_IN_NAMES = re.compile(r"\s")
 _ARRAY_OPTIONS = ("t", "J")
 _MOST_ARRAY_OPTIONS = 4
 
@@ -65,16 +69,14 @@ class Form(NamedTuple):
     ) -> Reading:
         given, words = await _circumstances(invocation), list(map(to_bytes, invocation.arguments))
         script, notices = await prepared(invocation.session, script, words, given.folder)
-        draft, options = self._read(script, path, arguments, given, invocation.umask)
-        shown = b" ".join(words)[:_SHOWN_ARGUMENT_BYTES]
-        draft.details = replace(draft.details, submit_arguments=shown)
-        draft.notices[:0] = notices
+        draft, options = self.read(script, path, arguments, given, invocation.umask)
+        note_command_line(draft, words, notices)
         return Reading(draft, options)
 
     def draft(
         self, script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
     ) -> Draft:
-        return self._read(script, path, arguments, given, umask).draft
+        return self.read(script, path, arguments, given, umask).draft
 
     def apply(self, draft: Draft, arguments: Arguments, given: Circumstances) -> None:
         """A range can take long to read, so only the last is."""
@@ -83,14 +85,13 @@ class Form(NamedTuple):
         others = [each for each in options if each[0] not in _ARRAY_OPTIONS]
         joboptions.apply(draft, others + arrays[-1:], given, self.appliers)
 
-    def _read(
+    def read(
         self, script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
     ) -> Reading:
-        if not given.folder.startswith(b"/"):
-            raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")
+        check_current_folder(given)
         here = Output(given.folder)
         draft = Draft(
-            Spec(_default_name(path), dialect=self.dialect),
+            Spec(default_name(path, _NOT_IN_NAMES), dialect=self.dialect),
             Details(submit_folder=given.folder, umask=umask, stdout=here, stderr=here),
             script,
             environment=submitter_variables(given.environment, given.folder, given.host),
@@ -101,24 +102,20 @@ class Form(NamedTuple):
         limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
         options, arrays = [], 0
         for line, text in directives(script, prefix, draft.notices):
-            try:
+            with located(f"line {line}: "):
                 found = self.syntax.parse(words_of(text, quoted_lists="-v"))
                 arrays += sum(letter in _ARRAY_OPTIONS for letter, _ in found.options)
                 limits.enforce(arrays, _MOST_ARRAY_OPTIONS, "-t options in a script")
                 with draft.on_line(line):
                     self.apply(draft, found, given)
-            except RefusedError as error:
-                raise RefusedError(error.fault, f"line {line}: {error}") from None
             options += found.options
-            if found.has("C"):
-                draft.notices.append(f"line {line}: -C has no effect inside a script")
+            draft.notices += idle_in_script(found.options, line)
             if found.operands:
                 words = quoted(" ".join(found.operands))
                 draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
         self.apply(draft, arguments, given)
-        name_outputs(draft)
         draft.notices += joboptions.idle_options(draft)
-        draft.notices = list(dict.fromkeys(draft.notices))[:_MOST_NOTICES]
+        conclude(draft)
         return Reading(draft, options + arguments.options)
 
 
@@ -159,8 +156,3 @@ def apply_keywords(draft: Draft, words: list[str], given: Circumstances) -> None
 async def _circumstances(invocation: Invocation) -> Circumstances:
     environment = await invocation.environment()
     return Circumstances.of(invocation.session, invocation.folder, environment, invocation.zone)
-
-
-def _default_name(path: str) -> str:
-    name = re.sub(r"\s", "_", printable(os.path.basename(path)))
-    return name[: limits.TEXT_CHARACTERS] or "STDIN"
