@@ -75,6 +75,30 @@ def test_check_finds_that_the_start_folder_is_missing(shared):
     assert (missing["can_run"], present["can_run"]) == (False, True)
 
 
+def test_check_points_out_a_folder_or_shell_that_the_job_would_miss(shared):
+    results = check(shared, "#$ -wd /gone\n", "#$ -S /gone\n", "#PBS -S /gone\n")
+
+    assert all(each["can_run"] and "/gone here" in each["remarks"][0]["text"] for each in results)
+
+
+def test_check_has_nothing_to_say_of_options_that_make_qsub_wait(shared):
+    results = check(shared, "#$ -sync y -now y\n", "#PBS -W block=true\n")
+
+    assert [(each["can_run"], each["remarks"]) for each in results] == [(True, [])] * 2
+
+
+def test_check_names_options_that_count_only_on_the_command_line(shared):
+    results = check(shared, "#$ -C x\n#$ -help\n", "#PBS -C x\n#PBS --help\n")
+
+    assert [lines(each["remarks"]) for each in results] == [[1, 2]] * 2
+
+
+def test_check_lists_grid_engines_bad_lines_in_order(shared, anywhere):
+    (result,) = check(shared, "#$ -l h_rt=1:00 \\\n#$ -j maybe\n#$ -pe smp\n", env=anywhere)
+
+    assert lines(result["problems"]) == [1, 2, 3]
+
+
 def test_check_reads_what_the_submit_filter_makes_of_a_script(cluster):
     program = cluster.program("filter", "sed s/nowhere/batch/")
     cluster.qmgr(f"set server submit_filter = {program}")
@@ -99,7 +123,7 @@ def test_check_names_the_lines_that_are_ignored_or_have_no_effect(shared, anywhe
 
 
 def test_check_says_that_grid_engine_would_not_use_the_shell_of_the_first_line(shared):
-    ignored, named = check(shared, "#!/bin/csh\n#$ -cwd\n", "#!/bin/csh\n#$ -S /bin/csh\n")
+    ignored, named = check(shared, "#!/bin/sh\n#$ -cwd\n", "#!/bin/sh\n#$ -S /bin/sh\n")
 
     assert (lines(ignored["remarks"]), named["remarks"]) == ([1], [])
 

@@ -1,6 +1,7 @@
 """`gridmill check`."""
 
 import os
+import shutil
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 
@@ -50,7 +51,7 @@ def check(arguments: Namespace) -> int:
         for batch in _batches(map(_load, arguments.files)):
             judged = iter(judge([each for each in batch if isinstance(each, tuple)]))
             results += [
-                _with_folder_checked(next(judged)) if isinstance(each, tuple) else each
+                _with_paths_checked(next(judged)) if isinstance(each, tuple) else each
                 for each in batch
             ]
     if arguments.json:
@@ -83,12 +84,22 @@ def _batches(files: Iterable[_Script | Checked]) -> Iterator[list[_Script | Chec
     yield batch
 
 
-def _with_folder_checked(result: Checked) -> Checked:
+def _with_paths_checked(result: Checked) -> Checked:
     """As with `qsub`, this is for the caller to see: the server may have other files."""
-    folder = result.asks.start_folder if result.asks else ""
-    if not result.can_run or not folder or os.path.isdir(f"{folder}/."):
+    if result.asks is None:
         return result
-    return replace(result, can_run=False, problems=[Remark(None, f"there is no folder {folder}")])
+    folder, shell, missing = result.asks.start_folder, result.asks.shell, []
+    if folder and not os.path.isdir(f"{folder}/."):
+        absence = f"there is no folder {folder}"
+        # Only the PBS dialects' qsub insists on it.
+        if result.can_run and result.dialect != "sge":
+            result = replace(result, can_run=False, problems=[Remark(None, absence)])
+        else:
+            missing.append(absence)
+    if shell and not shutil.which(shell):
+        missing.append(f"there is no program {shell}")
+    notes = [Remark(None, f"{each} here; the job fails where it is missing") for each in missing]
+    return replace(result, remarks=notes + result.remarks)
 
 
 def _lines(result: Checked) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`gridmill check`: what `qsub FILE` would make of a script, without making it."""
 
 import asyncio
+import math
 import os
 import pwd
 import re
@@ -24,9 +25,10 @@ from gridmill.server.draft import Draft
 from gridmill.server.operations import submitting
 from gridmill.server.session import Session
 
-_LOCATED = re.compile(r"line ([0-9]+):? (.*)", re.DOTALL)
+_LOCATED = re.compile(r"line ([0-9]+): (.*)", re.DOTALL)
 _ANY_DIRECTIVE = re.compile(rb"^([ \t]*+)(#(?:PBS|\$|SBATCH|BSUB|MSUB))[ \t]*+-", re.MULTILINE)
-_CONTINUED_LINE = re.compile(rb"(?>[^\n\\]++|\\\n?)*+")
+_WHOLE_LINE = {"#PBS": re.compile(rb"(?>[^\n\\]++|\\\n?)*+"), "#$": re.compile(rb".*")}
+"""By the directives' prefix: only PBS lets a backslash continue one."""
 _SITE_FAULTS = (Fault.UNKNOWN_RESOURCE, Fault.UNKNOWN_QUEUE, Fault.UNKNOWN_JOB, Fault.BAD_USER)
 """What is wrong at one site may be right at another."""
 _MOST_BAD_LINES = 10
@@ -100,7 +102,9 @@ async def _checked(
         dialect,
         _asked(written) if written else None,
         can_run=False if errors else given.is_at_site or None,
-        problems=[_remark(error.detail) for error in errors],
+        problems=sorted(
+            (_remark(e.detail) for e in errors), key=lambda each: each.line or math.inf
+        ),
         remarks=sorted(dict.fromkeys(remarks), key=lambda each: each.line or 0)[:_MOST_REMARKS],
     )
 
@@ -118,14 +122,14 @@ async def _read(
             errors.append(error)
             if (line := _remark(error.detail).line) is None:
                 break
-            script = _without(script, line)
+            script = _without(script, line, reader.prefix)
     return None, errors
 
 
-def _without(script: bytes, line: int) -> bytes:
+def _without(script: bytes, line: int, prefix: str) -> bytes:
     """Empty a line and its continuations, so that the others keep their numbers."""
     rest = script.split(b"\n", line - 1)[-1]
-    found = _CONTINUED_LINE.match(rest)
+    found = _WHOLE_LINE[prefix].match(rest)
     assert found is not None
     return script[: len(script) - len(rest)] + b"\n" * found[0].count(b"\n") + rest[found.end() :]
 
@@ -162,6 +166,6 @@ def _asked(draft: Draft) -> Asked:
         tasks=len(draft.indices) if draft.indices else 0,
         is_held=bool(draft.holds),
         account=spec.account or spec.project,
-        # Only the PBS dialects' qsub insists on it.
-        start_folder=printable(to_text(draft.details.start_folder)) * (spec.dialect != "sge"),
+        start_folder=printable(to_text(draft.details.start_folder)),
+        shell=printable(to_text(draft.details.shell)),
     )

@@ -128,7 +128,8 @@ class Asked(Struct, frozen=True):
     is_held: bool
     account: str
     start_folder: str
-    """If it is not empty, `qsub` needs it to exist."""
+    """Empty: the home directory."""
+    shell: str = ""
 
 
 class Checked(Struct, frozen=True):
