@@ -5,12 +5,20 @@ from pathlib import Path
 
 import pytest
 
+from gridmill.dialects.syntax import Option
 from harness.clients import TOOLS
 from harness.cluster import Cluster
 from harness.compatibility import PAGE, Support, options_of, renewed, syntaxes
 
 DISCLAIMER = re.compile("no effect|(?<!' is )not supported|unknown option")
 JOB_COMMANDS = ("qsub", "qalter")
+_COMMON = {"a": "203701010000", "d": "/", "m": "e", "p": "-1", "q": "other", "t": "1-2", "v": "A=1"}
+_PBS = dict(_COMMON, j="oe", J="1-2", k="oe", l="ncpus=2", r="n", W="depend=on:1")
+_SGE = dict(_COMMON, j="y", l="h_rt=60", pe="smp 2", r="y", tc="1")
+SAMPLES = {"torque": _PBS, "pbspro": _PBS, "sge": _SGE}
+"""Values for the options of qsub that do not take just any word."""
+NOT_SHOWN = re.compile("[@bCKRuwz]|clear|hard|hold_jid.*|now|shell|soft|sync|terse")
+"""These are about qsub itself, other options, other jobs, or how the job ends."""
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +77,16 @@ def test_refused_option_is_refused_by_name(shared, dialect, syntax):
         assert re.search(f"-{option.letter} .*not supported", result.stderr), result
 
 
+@pytest.mark.parametrize(
+    ("dialect", "syntax"), syntaxes(), ids=lambda each: getattr(each, "name", each)
+)
+def test_option_that_is_not_listed_is_refused_by_name(shared, dialect, syntax):
+    result = run(shared, dialect, syntax, Option("Y", "", ""))
+
+    assert (bool(result.returncode), result.stdout) == (True, ""), result
+    assert "'-Y'" in result.stderr, result
+
+
 @each_command_with(Support.NO_EFFECT)
 def test_option_without_effect_says_so_or_leaves_a_listing_as_it_is(shared, dialect, syntax):
     for option in options_of(syntax, Support.NO_EFFECT):
@@ -92,3 +110,24 @@ def test_supported_option_is_never_disclaimed(scratch, dialect, syntax):
         said = run(scratch, dialect, syntax, option, operands).stderr
 
         assert not DISCLAIMER.search(said), (option, said)
+
+
+@pytest.mark.parametrize("dialect", SAMPLES)
+def test_supported_option_of_qsub_shows_in_the_job(cluster, dialect):
+    cluster.qmgr("set server sendmail_path = /bin/true, next_job_number = 7654321")
+    cluster.qmgr("set queue batch started = false")
+    cluster.qmgr("create queue other queue_type = execution, enabled = true")
+    (syntax,) = (each for name, each in syntaxes() if (name, each.name) == (dialect, "qsub"))
+    env = {"GRIDMILL_DIALECT": dialect}
+
+    def shown(*words):
+        job = re.search("[0-9]+", cluster.qsub("true", "-t", "7-9", *words, env=env))[0]
+        text = cluster.ok("qstat", "-f1", job) + cluster.ok("qstat", "-j", job)
+        return re.sub(rf"(?m)^ *(submit_args|.time|submission_time).*|{job}", "", text)
+
+    plain = shown()
+    assert plain == shown()
+    for option in options_of(syntax, Support.FULL):
+        if not NOT_SHOWN.fullmatch(option.letter):
+            value = SAMPLES[dialect].get(option.letter, "word") if option.value else ""
+            assert shown(f"-{option.letter}", *value.split()) != plain, option
