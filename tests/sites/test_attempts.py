@@ -1,7 +1,9 @@
 """What a site promises a broker: once, whatever happens, and only its own jobs."""
 
 import asyncio
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -104,3 +106,23 @@ def test_job_runs_as_its_user_under_the_sites_vos_and_access_lists(site, users):
 
     site.qmgr(f"set queue batch acl_user_enable = true, acl_users = {users.ben.name}")
     assert "is not open to user" in sender.refusal(by=member(users.ana, "demo"))
+
+
+def test_old_files_are_dropped_unless_a_job_still_needs_them(cluster):
+    sender = Sender(cluster.home)
+    done, waiting = sender.attempt("echo done"), sender.attempt("echo waited")
+    sender.submit(done)
+    sender.ending(done)
+    sender.call(lambda site: site.release([done.key]))
+    cluster.qmgr("set queue batch started = false")
+    sender.submit(waiting)
+
+    with closing(sqlite3.connect(cluster.home.database, isolation_level=None)) as database:
+        with cluster.crashed("server"):
+            database.execute("UPDATE inputs SET used_at = 0")
+            database.execute("UPDATE attempts SET released_at = 0 WHERE released_at > 0")
+        counts = [f"(SELECT count(*) FROM {table})" for table in ("attempts", "inputs", "pieces")]
+        eventually(lambda: database.execute(f"SELECT {','.join(counts)}").fetchall() == [(1, 1, 1)])
+    cluster.qmgr("set queue batch started = true")
+    sender.ending(waiting)
+    assert sender.outputs(waiting) == {"out": "waited\n"}

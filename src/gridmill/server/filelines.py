@@ -56,7 +56,7 @@ class FileLines:
             visitor.transport.close()
 
     def _job_of(self, visitor: "FileLine", visit: files.Visit) -> Job:
-        cluster = self._engine.view()
+        cluster = self._engine.cluster
         job = cluster.jobs.get(visit.run.job)
         node = job.run.shares[0].node if job and job.run else ""
         link = self._links.named.get(node)
@@ -74,7 +74,7 @@ class FileLines:
             raise _UnreachedError("the job has no such file on another host")
         has_variables = b"$" in destination.output.path
         variables = self._engine.environment(details) | layout.variables if has_variables else {}
-        site, own_host = self._engine.cluster.site, self._links.own_host
+        site, own_host = self._engine.view().site, self._links.own_host
         host, submit_host = (
             host_of(each, job, site, own_host) for each in (destination.output, Output())
         )

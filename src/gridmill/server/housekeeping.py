@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 async def keep_house(engine: Engine, accounting: AccountingLog) -> None:
     receipts_swept_at, blobs_swept_at, has_purged = time.monotonic(), -inf, False
+    sandboxes_swept_at = -inf
     while True:
         await asyncio.sleep(_ROUND_SECONDS)
         if engine.trouble:
@@ -32,10 +33,9 @@ async def keep_house(engine: Engine, accounting: AccountingLog) -> None:
             if time.monotonic() - receipts_swept_at > _SWEEP_SECONDS:
                 engine.store.expire_receipts(time.time())
                 receipts_swept_at = time.monotonic()
-                if engine.store.attempts.is_in_use():
-                    from gridmill.server.brokers.upkeep import sweep
-
-                    await sweep(engine)
+            if time.monotonic() - sandboxes_swept_at > _SWEEP_SECONDS:
+                await _sweep_sandboxes(engine)
+                sandboxes_swept_at = time.monotonic()
         except (StoreError, RefusedError) as error:
             log.warning("housekeeping has to wait: %s", error)
 
@@ -50,6 +50,13 @@ async def _purge_history(engine: Engine) -> bool:
         purged = True
         await asyncio.sleep(0)
     return purged
+
+
+async def _sweep_sandboxes(engine: Engine) -> None:
+    if engine.store.attempts.is_in_use():
+        from gridmill.server.brokers.upkeep import sweep
+
+        await sweep(engine)
 
 
 async def _sweep_blobs(engine: Engine) -> None:

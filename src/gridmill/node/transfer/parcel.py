@@ -42,7 +42,7 @@ class Parcel:
         number, task, _ = self._run = record.run
         job = f"{number}" if task == WHOLE else f"{number}-{task}"
         self.folder = home.undelivered / f"{job}.{record.token}"
-        self._home = home
+        self.home = home
         self._uid = record.owner.uid
 
     def add_output(self, position: int, *, must_truncate: bool = False) -> int:
@@ -93,6 +93,8 @@ class Parcel:
 
     def seal(self) -> bool:
         """Make it durable, and return whether there is anything to deliver."""
+        if not self.folder.exists():
+            return False
         for item in self._items():
             if self._content(item).stat().st_size or self._note(item).untruncated_since:
                 sync(self._content(item))
@@ -119,7 +121,7 @@ class Parcel:
                 send = self._send_output if item.kind == "output" else self._send_tree
                 with (
                     self._content(item).open("rb") as file,
-                    meeting(self._home, files.Visit(self._run, item)) as line,
+                    meeting(self.home, files.Visit(self._run, item)) as line,
                 ):
                     send(item, file, line)
                 self._content(item).unlink()

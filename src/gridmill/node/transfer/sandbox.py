@@ -1,4 +1,4 @@
-"""The folder of a JDL job: filled from its input sandbox, and harvested into its parcel.
+"""The folder of a JDL job: filled from its input sandbox, and harvested at its end.
 
 It holds `work`, in which the job runs, `tmp`, and `failure` if the job's script gave up.
 """
@@ -9,21 +9,23 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from gridmill.link import files
 from gridmill.link.frames import pack
 from gridmill.link.home import Home
+from gridmill.link.node import Item, RunId
 from gridmill.model import limits
 from gridmill.model.attempt import FILE_NAME
 from gridmill.model.text import printable, to_text
 from gridmill.node.identity import Account, account_of, acting_as
 from gridmill.node.records import RunRecord
-from gridmill.node.transfer.line import chunks_of
+from gridmill.node.transfer.line import TransferError, chunks_of, meeting
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import IsStopped, stage_in
 from gridmill.node.userfiles import remove_scratch
 
+_ANSWER_SECONDS = 15.0
 _FAILURE_BYTES = 1024
 _TROUBLES_SHOWN = 5
 _READ_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
@@ -36,18 +38,20 @@ def unpack(home: Home, record: RunRecord, account: Account, is_stopped: IsStoppe
     for name in (b"/work", b"/tmp"):
         os.makedirs(folder + name, 0o700)
     if record.sandbox.has_inputs:
-        stage_in(home, record.run, 0, folder + b"/work/", is_stopped)
+        stage_in(home, record.run, 0, folder + b"/work/", is_stopped, is_scratch=True)
     return folder
 
 
 def pack_up(parcel: Parcel, record: RunRecord) -> str:
-    """Put the output sandbox in the parcel, and remove the folder. Return what went wrong."""
+    """Hand over the output sandbox, and remove the folder. Return what went wrong."""
     assert record.sandbox is not None
     try:
         account = account_of(record.owner)
         with acting_as(account.uid, account.gid, account.groups):
             folder = _folder(record, account)
             try:
+                _send(parcel.home, record.run, harvest(folder, record.sandbox.outputs))
+            except TransferError:
                 with parcel.adding_tree(0) as file:
                     file.writelines(map(pack, harvest(folder, record.sandbox.outputs)))
             finally:
@@ -56,6 +60,15 @@ def pack_up(parcel: Parcel, record: RunRecord) -> str:
     except OSError as error:
         return printable(f"cannot keep its output sandbox: {error.strerror or error}")
     return ""
+
+
+def _send(home: Home, run: RunId, messages: Iterable[files.Message]) -> None:
+    """While the server answers, this spares the node all the syncs of a parcel."""
+    with meeting(home, files.Visit(run, Item("stageout", 0)), _ANSWER_SECONDS) as line:
+        line.send(files.Prepare())
+        line.expect(files.Prepared)
+        line.send_all(chain([files.Put(into=True)], messages))
+        line.expect(files.End)
 
 
 def harvest(folder: bytes, patterns: Iterable[bytes]) -> Iterator[files.Message]:

@@ -27,10 +27,19 @@ class Shortfall(NamedTuple):
     """Something exists that could not be copied, and must not be cleared away."""
 
 
-def stage_in(home: Home, run: RunId, position: int, path: bytes, is_stopped: IsStopped) -> None:
+def stage_in(
+    home: Home,
+    run: RunId,
+    position: int,
+    path: bytes,
+    is_stopped: IsStopped,
+    *,
+    is_scratch: bool = False,
+) -> None:
     """Call it with the owner's rights. It raises `OSError` or `TransferError`."""
     with meeting(home, files.Visit(run, Item("stagein", position))) as line:
-        trees.write_tree(_unless(is_stopped, line.until_end()), path, into=trees.is_folder(path))
+        messages = _unless(is_stopped, line.until_end())
+        trees.write_tree(messages, path, into=trees.is_folder(path), is_scratch=is_scratch)
 
 
 def stage_out(parcel: Parcel, owner: Owner, is_stopped: IsStopped) -> Shortfall:

@@ -60,8 +60,11 @@ def is_folder(destination: bytes) -> bool:
     return destination.endswith(b"/") or os.path.isdir(destination)
 
 
-def write_tree(messages: Iterable[files.Message], destination: bytes, *, into: bool) -> None:
-    """Each file appears whole and synced, or not at all."""
+def write_tree(
+    messages: Iterable[files.Message], destination: bytes, *, into: bool, is_scratch: bool = False
+) -> None:
+    """Each file appears whole and synced, or not at all; unless it is in a run's new folder."""
+    writing = _creating if is_scratch else _replacing
     with ExitStack() as current:
         file = None
         for message in messages:
@@ -73,7 +76,7 @@ def write_tree(messages: Iterable[files.Message], destination: bytes, *, into: b
                 if stat.S_ISDIR(message.mode):
                     os.makedirs(target, message.mode & 0o777 | 0o700, exist_ok=True)
                 else:
-                    file = current.enter_context(_replacing(target, message))
+                    file = current.enter_context(writing(target, message))
 
 
 def _listing(source: bytes, on_error: Callable[[OSError], None]) -> Iterator[_Found]:
@@ -114,6 +117,10 @@ def _target(entry: files.Entry, destination: bytes, *, into: bool) -> bytes:
     if entry.is_one_of_several or (into and not is_namesake):
         return os.path.join(destination, entry.path)
     return os.path.join(destination, *rest)
+
+
+def _creating(target: bytes, entry: files.Entry) -> BinaryIO:
+    return open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, entry.mode & 0o777), "wb")
 
 
 @contextmanager
