@@ -73,7 +73,8 @@ class Site:
                         raise ProtocolError("it asks for a file that is not these jobs'")
                     for digest in reply.digests:
                         await _supply(exchange, read, digest)
-                refusals |= _as(talk.Submitted, reply).refusals
+                refused = _as(talk.Submitted, reply).refusals
+            refusals |= {each.key: refused[each.key] for each in some if each.key in refused}
         return refusals
 
     async def follow(self) -> AsyncGenerator[list[Report], None]:
@@ -115,7 +116,9 @@ class Site:
     async def explain(self, key: str) -> Explanation:
         """Return what `gridmill why` would tell the job's owner at the site."""
         async with self._asking(talk.Why(key)) as exchange:
-            return _as(talk.Explained, await exchange.receive()).explanation
+            said = _as(talk.Explained, await exchange.receive()).explanation
+        summary, remedy, *details = map(printable, [said.summary, said.remedy, *said.details])
+        return Explanation(summary, details, remedy, said.expected_start)
 
     async def _order(self, kind: type[talk.Cancel | talk.Release], keys: Sequence[str]) -> None:
         for some in _batches(keys):
