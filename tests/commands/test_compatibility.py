@@ -17,7 +17,7 @@ _PBS = dict(_COMMON, j="oe", J="1-2", k="oe", l="ncpus=2", r="n", W="depend=on:1
 _SGE = dict(_COMMON, j="y", l="h_rt=60", pe="smp 2", r="y", tc="1")
 SAMPLES = {"torque": _PBS, "pbspro": _PBS, "sge": _SGE}
 """Values for the options of qsub that do not take just any word."""
-NOT_SHOWN = re.compile("[@bCKRuwz]|clear|hard|hold_jid.*|now|shell|soft|sync|terse")
+NOT_SHOWN = re.compile("[@bCIKRuwxz]|clear|hard|hold_jid.*|now|shell|soft|sync|terse")
 """These are about qsub itself, other options, other jobs, or how the job ends."""
 
 
@@ -107,6 +107,8 @@ def test_supported_option_is_never_disclaimed(scratch, dialect, syntax):
     """Its value may well be refused: what each option does is for the command's own tests."""
     operands = held_job_for(scratch, syntax)
     for option in options_of(syntax, Support.FULL):
+        if (syntax.name, option.letter) == ("qsub", "I"):
+            continue  # It would wait for its held job.
         said = run(scratch, dialect, syntax, option, operands).stderr
 
         assert not DISCLAIMER.search(said), (option, said)

@@ -370,7 +370,7 @@ def test_a_finished_job_can_be_depended_on_after_a_restart_and_once_unlisted(clu
         (["-a", "999912312359"], "", 2, "not a time"),
         (["-o", "/dev/stdout"], "", 2, "gridmill run"),
         ([], "#PBS \udc96N x\n", 2, "EN DASH"),
-        (["-I"], "", 2, "not supported"),
+        (["-X"], "", 2, "not supported"),
         (["-Y"], "", 2, "usage: qsub"),
         (["-N"], "", 2, "-N needs a value"),
         (["a", "b"], "", 2, "with -F"),

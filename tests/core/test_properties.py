@@ -14,10 +14,10 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Condition, Depends, Event, State
 from gridmill.model.outcome import Cause
 from gridmill.model.resources import merged, request_of
-from gridmill.server.core import control, dispatch, loss, runs
+from gridmill.server.core import control, dispatch, loss
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import run_id
-from harness.simulation import GB, ModelNode, Simulation
+from harness.simulation import GB, ModelNode, Simulation, is_first, on_report
 
 picks = st.integers(0, 1000)
 requests = st.sampled_from(
@@ -59,8 +59,15 @@ class Promises(RuleBasedStateMachine):
         return list(self.world.nodes.values())[pick % len(self.world.nodes)]
 
     def live_runs(self):
-        runs = (each for node in self.world.nodes.values() for each in node.running.items())
-        return {run: job for run, job in runs if run not in self.given_up}
+        return {
+            run: job
+            for node in self.world.nodes.values()
+            for run, job in node.running.items()
+            if (node.name, run) not in self.given_up
+        }
+
+    def scripts_on(self, node):
+        return [run for run, job in node.running.items() if is_first(node, job)]
 
     def act(self, handler, *arguments, **options):
         """A refusal is an answer too, but it must leave everything as it was."""
@@ -165,15 +172,15 @@ class Promises(RuleBasedStateMachine):
     @rule(pick=picks, returncode=st.integers(0, 1), declined=st.sampled_from([False] * 5 + [True]))
     def end_run(self, pick, returncode, declined):
         node = self.node(pick)
-        if node.running:
-            run = list(node.running)[pick % len(node.running)]
+        if ending := [*self.scripts_on(node), *node.halted]:
+            run = ending[pick % len(ending)]
             self.world.end_run(node, run, returncode, Cause.NOT_STARTED if declined else None)
 
     @rule(pick=picks)
     def end_run_with_output_to_deliver(self, pick):
         node = self.node(pick)
-        if node.running:
-            self.world.end_run(node, list(node.running)[pick % len(node.running)], undelivered="")
+        if scripts := self.scripts_on(node):
+            self.world.end_run(node, scripts[pick % len(scripts)], undelivered="")
 
     @rule(pick=picks)
     def deliver_output(self, pick):
@@ -185,8 +192,7 @@ class Promises(RuleBasedStateMachine):
         self.world.disconnect(node)
         for job in self.world.core.runs_on(node.name):
             self.rerun_allowances[run_id(job)] |= job.spec.rerunnable
-            if job.run.shares[0].node == node.name:
-                self.given_up.add(run_id(job))
+            self.given_up.add((node.name, run_id(job)))
         self.world.event(loss.give_up_node, node.name, "lost")
 
     @rule(pick=picks)
@@ -205,7 +211,7 @@ class Promises(RuleBasedStateMachine):
     def crash_server_before_its_commit(self, pick):
         node = self.node(pick)
         if node.reports:
-            runs.on_ended(self.world.core, node.name, node.reports.popleft())
+            on_report(self.world.core, node)
             dispatch.advance(self.world.core)
         self.world.restart_server()
 
@@ -218,7 +224,7 @@ class Promises(RuleBasedStateMachine):
     def no_node_is_oversubscribed(self):
         """Judged by what really runs, and by what it asked for rather than what it was given."""
         for node in self.world.nodes.values():
-            assert len({run in self.given_up for run in node.running}) <= 1
+            assert len({(node.name, run) in self.given_up for run in node.running}) <= 1
         running = self.live_runs().values()
         for job in running:
             request = request_of(job.resources)
@@ -233,9 +239,9 @@ class Promises(RuleBasedStateMachine):
         for node in self.world.nodes.values():
             here = [
                 (job, share)
-                for job in running
+                for run, job in node.running.items()
                 for share in job.run.shares
-                if share.node == node.name
+                if share.node == node.name and (node.name, run) not in self.given_up
             ]
             slots = [slot for _, share in here for slot in share.slots]
             assert len(slots) == len(set(slots))
@@ -318,6 +324,8 @@ class Promises(RuleBasedStateMachine):
                 for each in depends.conditions
                 if not job.outcome
             )
+        assert not self.world.core.conditions.musters
+        assert not any(node.running or node.ended for node in self.world.nodes.values())
         self.no_job_runs_twice_unless_it_was_meant_to()
         self.no_job_is_lost_and_an_end_is_final()
         self.nothing_runs_before_what_it_needs_has_ended()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gridmill.dialects.torque.config import statements
 from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.values import parse_array, parse_resources
-from gridmill.link.node import NODE_PROTOCOL, Ended, Forget, Halt, Hello
+from gridmill.link.node import NODE_PROTOCOL, Ended, Forget, Halt, Hello, Started
 from gridmill.model.job import Job, Owner, Spec, State
 from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
 from gridmill.model.resources import merged
@@ -29,6 +29,15 @@ def owner(name):
     return Owner(zlib.crc32(name.encode()), name, 100, group or "users")
 
 
+def is_first(node, job):
+    return job.run.shares[0].node == node.name
+
+
+def on_report(core, node):
+    report = node.reports.popleft()
+    (runs.on_started if isinstance(report, Started) else runs.on_ended)(core, node.name, report)
+
+
 @dataclass
 class ModelNode:
     """Keeps the launcher's promises: a run starts once, and its end is kept until forgotten."""
@@ -41,6 +50,7 @@ class ModelNode:
     connected: bool = False
     boot_id: str = "first"
     running: dict = field(default_factory=dict)
+    """Its part of each run, be that the script or a sister's."""
     halted: dict = field(default_factory=dict)
     ended: dict = field(default_factory=dict)
     orders: deque = field(default_factory=deque)
@@ -52,10 +62,10 @@ class Simulation:
         self.nodes = {node.name: node for node in nodes}
         self.now = 1000.0
         self.starts = Counter()
-        """How many times each run has really been started."""
+        """How many times each run's script has really been started."""
         self.records = []
         self.results = {}
-        """The outcome of each run, as its node saw it."""
+        """The outcome of each run, as its first node saw it."""
         self._disk = {"site": new_site("head"), "next_number": 1, "jobs": {}}
         self.restart_server()
         self.settle()
@@ -115,28 +125,38 @@ class Simulation:
                 ),
             )
             node.reports.extend(node.ended.values())
+            for job in node.running.values():
+                self._report_if_sister(node, job)
+
+    def _report_if_sister(self, node, job):
+        if not is_first(node, job):
+            node.reports.append(Started(run_id(job), 1, 0, 1, ()))
 
     def deliver_order(self, node):
         match order := node.orders.popleft():
             case Job() if run_id(order) not in node.running | node.ended:
-                self.starts[run_id(order)] += 1
+                if is_first(node, order):
+                    self.starts[run_id(order)] += 1
                 node.running[run_id(order)] = order
+                self._report_if_sister(node, order)
             case Halt(run, stop) if run in node.running:
                 node.halted[run] = stop
             case Forget(run):
                 node.ended.pop(run, None)
 
     def deliver_report(self, node):
-        self.event(runs.on_ended, node.name, node.reports.popleft())
+        self.event(on_report, node)
 
     def end_run(self, node, run, returncode=0, cause=None, undelivered=None):
         job = node.running.pop(run)
         stop = node.halted.pop(run, None)
         cause = cause or (stop.cause if stop else Cause.EXITED)
-        self.results[run] = Outcome(cause, self.now, returncode if cause is Cause.EXITED else None)
+        outcome = Outcome(cause, self.now, returncode if cause is Cause.EXITED else None)
+        if is_first(node, job):
+            self.results[run] = outcome
         usage = Usage(wall_seconds=self.now - job.run.started_at)
         pid = 0 if cause in DECLINED else 1
-        self._report(node, Ended(run, self.results[run], usage, pid, undelivered=undelivered))
+        self._report(node, Ended(run, outcome, usage, pid, undelivered=undelivered))
 
     def deliver_output(self, node):
         for ended in list(node.ended.values()):

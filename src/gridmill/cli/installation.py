@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gridmill.cli import scripts
 from gridmill.link.home import Home, write_durably
-from gridmill.link.locate import host_name
+from gridmill.link.locate import architecture, host_name
 from gridmill.link.process import PACKAGE_PARENT
 from gridmill.model.errors import SetupError
 from gridmill.model.site import Declaration
@@ -67,6 +67,8 @@ def prepare(home: Home) -> Options:
     folder = command.parent if command.name == "gridmill" else Path(sysconfig.get_path("scripts"))
     scripts.harden(folder, PACKAGE)
     _link_commands(folder, home.commands)
+    with suppress(OSError):
+        _link_for_grid_engine(home)
     return remembered(home)
 
 
@@ -88,6 +90,14 @@ def point(link: Path, target: Path) -> None:
     if not (link.is_symlink() and link.readlink() == target):
         link.unlink(missing_ok=True)
         link.symlink_to(target)
+
+
+def _link_for_grid_engine(home: Home) -> None:
+    """MPI looks for `$SGE_ROOT/bin/$ARC/qrsh`."""
+    folder = home.path / "bin"
+    folder.mkdir(exist_ok=True)
+    folder.chmod(home.commands.stat().st_mode)
+    point(folder / architecture(), Path("..", home.commands.relative_to(home.path)))
 
 
 def _link_commands(folder: Path, links: Path) -> None:

@@ -13,6 +13,10 @@ import time
 from gridmill.link import dial
 from gridmill.link.locate import current_folder, locate_home, request_defaults
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _MAY_ASK = {
     "qsub": (
         dial.ASK_STDIN,
@@ -21,10 +25,13 @@ _MAY_ASK = {
         dial.ASK_IS_FOLDER,
         dial.ASK_DEFAULTS,
     ),
+    "qrsh": (dial.ASK_FILE, dial.ASK_ENVIRONMENT, dial.ASK_DEFAULTS),
+    "qlogin": (dial.ASK_FILE, dial.ASK_ENVIRONMENT, dial.ASK_DEFAULTS),
     "qalter": (dial.ASK_ENVIRONMENT,),
     "qconf": (dial.ASK_FILE,),
     "qmgr": (dial.ASK_STDIN, dial.ASK_LINE),
 }
+_MAY_ATTACH = ("qsub", "qrsh", "qlogin")
 _MOST_INPUT_BYTES = 4 * 1024 * 1024 + 1
 """One more than the longest script, so that the server can tell that it is too long."""
 _HELD_OUTPUT_BYTES = 256 * 1024
@@ -33,8 +40,10 @@ _BROKEN_PIPE_STATUS = 128 + 13
 _INTERRUPTED_STATUS = 128 + 2
 
 
-class _Relay:
+class Relay:
     def __init__(self, name: str, arguments: list[bytes]) -> None:
+        self.line: int | None = None
+        """The connection, if the server has joined it to an interactive job."""
         self._name = name
         self._arguments = arguments
         self._answers: dict[tuple[bytes, bytes], bytes] = {}
@@ -74,13 +83,23 @@ class _Relay:
                     held = self._print(held)
             elif kind == dial.STDERR:
                 held = self._print(held)
-                _write(2, body)
+                write_all(2, body)
             elif kind == dial.EXIT:
                 self._print(held)
                 return body[0]
             elif kind == dial.FOLLOW:
                 connection.close()
                 return self._follow(body, held)
+            elif kind == dial.ATTACH and self._name in _MAY_ATTACH:
+                from gridmill.cli.terminal import attach
+
+                connection.close()
+                self._print(held)
+                return attach(self._name, body)
+            elif kind == dial.JOINED:
+                self._print(held)
+                self.line = connection.socket.detach()
+                return 0
             elif kind == dial.REFUSAL:
                 return self._fail(body.partition(b" ")[2].decode(errors="replace"))
             else:
@@ -97,9 +116,9 @@ class _Relay:
         try:
             _signal.signal(_signal.SIGTERM, _signal.default_int_handler)
             self._print(held)
-            return _Relay(dial.FOLLOWER, [job]).run(float("inf"))
+            return Relay(dial.FOLLOWER, [job]).run(float("inf"))
         except KeyboardInterrupt:
-            _Relay(dial.FOLLOWER, [job, dial.INTERRUPTED]).run()
+            Relay(dial.FOLLOWER, [job, dial.INTERRUPTED]).run()
             raise
 
     def _answer(self, question: bytes, subject: bytes) -> bytes:
@@ -126,11 +145,11 @@ class _Relay:
 
     def _print(self, output: bytes) -> bytes:
         self._has_printed = True
-        _write(1, output)
+        write_all(1, output)
         return b""
 
     def _fail(self, message: str) -> int:
-        _write(2, f"{self._name.partition(':')[0]}: {message}\n".encode())
+        write_all(2, f"{self._name.partition(':')[0]}: {message}\n".encode())
         return 1
 
 
@@ -142,7 +161,7 @@ def _read(descriptor: int) -> bytes:
     return b"".join(pieces)
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     unwritten = memoryview(data)
     while unwritten:
         try:
@@ -159,13 +178,21 @@ def main(name: str) -> None:
 
         print_about(name, sys.argv[1])
         return
+    run_command(name, lambda: Relay(name, own_arguments()).run())
+
+
+def own_arguments() -> list[bytes]:
+    encoding = sys.getfilesystemencoding()
+    return [argument.encode(encoding, "surrogateescape") for argument in sys.argv[1:]]
+
+
+def run_command(name: str, command: "Callable[[], int]") -> None:
+    """Exit with the status that a command returns."""
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if stream is None:  # It is closed, and the socket would take its number.
             posix.open(b"/dev/null", posix.O_RDWR)
-    encoding = sys.getfilesystemencoding()
-    arguments = [argument.encode(encoding, "surrogateescape") for argument in sys.argv[1:]]
     try:
-        status = _Relay(name, arguments).run()
+        status = command()
     except BrokenPipeError:
         status = _BROKEN_PIPE_STATUS
     except KeyboardInterrupt:

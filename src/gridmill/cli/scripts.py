@@ -16,11 +16,13 @@ from pathlib import Path
 _TORQUE_COMMANDS = """pbsnodes qalter qdel qdisable qenable qhold qmgr qmove qorder qrerun qrls qrun
     qselect qsig qstart qstat qstop qsub tracejob"""
 _MAUI_COMMANDS = "checkjob diagnose releaseres setres showq showres showstart"
-_GRID_ENGINE_COMMANDS = "qacct qconf qhost qmod"
+_GRID_ENGINE_COMMANDS = "qacct qconf qhost qlogin qmod qrsh"
 CLASSIC_COMMANDS = tuple(f"{_TORQUE_COMMANDS} {_MAUI_COMMANDS} {_GRID_ENGINE_COMMANDS}".split())
+TASK_COMMANDS = ("pbs_tmrsh", "pbsdsh")
+"""These ask their job's own shepherd, and not the server."""
 GLITE_COMMANDS = ("edg-job-list-match", "glite-wms-job-list-match")
 _MODULE_OF = {**dict.fromkeys(GLITE_COMMANDS, "glite"), "gridmill-bdii-provider": "glue"}
-COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *_MODULE_OF)
+COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *TASK_COMMANDS, *_MODULE_OF)
 _LONGEST_INTERPRETER_LINE = 127
 
 
@@ -31,12 +33,12 @@ def portable_script(name: str) -> str:
 def _call(name: str) -> str:
     if name == "gridmill":
         return "from gridmill.cli.main import main\nmain()\n"
-    module = _MODULE_OF.get(name, "qconf" if name == "qconf" else "relay")
+    module = _MODULE_OF.get(name, name if name in ("qconf", "qrsh", *TASK_COMMANDS) else "relay")
     return f'from gridmill.cli.{module} import main\nmain("{name}")\n'
 
 
 def hardened_script(name: str, interpreter: str, package_parent: str) -> str:
-    flags = "-IS" if name in CLASSIC_COMMANDS else "-I"
+    flags = "-IS" if name in CLASSIC_COMMANDS + TASK_COMMANDS else "-I"
     start = f"#!{interpreter} {flags}\n"
     if len(os.fsencode(start)) > _LONGEST_INTERPRETER_LINE or len(interpreter.split()) > 1:
         # The kernel cannot take this path. To Python, the shell's two lines are a string.

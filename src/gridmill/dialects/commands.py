@@ -19,6 +19,7 @@ _MODULES = {
     },
     "sge": {
         "gridengine.jobcontrol": "qdel qhold qrls",
+        "gridengine.qrsh": "qlogin qrsh",
         "gridengine.*": "qacct qalter qconf qhost qmod qstat",
     },
 }

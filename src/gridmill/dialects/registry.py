@@ -1,5 +1,8 @@
 """All the dialects, put together for the server."""
 
+from collections.abc import Awaitable, Callable
+
+from gridmill.dialects.attaching import attach
 from gridmill.dialects.checking import Checker
 from gridmill.dialects.commands import Commands
 from gridmill.dialects.following import Follower
@@ -11,8 +14,9 @@ from gridmill.dialects.submission import Readers
 from gridmill.dialects.torque import environment, qsub, records
 from gridmill.dialects.torque.config import edits
 from gridmill.link.api import Adoption, Import
-from gridmill.link.dial import FOLLOWER
+from gridmill.link.dial import ATTACHER, FOLLOWER
 from gridmill.server.dialect import Dialects
+from gridmill.server.invocation import Invocation
 from gridmill.server.session import Session
 
 
@@ -25,11 +29,14 @@ async def _adopt(request: Import, session: Session) -> Adoption:
 _QSUB = Readers(
     {"torque": qsub.READER, "pbspro": pro_qsub.READER, "sge": sge_qsub.READER}, qsub.apply_keywords
 )
-_FOLLOWER = Follower(pbspro=pro_qsub.ending, sge=sge_qsub.ending)
+_SEQUELS: dict[str, Callable[[Invocation], Awaitable[int]]] = {
+    FOLLOWER: Follower(pbspro=pro_qsub.ending, sge=sge_qsub.ending),
+    ATTACHER: attach,
+}
 COMMANDS = Commands(_QSUB)
 CHECKER = Checker(_QSUB)
 DIALECTS = Dialects(
-    lambda name: _FOLLOWER if name == FOLLOWER else COMMANDS.get(name),
+    lambda name: _SEQUELS.get(name) or COMMANDS.get(name),
     layouts={
         "torque": environment.layout,
         "pbspro": pro_environment.layout,

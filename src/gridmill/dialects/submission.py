@@ -84,6 +84,8 @@ class Readers(Choice):
             if keywords:
                 self._apply_keywords(draft, keywords, given)
                 name_outputs(draft)
+            if draft.spec.interactive:
+                raise RefusedError(Fault.USAGE, "only qsub can run an interactive job (-I)")
             draft.environment |= request.variables
             draft.notices += notices
             draft.notices += [f"{each} has no effect outside qsub" for each in draft.waits]
@@ -146,7 +148,8 @@ class Readers(Choice):
                 # A mistake in the options should not wait until a script has been typed in.
                 environment = await invocation.environment()
                 given = Circumstances.of(invocation.session, invocation.folder, environment)
-                reader.read(b"", "STDIN", arguments, given, invocation.umask)
+                if reader.read(b"", "STDIN", arguments, given, invocation.umask).spec.interactive:
+                    break
                 return cleaned(await invocation.read_stdin(), [])
         return b""
 

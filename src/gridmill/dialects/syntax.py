@@ -35,6 +35,9 @@ class Arguments(NamedTuple):
 
 
 class Syntax:
+    operands_end_options = False
+    """The first operand is a program, and all that follows is for that."""
+
     def __init__(self, name: str, operands: str, summary: str, options: Iterable[Option]) -> None:
         self.name = name
         self.summary = summary
@@ -59,6 +62,8 @@ class Syntax:
             else:
                 check_dash(word)
                 parsed.operands.append(word)
+                if self.operands_end_options:
+                    parsed.operands.extend(remaining)
         return parsed
 
     def _parse_letters(self, word: str, remaining: Iterable[str], parsed: Arguments) -> None:

@@ -32,6 +32,8 @@ STDOUT = b"1"
 STDERR = b"2"
 EXIT = b"X"
 FOLLOW = b"W"  # instead of EXIT: the job whose end is to be asked for, with FOLLOWER
+ATTACH = b"T"  # likewise: the interactive job to ask for with ATTACHER, and if it has a terminal
+JOINED = b"J"  # to that: what follows is between the command and the job's shepherd
 # The server's questions to a classic command:
 ASK_STDIN = b"i"
 ASK_LINE = b"l"  # from the terminal, after a prompt
@@ -43,6 +45,9 @@ ASK_DEFAULTS = b"r"  # the files called .sge_request
 FOLLOWER = "qsub:follow"
 """The command that a waiting qsub turns into. Its arguments are the job, and maybe this:"""
 INTERRUPTED = b"interrupted"
+ATTACHER = "qsub:attach"
+"""Likewise for an interactive job. Its arguments: the job, how far it is, the command's name."""
+FIRST, AGAIN, PARTED = b"first", b"again", b"parted"
 
 LENGTH_BYTES = 4
 PATIENCE_SECONDS = 20.0

@@ -23,6 +23,13 @@ class Visit(_Message, frozen=True):
     item: Item
 
 
+class Reach(_Message, frozen=True):
+    """Instead of `Visit`: join me to this run's shepherd on a node, as `link.sessions` says."""
+
+    run: RunId
+    node: str
+
+
 class Answer(_Message, frozen=True):
     ticket: bytes
 
@@ -90,5 +97,6 @@ class End(_Message, frozen=True):
     """That was all; or, in reply, all of it is on disk."""
 
 
-Message = Visit | Answer | Met | Failed | Prepare | Prepared | Put | Entry | Chunk | Remarks | End
+_First = Visit | Reach | Answer
+Message = _First | Met | Failed | Prepare | Prepared | Put | Entry | Chunk | Remarks | End
 MESSAGES: msgpack.Decoder[Message] = msgpack.Decoder(Message)

@@ -2,6 +2,7 @@
 
 socket            the one thing that is open to other users
 munge             a link to munged's socket, where clients must prove who they are
+bin/              where MPI looks for Grid Engine's commands
 accounting/       private: the accounting log
 spool/bin/        links to the commands, for jobs' PATH
 spool/undelivered/  output that is on its way to another host

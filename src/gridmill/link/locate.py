@@ -33,6 +33,12 @@ def host_name() -> str:
     return posix.uname().nodename.partition(".")[0]
 
 
+def architecture() -> str:
+    """Return Grid Engine's name for this kind of machine."""
+    machine = posix.uname().machine
+    return "lx-" + {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
+
+
 def current_folder() -> bytes:
     """Return the current directory by the name that the user came by, or nothing if it is gone."""
     try:

@@ -21,9 +21,12 @@ NODE_PROTOCOL = 2
 
 ItemKind = Literal["output", "stagein", "stageout"]
 Place = Literal[
-    "commands", "folder", "installation", "scratch", "script", "spool", "stdin", "stdout", "stderr"
-]
+    "commands", "folder", "installation", "rsh", "scratch", "script", "spool",
+    "stdin", "stdout", "stderr",
+]  # fmt: skip
 """A path that only a run's node knows."""
+Role = Literal["script", "sister", "terminal"]
+"""What starts on a node: the script, only tasks, or the job's command once it has a terminal."""
 
 
 class RunId(NamedTuple):
@@ -125,6 +128,12 @@ class Start(_Message, frozen=True):
     """For a payload that names none. Empty: the owner's login shell."""
     budget: Budget = Budget()
     sandbox: SandboxPlan | None = None
+    node: str = ""
+    role: Role = "script"
+    has_sisters: bool = False
+    most_tasks: int | None = None
+    why_no_more: str = ""
+    """How many tasks may run on the node at once, and the reason."""
 
     @property
     def may_travel(self) -> bool:
@@ -183,6 +192,21 @@ class Execute(_Message, frozen=True):
     owner: Owner
     command: list[bytes]
     stdin: bytes
+
+
+class Meet(_Message, frozen=True):
+    """Take a line from the server, on which a command asks for tasks: see `link.sessions`."""
+
+    ticket: bytes
+    run: RunId
+    is_terminal: bool = False
+
+
+class HangUp(_Message, frozen=True):
+    """The command on that line has gone for good."""
+
+    ticket: bytes
+    run: RunId
 
 
 class Executed(_Message, frozen=True):
@@ -256,6 +280,8 @@ Order = (
     | Configure
     | Attend
     | Execute
+    | Meet
+    | HangUp
     | Rejected
 )
 Report = Hello | Inventory | Started | Measured | Ended | Health | Executed

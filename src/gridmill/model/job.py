@@ -64,6 +64,9 @@ class Spec(Struct, frozen=True, gc=False, omit_defaults=True):
     soft_requests: Resources = ()
     """What it would have liked, in its dialect's words. What it got of that is in `resources`."""
 
+    interactive: bool = False
+    """Its streams are those of the command that submitted it, and it runs at most once."""
+
     @property
     def has_error_state(self) -> bool:
         """It is kept if it cannot start, and its exit status can ask for that or for a rerun."""
@@ -155,6 +158,12 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     """What keeps that from being done. Private, like `Details`."""
     output_starts: tuple[int, ...] = ()
     """How long each of `outputs` was when the run began to append, if any was not empty."""
+    lost: tuple[str, ...] = ()
+    """Those of its nodes that have been given up, while it is being ended on the others."""
+
+    @property
+    def spans_nodes(self) -> bool:
+        return len(self.shares) > 1 and not self.ending
 
 
 class Job(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -52,6 +52,13 @@ def command_for(
     return Command([shell, b"-l"], stdin=escaped + b"\n")
 
 
+def interactive_command(direct: list[bytes], shell: bytes, login: SearchPath | None) -> Command:
+    """Return how to run a command, or else the shell, whose standard input is its user's."""
+    if os.path.basename(shell) in _C_SHELLS:
+        return Command(direct or [shell, *[b"-l"] * (login is not None)])
+    return command_for(direct or [shell], shell, login, b"")
+
+
 def command_line(mode: StartMode, payload: Payload, path: bytes, shell: bytes) -> list[bytes]:
     """Return what runs a job whose script is saved at `path`.
 

@@ -5,11 +5,12 @@ import resource
 from abc import ABC, abstractmethod
 from subprocess import Popen
 
+from gridmill.link.sessions import TOKEN_VARIABLE
 from gridmill.model.limits import KIB
 from gridmill.node.processes import Census, Process, carries, inspect
 from gridmill.node.records import RunRecord
 
-MARKER = b"GRIDMILL_RUN"
+MARKER = TOKEN_VARIABLE
 """The variable that holds a run's token."""
 
 
@@ -45,9 +46,17 @@ class Children(Family):
     is exactly its descendants, and is over when it has no child; neither needs a cgroup.
     """
 
-    def __init__(self, leader: Popen[bytes]) -> None:
-        self._leader = leader
-        self.leader_pid = leader.pid
+    def __init__(self, leader: Popen[bytes] | None) -> None:
+        """With no leader, it goes on until it is stopped or is given one."""
+        self._spawned: dict[int, Popen[bytes]] = {}
+        if leader:
+            self.add(leader, leads=True)
+
+    def add(self, process: Popen[bytes], *, leads: bool) -> None:
+        """`refresh` gives it its `returncode`."""
+        self._spawned[process.pid], self.empty = process, False
+        if leads:
+            self.leader_pid = process.pid
 
     def refresh(self) -> None:
         while True:
@@ -62,9 +71,10 @@ class Children(Family):
             # A child's peak starts at its parent's, so only a higher figure is the child's own.
             if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + KIB:
                 self.peak_memory_bytes = max(self.peak_memory_bytes, usage.ru_maxrss * KIB)
-            if pid == self.leader_pid and self.leader_running:
-                self.leader_running = False
-                self.returncode = self._leader.returncode = os.waitstatus_to_exitcode(status)
+            if process := self._spawned.pop(pid, None):
+                process.returncode = os.waitstatus_to_exitcode(status)
+                if pid == self.leader_pid and self.leader_running:
+                    self.leader_running, self.returncode = False, process.returncode
 
     def members(self) -> list[Process]:
         return Census().descendants([os.getpid()])

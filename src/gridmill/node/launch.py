@@ -10,14 +10,16 @@ from subprocess import DEVNULL, Popen
 
 from gridmill.link.home import Home
 from gridmill.link.node import Payload, Place, Start
+from gridmill.link.sessions import SPOOL_VARIABLE
 from gridmill.model.details import Environment
 from gridmill.model.outcome import Cause
 from gridmill.model.text import printable, to_text
-from gridmill.node.command import SearchPath, command_for, command_line
+from gridmill.node.command import SearchPath, command_for, command_line, interactive_command
 from gridmill.node.containment.run import Containment
 from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, as_node, spawning_as
 from gridmill.node.records import RunRecord
+from gridmill.node.tasks.workplace import Workplace
 from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.diversion import divert
 from gridmill.node.transfer.line import TransferError
@@ -44,6 +46,7 @@ class Launch:
     def __init__(self, record: RunRecord, start: Start, spool: bytes, home: Home) -> None:
         self.outputs: tuple[bytes, ...] = ()
         self.output_starts: tuple[int, ...] = ()
+        self.awaits_terminal = start.role == "terminal"
         self._record = record
         self._start = start
         self._spool = spool
@@ -53,23 +56,30 @@ class Launch:
 
     def spawn(
         self, payload: Payload, containment: Containment, is_stopped: IsStopped
-    ) -> Popen[bytes]:
-        """Return the run's leader, or raise `LaunchError` with nothing of the job having run."""
+    ) -> tuple[Workplace, Popen[bytes] | None]:
+        """Return where the run's tasks are to start, and its script's process if it has one here.
+
+        Or raise `LaunchError`, with nothing of the job having run.
+        """
         try:
             account = self._account = account_of(self._start.owner)
         except OSError as error:
             raise LaunchError(Cause.NO_ACCOUNT, "run as the job's owner", error) from None
         script = self._spool + b"/script"
         shell = payload.shell or self._start.shell or account.shell
-        login = self._start.login_shell
-        variables = self._environment(account, payload)
+        inherited, imposed = self._inherited(account, payload), self._imposed()
+        variables = inherited | imposed
         search = SearchPath(payload.environment.get(b"PATH"), bytes(self._home.commands))
         named_input = self._start.layout.stdin or os.devnull.encode()
         input_path = expanded(
             named_input, payload.start_folder or account.home, account.home, variables
         )
+        login = search if self._start.login_shell else None
         direct = command_line(self._start.start_mode, payload, script, shell)
-        command = command_for(direct, shell, search if login else None, input_path)
+        if self._start.role == "terminal":
+            command = interactive_command(direct if payload.arguments else [], shell, login)
+        else:
+            command = command_for(direct, shell, login, input_path)
         with ExitStack() as stack:
             try:
                 _write_spool_file(script, payload.script, 0o700, account.uid)
@@ -90,22 +100,27 @@ class Launch:
             self._open_outputs(account, variables)
             self._note_output_starts()
             if self._start.may_travel:
-                self._stage(account, variables, is_stopped)
+                imposed |= self._stage(account, variables, is_stopped)
             folder = payload.start_folder or self._home_or_root(account)
             if self._start.layout.stdin:
                 opened = _open_input(input_path, stack)
                 stdin = stdin if command.stdin else opened
             if self._start.layout.places:
-                variables |= self._places(script, folder, input_path)
+                imposed |= self._places(script, folder, input_path)
+            workplace = Workplace(
+                account, containment, payload.umask, folder, command.arguments, inherited, imposed
+            )
+            if self._start.role != "script":
+                return workplace, None
             try:
                 with spawning_as(account.uid):
-                    return containment.spawn(
+                    return workplace, containment.spawn(
                         command.arguments,
                         stdin=stdin,
                         stdout=self._descriptors[0],
                         stderr=self._descriptors[-1],
                         cwd=folder,
-                        env=variables,
+                        env=inherited | imposed,
                         start_new_session=True,
                     )
             except OSError as error:
@@ -149,32 +164,39 @@ class Launch:
             return len(self._descriptors) > 1 and os.path.sameopenfile(*self._descriptors)
         return True
 
-    def _environment(self, account: Account, payload: Payload) -> Environment:
-        layout = self._start.layout
+    def _inherited(self, account: Account, payload: Payload) -> Environment:
         return {
             **account.variables,
             **({b"SHELL": self._start.shell} if self._start.shell else {}),
             b"PATH": b"%b:%b" % (bytes(self._home.commands), _DEFAULT_PATH),
             **payload.environment,
+        }
+
+    def _imposed(self) -> Environment:
+        layout = self._start.layout
+        return {
             **layout.variables,
             **{name: self._spool + b"/hosts" for name in [layout.host_file_variable] if name},
             **{name: self._spool + b"/" + name for name in layout.files},
             b"TMPDIR": self._record.scratch,
             b"GRIDMILL_HOME": bytes(self._home.path),
+            SPOOL_VARIABLE: self._spool,
             MARKER: self._record.token.encode(),
         }
 
     def _places(self, script: bytes, folder: bytes, stdin: bytes) -> Environment:
+        commands, outputs = bytes(self._home.commands), self.outputs or (os.devnull.encode(),)
         paths: dict[Place, bytes] = {
-            "commands": bytes(self._home.commands),
+            "commands": commands,
             "folder": folder,
+            "rsh": commands + b"/pbs_tmrsh",
             "installation": bytes(self._home.path),
             "scratch": self._record.scratch,
             "script": script,
             "spool": self._spool,
             "stdin": stdin,
-            "stdout": self.outputs[0],
-            "stderr": self.outputs[-1],
+            "stdout": outputs[0],
+            "stderr": outputs[-1],
         }
         return {name: paths[place] for name, place in self._start.layout.places.items()}
 
@@ -214,9 +236,11 @@ class Launch:
         except OSError as error:
             raise LaunchError(Cause.NOT_STARTED, "spool the output", error) from None
 
-    def _stage(self, account: Account, variables: Environment, is_stopped: IsStopped) -> None:
-        """Stage in, and note what is to be staged out."""
-        start, home = self._start, account.home
+    def _stage(
+        self, account: Account, variables: Environment, is_stopped: IsStopped
+    ) -> Environment:
+        """Stage in, and note what is to be staged out. Return the variables that this adds."""
+        start, home, added = self._start, account.home, {}
         for position, named in enumerate(start.stage_in):
             path = expanded(named, home, home, variables)
             with _staging_in(to_text(path)):
@@ -224,7 +248,7 @@ class Launch:
         if start.sandbox:
             with _staging_in("its sandbox"):
                 folder = sandbox.unpack(self._home, self._record, account, is_stopped)
-            variables[b"GRIDMILL_SANDBOX"] = folder
+            added[b"GRIDMILL_SANDBOX"] = folder
         if is_stopped():
             raise LaunchError(Cause.LAUNCH_FAILED, "start", InterruptedError("it was stopped"))
         if sources := [expanded(named, home, home, variables) for named in start.stage_out]:
@@ -233,6 +257,7 @@ class Launch:
                     self._parcel.plan_trees(sources)
             except OSError as error:
                 raise LaunchError(Cause.NOT_STARTED, "write to the spool", error) from None
+        return added
 
     @cached_property
     def _parcel(self) -> Parcel:

@@ -26,7 +26,9 @@ from gridmill.link.node import (
     Execute,
     Forget,
     Halt,
+    HangUp,
     Inventory,
+    Meet,
     Order,
     Payload,
     Recount,
@@ -143,7 +145,7 @@ class Launcher:
             case SetWalltime(run, seconds):
                 if (record := self._unfinished(run)) and record.walltime_seconds != seconds:
                     self._journal.put(replace(record, walltime_seconds=seconds))
-            case Signal(run):
+            case Signal(run=run) | Meet(run=run) | HangUp(run=run):
                 if member := self._shepherd_of(run):
                     self._send(member.channel, order)
             case Attend() | Execute():

@@ -10,7 +10,9 @@ from gridmill.link.node import (
     Execute,
     Executed,
     Halt,
+    HangUp,
     Measured,
+    Meet,
     Payload,
     RunId,
     SandboxPlan,
@@ -91,7 +93,7 @@ class Holding(Struct, frozen=True, tag=True):
 
 
 Errand = Attend | Execute | Deliver
-ShepherdOrder = Payload | Begin | Adopt | Errand | Halt | Signal | Retire
+ShepherdOrder = Payload | Begin | Adopt | Errand | Halt | Signal | Meet | HangUp | Retire
 ShepherdReport = Holding | Started | Measured | Ended | Done
 SHEPHERD_ORDERS: msgpack.Decoder[ShepherdOrder] = msgpack.Decoder(ShepherdOrder)
 SHEPHERD_REPORTS: msgpack.Decoder[ShepherdReport] = msgpack.Decoder(ShepherdReport)

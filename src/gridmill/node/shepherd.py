@@ -30,7 +30,9 @@ from gridmill.link.node import (
     Execute,
     Executed,
     Halt,
+    HangUp,
     Measured,
+    Meet,
     Payload,
     RunId,
     Signal,
@@ -59,6 +61,7 @@ from gridmill.node.records import (
     RunRecord,
     ShepherdOrder,
 )
+from gridmill.node.tasks.switchboard import Hosted, Switchboard
 from gridmill.node.transfer import courier, sandbox
 from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
@@ -70,6 +73,9 @@ _QUIET_START_SECONDS = 0.03
 _LINGER_SECONDS = 0.25
 """For what a script leaves behind to finish by itself, such as the `tee` of its output."""
 _KILL_ROUND_SECONDS = 0.05
+_LAST_WORD_SECONDS = 1.0
+"""For a launcher to take its tasks' last output, or for a sister's breach to become known."""
+_NO_TERMINAL = Stop(Cause.CANCELLED, "it lost touch with its terminal", 1)
 _IDLE_CHECK_SECONDS = 5.0
 _SHUTDOWN_SECONDS = 3.0
 """A machine that goes down sends SIGTERM to every process within this time."""
@@ -91,6 +97,7 @@ class Shepherd:
         self._family: Family | None = None
         self._containment: Containment | None = None
         self._stop: Stop | None = None
+        self._switchboard = Switchboard(home, self._spool)
         self._got_sigterm = False
         self._wakeups, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
@@ -137,7 +144,9 @@ class Shepherd:
         parcel = Parcel(self._home, record) if order.start.may_travel else None
         shortfall = Shortfall()
         try:
-            leader = launch.spawn(payload, containment, lambda: self._latest_stop() is not None)
+            workplace, leader = launch.spawn(
+                payload, containment, lambda: self._latest_stop() is not None
+            )
         except LaunchError as error:
             outcome = Outcome(error.cause, time.time(), detail=error.detail)
             if self._stop:
@@ -147,13 +156,19 @@ class Shepherd:
             ended = Ended(record.run, outcome, outputs=launch.outputs)
         else:
             family = Children(leader)
+            self._switchboard.open(Hosted(order.start, record.token.encode(), workplace, family))
             stop = self._supervise(record, family, containment, launch)
+            self._see_commands_off()
+            if order.start.has_sisters and family.returncode and not stop:
+                # It may have failed for a task that a sister has killed, and is to be told so.
+                self._wait_for(lambda: self._stop is not None, _LAST_WORD_SECONDS)
+                stop = self._stop
             if stop and stop.cause in OVERRUNS:
                 launch.tell(f"job killed: {stop.detail}")
             if self._got_sigterm and family.returncode and not stop:
                 self._leave_if_machine_goes_down()
             outcome = _outcome(stop, family.returncode)
-            ended = Ended(record.run, outcome, containment.usage, leader.pid, launch.outputs)
+            ended = Ended(record.run, outcome, containment.usage, family.leader_pid, launch.outputs)
             if parcel and (shortfall := self._stage_out(record, parcel)).detail:
                 launch.tell(shortfall.detail)
             elif ended.outcome.succeeded:
@@ -205,13 +220,19 @@ class Shepherd:
         def over() -> bool:
             return not family.leader_running or self._stop is not None
 
-        if not self._wait_until(over, _QUIET_START_SECONDS):
+        if not family.leader_pid and not over():
             self._announce(record, family, launch)
+            if launch and launch.awaits_terminal:
+                self._wait_until(lambda: over() or bool(family.leader_pid))
+        if not self._wait_until(over, _QUIET_START_SECONDS):
+            if family.leader_pid:
+                self._announce(record, family, launch)
             until_warning = record.began + record.warning_seconds - seconds_since_boot()
             is_ahead = record.warning_seconds and until_warning > 0
             if is_ahead and not self._wait_until(over, until_warning):
                 family.signal(signal.SIGUSR1)
             self._wait_until(over)
+        self._switchboard.wind_down()
         stop = self._stop if family.leader_running else None
         if not self._wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
             family.signal(record.stop_signal if stop else signal.SIGTERM, signal.SIGCONT)
@@ -222,6 +243,20 @@ class Shepherd:
         self._family = self._containment = None
         containment.conclude(family)
         return stop or containment.breach
+
+    def _see_commands_off(self) -> None:
+        """A terminal gets all of its output, however slowly it reads, unless the job is stopped."""
+        board = self._switchboard
+        board.tend()
+        if terminal := board.terminal:
+            self._wait_for(lambda: not terminal.is_heard or self._stop is not None, float("inf"))
+        self._wait_for(lambda: not board.is_heard, _LAST_WORD_SECONDS)
+        board.close()
+
+    def _wait_for(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition() and (remaining := deadline - time.monotonic()) > 0:
+            self._wait(min(remaining, _IDLE_CHECK_SECONDS))
 
     def _wait_out_grace(self, family: Family, record: RunRecord) -> None:
         """A later order with a shorter grace cuts the wait short.
@@ -238,7 +273,8 @@ class Shepherd:
             family.refresh()
 
     def _announce(self, record: RunRecord, family: Family, launch: Launch | None) -> None:
-        if leader := inspect(family.leader_pid):
+        """Until a run has a leader, this process stands for it."""
+        if leader := inspect(family.leader_pid or os.getpid()):
             files = (launch.outputs, launch.output_starts) if launch else ((), ())
             self._send(Started(record.run, leader.pid, leader.birth_ticks, os.getpid(), *files))
 
@@ -250,9 +286,7 @@ class Shepherd:
 
         The launcher gets the same signal. So if one is still there, the job's status is its own.
         """
-        deadline = time.monotonic() + _SHUTDOWN_SECONDS
-        while (remaining := deadline - time.monotonic()) > 0:
-            self._wait(remaining)
+        self._wait_for(lambda: False, _SHUTDOWN_SECONDS)
         if not self._launcher:
             os._exit(0)
 
@@ -270,13 +304,18 @@ class Shepherd:
 
     def _wait(self, seconds: float) -> None:
         """Sleep until a signal or a message comes, and deal with it."""
-        launcher = self._launcher
+        launcher, board = self._launcher, self._switchboard
+        seconds = 0 if board.tend() else seconds
         # A new launcher is let in only when all that the last one sent has been read.
         source = launcher or self._listener
         unsent = [launcher] if launcher and not launcher.flush() else []
         alarms = self._containment.alarms if self._containment else []
         seconds = min(seconds, self._containment.patience) if self._containment else seconds
-        readable, _, _ = select.select([source, self._wakeups, *alarms], unsent, [], seconds)
+        readable, _, _ = select.select([source, self._wakeups, board, *alarms], unsent, [], seconds)
+        if board in readable:
+            board.dispatch()
+        if board.lacks_terminal:
+            self._stop = self._stop or _NO_TERMINAL
         self._tend()
         if self._wakeups in readable:
             os.read(self._wakeups, 4096)
@@ -308,6 +347,11 @@ class Shepherd:
             case Signal(run, number):
                 if run == self._run and self._family:
                     self._family.signal(number)
+            case Meet(ticket, run, is_terminal):
+                if run == self._run:
+                    self._switchboard.answer(ticket, is_terminal=is_terminal)
+            case HangUp(ticket):
+                self._switchboard.hang_up(ticket)
             case Begin(record) | Adopt(record):
                 self._run, self._report, self._stop = record.run, None, record.stop
                 self._got_sigterm = False

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, cast
 
 from gridmill.link import dial
 from gridmill.model import limits
@@ -37,6 +37,10 @@ class Connection:
         self._check = check
         self._held_bytes = 0
         allowances.connections[uid] += 1
+
+    @property
+    def transport(self) -> asyncio.Transport:
+        return cast(asyncio.Transport, self._writer.transport)
 
     def check_allowance(self) -> None:
         connections = self._allowances.connections[self._uid]

@@ -18,8 +18,8 @@ from gridmill.server.session import Session
 class Dialects(NamedTuple):
     command_named: Callable[[str], Callable[[Invocation], Awaitable[int]] | None]
     """Returns what carries out a classic command and gives its exit status, if there is such."""
-    layouts: Mapping[str, Callable[[Job, Details, str], Layout]]
-    """By a job's dialect: given it and the server's name, decides its variables and files."""
+    layouts: Mapping[str, Callable[[Job, Details, str, int], Layout]]
+    """By a job's dialect: given it, the server's name and which of its shares, decides the rest."""
     drafter: Callable[[Submit, Session], Callable[[bytes], Awaitable[Draft]]]
     """Given a request of the Python interface, returns what reads each of its scripts."""
     check: Callable[[Check, Session | None], Awaitable[list[Checked]]]

@@ -2,21 +2,23 @@
 
 import asyncio
 from collections import defaultdict
-from typing import cast
+from typing import TYPE_CHECKING
 
 from gridmill.link import files
 from gridmill.link.frames import ProtocolError, Unpacker, pack
 from gridmill.link.node import Attend
-from gridmill.link.splice import Forwarder
 from gridmill.model.details import Output
 from gridmill.model.job import Job
 from gridmill.server.core import runs
+from gridmill.server.line import ANSWER_SECONDS, Line
 from gridmill.server.nodelink import NodeLinks
 from gridmill.server.orders import destination_of, host_of
 
+if TYPE_CHECKING:
+    from gridmill.server.tasklines import Terminals
+
 _COURIERS_PER_USER = 8
 """On one host. A user's dead mount holds up that user alone."""
-_ANSWER_SECONDS = 10.0
 
 
 class FileLines:
@@ -28,9 +30,19 @@ class FileLines:
         )
 
     def on_answer(self, courier: "FileLine", ticket: bytes) -> None:
-        link = self._links.on_host(courier.host)
-        if not (link and link.answer(ticket, courier)):
+        courier.ticket = ticket
+        if not self._links.answer(courier.host, ticket, courier):
             courier.transport.close()
+
+    async def on_reach(self, caller: "FileLine", reach: files.Reach) -> None:
+        from gridmill.server.tasklines import on_reach  # Many sites have no parallel jobs.
+
+        await on_reach(self._links, caller, reach)
+
+    def terminals(self) -> "Terminals":
+        from gridmill.server.tasklines import Terminals
+
+        return Terminals(self._links)
 
     async def on_visit(self, visitor: "FileLine", visit: files.Visit) -> None:
         """Join a job's node to a courier for one of that job's files, for as long as both stay."""
@@ -44,11 +56,10 @@ class FileLines:
                 return
             host, order = self._order_for(job, visit)
             async with self._turns[host, order.owner.uid]:
-                courier = await self._links.ask(host, order, _ANSWER_SECONDS)
+                courier = await self._links.ask(host, order, ANSWER_SECONDS)
                 if not isinstance(courier, FileLine):
                     raise _UnreachedError(f"{host} is out of touch")
-                visitor.join(courier)
-                courier.join(visitor)
+                visitor.join(courier, pack(files.Met()))
                 await visitor.closed
         except _UnreachedError as error:
             visitor.transport.write(pack(files.Failed(str(error))))
@@ -90,31 +101,18 @@ class _UnreachedError(Exception):
     pass
 
 
-class FileLine(asyncio.Protocol):
+class FileLine(Line):
     """A connection to the socket for files. Its first message says what it is for."""
 
-    transport: asyncio.Transport
-
     def __init__(self, lines: FileLines, host: str) -> None:
-        self.host = host
-        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        super().__init__(host)
         self._lines = lines
         self._unpacker: Unpacker[files.Message] | None = Unpacker(files.MESSAGES)
         self._visit: asyncio.Task[None] | None = None
-        self._forwarder = asyncio.Protocol()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
-    def join(self, other: "FileLine") -> None:
-        self._forwarder = Forwarder(other.transport)
-        self.transport.write(pack(files.Met()))
-        if self.closed.done():
-            other.transport.close()
 
     def data_received(self, data: bytes) -> None:
         if self._unpacker is None:
-            self._forwarder.data_received(data)
+            super().data_received(data)
             return
         try:
             messages = self._unpacker.feed(data)
@@ -124,18 +122,9 @@ class FileLine(asyncio.Protocol):
             self._unpacker = None
             if isinstance(first, files.Visit):
                 self._visit = asyncio.create_task(self._lines.on_visit(self, first))
+            elif isinstance(first, files.Reach):
+                self._visit = asyncio.create_task(self._lines.on_reach(self, first))
             elif isinstance(first, files.Answer):
                 self._lines.on_answer(self, first.ticket)
             else:
                 self.transport.close()
-
-    def pause_writing(self) -> None:
-        self._forwarder.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._forwarder.resume_writing()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._forwarder.connection_lost(exc)
-        if not self.closed.done():
-            self.closed.set_result(None)

@@ -36,7 +36,7 @@ class Invocation:
         self._unsent_characters = 0
         self._answers: dict[tuple[bytes, bytes], bytes] = {}
         """What was read to choose a dialect is not sent again for that dialect."""
-        self._followed = ""
+        self._sequel = b""
 
     def write(self, text: str) -> None:
         self._stdout.append(text)
@@ -63,17 +63,28 @@ class Invocation:
 
     def follow(self, job_id: str) -> None:
         """Have the command, instead of exiting, wait for a job: see `dialects.following`."""
-        self._followed = job_id
+        self._sequel = dial.frame(dial.FOLLOW, job_id.encode())
+
+    def attach(self, job_id: str, *, terminal: bool | None = None, has_stdin: bool = True) -> None:
+        """Likewise: see `dialects.attaching`. None: the job has a terminal if the command does."""
+        words = {True: "y", False: "n", None: "auto"}
+        order = f"{job_id} {words[terminal]} {words[has_stdin]}"
+        self._sequel = dial.frame(dial.ATTACH, order.encode())
+
+    def hand_over(self) -> asyncio.Transport:
+        """Send the output so far, and return the connection, which is a request's no longer."""
+        self._connection.write(_frame(dial.STDOUT, self._stdout))
+        return self._connection.transport
 
     async def while_connected(self, waiting: Coroutine[Any, Any, None]) -> None:
         """Wait for something, but give the request up if the command goes away."""
         await self._connection.in_time(waiting, None)
 
     def exit(self, status: int) -> None:
-        if self._followed:
+        if self._sequel:
             # Its id is printed last, so whoever has seen that can count on an interrupt to work.
             streams = _frame(dial.STDERR, self._stderr) + _frame(dial.STDOUT, self._stdout)
-            self._connection.write(streams + dial.frame(dial.FOLLOW, self._followed.encode()))
+            self._connection.write(streams + self._sequel)
             return
         self._connection.write(
             _frame(dial.STDOUT, self._stdout)

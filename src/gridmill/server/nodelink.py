@@ -20,6 +20,7 @@ from gridmill.link.node import (
     Health,
     Hello,
     Measured,
+    Meet,
     Order,
     Rejected,
     Report,
@@ -29,10 +30,11 @@ from gridmill.link.tasks import Tasks
 from gridmill.model import limits
 from gridmill.model.chunks import LABEL
 from gridmill.model.errors import RefusedError
+from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.model.outcome import Cause
 from gridmill.model.text import printable
-from gridmill.server.core import health, runs
+from gridmill.server.core import health, runs, sisters
 from gridmill.server.core.cluster import Effect
 from gridmill.server.dialect import Dialects
 from gridmill.server.engine import Engine
@@ -54,6 +56,8 @@ class NodeLinks:
         self.named: dict[str, NodeLink] = {}
         """The connection on which each node last said hello."""
         self.open: set[NodeLink] = set()
+        self.starts: dict[JobKey, asyncio.Future[None]] = {}
+        """Each is done, and removed, when a node next reports that this job has started."""
 
     def deliver(self, effects: list[Effect]) -> None:
         frames: dict[NodeLink, list[bytes]] = {}
@@ -72,7 +76,7 @@ class NodeLinks:
             return self.named.get(host)
         return next((link for link in self.named.values() if link.host == host), None)
 
-    async def ask(self, host: str, order: Attend | Execute, seconds: float) -> object:
+    async def ask(self, host: str, order: Attend | Execute | Meet, seconds: float) -> object:
         """Return what comes of an errand, or None if nothing does in time."""
         link, ticket = self.on_host(host), os.urandom(16)
         if link is None:
@@ -84,6 +88,11 @@ class NodeLinks:
         finally:
             del link.awaited[ticket]
         return answer.result() if answer.done() else None
+
+    def answer(self, host: str, ticket: bytes, result: object) -> bool:
+        """Return whether anyone was waiting for this from one of a host's nodes."""
+        links = self.named.values() if host == self.own_host else [self.named.get(host)]
+        return any(link and link.host == host and link.answer(ticket, result) for link in links)
 
     def agent_pid(self, node: str) -> int | None:
         return self.named[node].pid if node in self.named else None
@@ -150,7 +159,7 @@ class NodeLink(asyncio.Protocol):
         if message.details != self._payload_digest:
             self._payload_digest = message.details
             payload = orders.packed_payload(message.details)
-        return payload + pack(orders.start(message, self.host))
+        return payload + pack(orders.start(message, self._name, self.host))
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -173,9 +182,14 @@ class NodeLink(asyncio.Protocol):
             case Ended() if name:
                 runs.on_ended(engine.edit(), name, report)
             case Started() if name:
-                runs.on_started(engine.cluster, name, report)
+                # Only where a run spans nodes can an order follow from this.
+                may_order = report.run in engine.cluster.conditions.musters
+                runs.on_started(engine.edit() if may_order else engine.cluster, name, report)
+                if awaited := self._links.starts.pop(report.run.job, None):
+                    awaited.set_result(None)
             case Measured() if name:
-                runs.on_measured(engine.cluster, name, report)
+                if runs.on_measured(engine.cluster, name, report):
+                    sisters.stop_for_cpu_time(engine.edit(), engine.cluster.jobs[report.run.job])
             case Health(complaint) if name:
                 health.on_check(engine.edit(), name, printable(complaint[: limits.TEXT_CHARACTERS]))
             case Executed(ticket, ran) if name:

@@ -28,17 +28,23 @@ class Orders:
         self.packed_payload = lru_cache(maxsize=4)(self._packed_payload)
         """An array's tasks go to many nodes, each of which needs it once."""
 
-    def layout(self, job: Job, details: Details) -> Layout:
-        layout = self._layouts[job.spec.dialect](job, details, self._engine.cluster.site.name)
+    def layout(self, job: Job, details: Details, share: int = 0) -> Layout:
+        server = self._engine.cluster.site.name
+        layout = self._layouts[job.spec.dialect](job, details, server, share)
+        if share or job.spec.interactive:  # Its streams are those of whoever asks for a task.
+            return replace(layout, destinations=(), stdin=b"")
         if not details.remove:
             return layout
         transient = (at for at, each in enumerate(details.streams) if each in details.remove)
         return replace(layout, transient=tuple(transient))
 
-    def start(self, job: Job, node_host: str) -> Start:
+    def start(self, job: Job, node: str, node_host: str) -> Start:
         assert job.run is not None
         cluster, details = self._engine.cluster, self._engine.details(job.details)
-        site, layout = cluster.site, self.layout(job, details)
+        shares = job.run.shares
+        share = [each.node for each in shares].index(node)
+        site, layout = cluster.site, self.layout(job, details, share)
+        most_tasks, why_no_more = _task_limit(site, job, share)
         hosts = [
             host_of(each.output, job, site, self._own_host) if _can_travel(each) else node_host
             for each in (layout.destinations if site.trust.hosts else ())
@@ -55,13 +61,18 @@ class Orders:
             grace_seconds=kill_delay(cluster, job),
             overtime_seconds=overtime(cluster, job),
             output_hosts=others if any(others) else (),
-            stage_in=tuple(each.on_node for each in details.stage_in),
-            stage_out=tuple(each.on_node for each in details.stage_out),
+            stage_in=tuple(each.on_node for each in details.stage_in if not share),
+            stage_out=tuple(each.on_node for each in details.stage_out if not share),
             warning_seconds=job.spec.warning_seconds,
             start_mode=start_mode,
             shell=shell,
-            sandbox=_sandbox_plan(job, details),
-            budget=budget_of(site, job, job.run.shares[0]),
+            sandbox=None if share else _sandbox_plan(job, details),
+            budget=budget_of(site, job, shares[share]),
+            node=node,
+            role="sister" if share else "terminal" if job.spec.interactive else "script",
+            has_sisters=not share and len(shares) > 1,
+            most_tasks=most_tasks,
+            why_no_more=why_no_more,
         )
 
     def _packed_payload(self, digest: bytes) -> bytes:
@@ -96,7 +107,7 @@ def host_of(output: Output, job: Job, site: Site, own_host: str) -> str:
 def _manner(site: Site, job: Job, details: Details) -> tuple[StartMode, bytes, bool]:
     """Return how a run starts, the shell to fall back on, and whether profiles are read first."""
     mode, login_shell = details.start_mode, site.settings.login_shell
-    if mode is StartMode.INTERPRETER:
+    if mode is StartMode.INTERPRETER or job.spec.interactive:
         return mode, b"", login_shell
     assert job.run is not None
     queue, node = site.queues[job.spec.queue], job.run.shares[0].node
@@ -112,6 +123,20 @@ def _sandbox_plan(job: Job, details: Details) -> SandboxPlan | None:
     if (sandbox := details.sandbox) is None:
         return None
     return SandboxPlan(bool(sandbox.inputs), sandbox.outputs, len(job.run.shares) > 1)
+
+
+def _task_limit(site: Site, job: Job, share: int) -> tuple[int | None, str]:
+    """A parallel environment allows a task for each slot, of which the script may take one."""
+    assert job.run is not None
+    environment = site.environments.get(job.spec.environment)
+    if environment is None:
+        return None, ""
+    if not environment.control_slaves:
+        return 0, f"the parallel environment {environment.name} has control_slaves FALSE"
+    slots = len(job.run.shares[share].slots)
+    if environment.job_is_first_task and not share:
+        return slots - 1, f"the job has {slots} slots there, and job_is_first_task takes one"
+    return slots, f"each of the job's {slots} slots there has a task"
 
 
 def _can_travel(destination: Destination) -> bool:

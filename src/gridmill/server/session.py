@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -25,6 +25,9 @@ from gridmill.server.engine import Engine
 from gridmill.server.programs import Programs
 from gridmill.server.store import Receipt
 
+if TYPE_CHECKING:
+    from gridmill.server.tasklines import Terminals
+
 Result = TypeVar("Result")
 
 PIECE_JOBS = 1000
@@ -40,6 +43,7 @@ class Services(NamedTuple):
     accounts: Accounts
     programs: Programs
     own_host: str
+    terminals: "Callable[[], Terminals]"
 
 
 class Failure(NamedTuple):

@@ -19,9 +19,6 @@ class WordSyntax(Syntax):
     A value in brackets, such as `[HOST]`, is taken only if a word follows that is no option.
     """
 
-    operands_end_options = False
-    """The first operand is a program, and all that follows is for that."""
-
     def parse(self, words: Sequence[str]) -> Arguments:
         parsed, position = Arguments([], []), 0
         while position < len(words):

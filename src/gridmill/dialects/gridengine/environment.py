@@ -1,16 +1,15 @@
 """What a Grid Engine job finds around it: its variables, host file and output files."""
 
-import os
 import re
 from signal import SIGKILL, SIGUSR2
 
 from gridmill.dialects.gpus import gpu_variables
+from gridmill.link import locate
 from gridmill.link.node import Destination, Layout, Place
 from gridmill.model.details import Details, Environment, Output, StartMode
 from gridmill.model.job import Job
 
-_MACHINE = os.uname().machine
-ARCHITECTURE = "lx-" + {"x86_64": "amd64", "aarch64": "arm64"}.get(_MACHINE, _MACHINE)
+ARCHITECTURE = locate.architecture()
 _PASSED_ON = (b"HOME", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 JOB_VARIABLES = frozenset({b"PE", b"PE_HOSTFILE", *(b"SGE_O_" + name for name in _PASSED_ON)})
 """Variables that only some jobs are given. The rest are set for all, over whatever they bring."""
@@ -35,14 +34,14 @@ def submitter_variables(own: Environment, folder: bytes, host: str) -> Environme
     return variables | {b"SGE_O_WORKDIR": folder, b"SGE_O_HOST": host.encode()}
 
 
-def layout(job: Job, details: Details, server: str) -> Layout:
+def layout(job: Job, details: Details, server: str, share: int) -> Layout:
     assert job.run is not None
     spec, shares = job.spec, job.run.shares
     name, architecture = spec.name.encode(), ARCHITECTURE.encode()
     variables = {
         b"ARC": architecture,
         b"ENVIRONMENT": b"BATCH",
-        b"HOSTNAME": shares[0].node.encode(),
+        b"HOSTNAME": shares[share].node.encode(),
         b"JOB_ID": b"%d" % job.key.number,
         b"JOB_NAME": name,
         b"NHOSTS": b"%d" % len(shares),
@@ -56,11 +55,11 @@ def layout(job: Job, details: Details, server: str) -> Layout:
         b"SGE_ARCH": architecture,
         b"SGE_CELL": b"default",
         **_task_variables(job, details),
-        **gpu_variables(shares[0]),
+        **gpu_variables(shares[share]),
     }
     places = dict(_PLACES)
     if details.start_mode in (StartMode.COMMAND, StartMode.PROGRAM):
-        variables[b"JOB_SCRIPT"] = details.arguments[0]
+        variables[b"JOB_SCRIPT"] = details.arguments[0] if details.arguments else name
     else:
         places[b"JOB_SCRIPT"] = "script"
     if spec.environment:

@@ -26,7 +26,7 @@ _TRY_AGAIN_STATUS = 25
 
 
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
-    form = await _read(invocation, await _with_files(invocation, arguments))
+    form = await _read(invocation, await with_files(invocation, arguments))
     draft, session = form.draft, invocation.session
     for notice in draft.notices:
         invocation.warn(notice)
@@ -42,7 +42,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     return 0
 
 
-async def _with_files(invocation: Invocation, arguments: Arguments) -> Arguments:
+async def with_files(invocation: Invocation, arguments: Arguments) -> Arguments:
     options, size_bytes = [], 0
     for name, value in arguments.options:
         if name == "@":

@@ -21,14 +21,14 @@ def destination(job: Job, details: Details, stream: str) -> Destination:
     return Destination(output, b"%b.%b" % (plain.default_name, index), b"")
 
 
-def layout(job: Job, details: Details, server: str) -> Layout:
-    plain = torque.layout(job, details, server)
-    variables = {b"PBS_JOBNAME": job.spec.name.encode(), **torque.thread_variables(job)}
+def layout(job: Job, details: Details, server: str, share: int) -> Layout:
+    plain = torque.layout(job, details, server, share)
+    variables = {b"PBS_JOBNAME": job.spec.name.encode(), **torque.thread_variables(job, share)}
     if job.spec.account:
         variables[b"PBS_ACCOUNT"] = job.spec.account.encode()
     return replace(
         plain,
         variables=plain.variables | variables,
         destinations=tuple(destination(job, details, stream) for stream in details.streams),
-        places={b"PBS_JOBDIR": "folder"},
+        places=plain.places | {b"PBS_JOBDIR": "folder"},
     )

@@ -123,6 +123,11 @@ def _hold(draft: Draft, _value: str, _: Circumstances) -> None:
     draft.holds = "u"
 
 
+@_option("I", "", "run a shell that has this terminal; of a script, only the directives count")
+def _interactive(draft: Draft, _value: str, _: Circumstances) -> None:
+    _set(draft, interactive=True)
+
+
 @_option("j", "oe|eo|n", "join both streams into the stdout file (oe) or the stderr file (eo)")
 def _join(draft: Draft, value: str, _: Circumstances) -> None:
     if value.lower() not in ("oe", "eo", "n"):
@@ -270,6 +275,8 @@ def _attributes(draft: Draft, value: str, given: Circumstances) -> None:
                 _set_detail(draft, stage_in=_staged(draft.details.stage_in, item, given))
             case "stageout":
                 _set_detail(draft, stage_out=_staged(draft.details.stage_out, item, given))
+            case "interactive":
+                _set(draft, interactive=parse_boolean(item))
             case "x":
                 draft.notices.append("-W x= has no effect")
             case _:
@@ -316,5 +323,5 @@ _without_effect("f", "", "fault tolerance")
 _without_effect("i", "COUNT", "a limit on idle tasks")
 _without_effect("T", "NAME", "a prologue and epilogue")
 _unsupported("D", "DIR", "another root directory")
-_unsupported("I", "", "an interactive job")
+_unsupported("X", "", "X11 forwarding")
 _unsupported("L", "REQUEST", "a NUMA request")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.script import directives, located, words_of
 from gridmill.dialects.submission import (
@@ -20,7 +22,7 @@ from gridmill.dialects.torque import joboptions
 from gridmill.dialects.torque.command import Command
 from gridmill.dialects.torque.environment import submitter_variables
 from gridmill.model import limits
-from gridmill.model.details import Details, Output
+from gridmill.model.details import Details, Output, StartMode
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Spec
 from gridmill.model.text import quoted, to_bytes, to_text
@@ -30,6 +32,7 @@ from gridmill.server.operations import submitting
 
 _OWN_OPTIONS = {
     "C": Option("C", "PREFIX", "what starts a directive, instead of #PBS; if empty, nothing does"),
+    "x": Option("x", "", "with -I: the operand is a command, to run instead of a shell"),
     "z": Option("z", "", "do not print the job's id"),
 }
 SUMMARY = (
@@ -55,14 +58,28 @@ class Form(NamedTuple):
     appliers: Mapping[str, joboptions.Apply]
 
     async def read_script(self, invocation: Invocation, arguments: Arguments) -> Reading:
+        if arguments.has("x"):
+            return await self._read_command(invocation, arguments)
         if arguments.operands not in ([], ["-"]):
             name = arguments.operands[0]
             return await self.read_given(
                 invocation, arguments, name, await invocation.read_file(name)
             )
         # A mistake in the options should not wait until a script has been typed in.
-        self.draft(b"", "STDIN", arguments, await _circumstances(invocation), invocation.umask)
-        return await self.read_given(invocation, arguments, "STDIN", await invocation.read_stdin())
+        given = await _circumstances(invocation)
+        trial = self.draft(b"", "STDIN", arguments, given, invocation.umask)
+        script = b"" if trial.spec.interactive else await invocation.read_stdin()
+        return await self.read_given(invocation, arguments, "STDIN", script)
+
+    async def _read_command(self, invocation: Invocation, arguments: Arguments) -> Reading:
+        command = to_bytes(" ".join(arguments.operands))
+        limits.enforce(len(command), limits.ARGUMENT_BYTES, "bytes of arguments")
+        reading = await self.read_given(invocation, arguments, "STDIN", b"")
+        draft = reading.draft
+        if not (command and draft.spec.interactive):
+            raise RefusedError(Fault.USAGE, "-x goes with -I and a command")
+        draft.details = replace(draft.details, arguments=(command,), start_mode=StartMode.COMMAND)
+        return reading
 
     async def read_given(
         self, invocation: Invocation, arguments: Arguments, path: str, script: bytes
@@ -125,18 +142,32 @@ def with_own_options(options: dict[str, Option]) -> list[Option]:
 
 async def submit(invocation: Invocation, reading: Reading) -> str:
     draft = reading.draft
+    if draft.spec.interactive:
+        _make_interactive(reading)
     if draft.details.start_folder:
         await invocation.check_folder(draft.details.start_folder)
     for notice in draft.notices:
         invocation.warn(notice)
     (job_id,) = await submitting.submit(invocation.session, [draft])
-    if ("z", "") not in reading.options:
+    if draft.spec.interactive:
+        invocation.write(f"qsub: waiting for job {job_id} to start\n")
+        invocation.attach(job_id)
+    elif ("z", "") not in reading.options:
         invocation.write(job_id + "\n")
     return job_id
 
 
+def _make_interactive(reading: Reading) -> None:
+    draft = reading.draft
+    draft.spec, draft.script = replace(draft.spec, rerunnable=False), b""
+    if draft.details.start_mode is StartMode.INTERPRETER:
+        draft.details = replace(draft.details, arguments=())
+    idle = sorted({letter for letter, _ in reading.options} & set("eFjkorR"))
+    draft.notices += [f"-{letter} has no effect on an interactive job" for letter in idle]
+
+
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
-    if len(arguments.operands) > 1:
+    if len(arguments.operands) > 1 and not arguments.has("x"):
         raise RefusedError(Fault.USAGE, "only one script can be named; give it arguments with -F")
     await submit(invocation, await _FORM.read_script(invocation, arguments))
     return 0

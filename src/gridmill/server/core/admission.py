@@ -120,6 +120,8 @@ def _new_job(cluster: Cluster, submission: Submission) -> Job:
             )
         spec = replace(spec, queue=settings.default_queue)
     array = None
+    if indices and spec.interactive:
+        raise RefusedError(Fault.BAD_ARRAY, "an interactive job cannot be an array")
     if indices:
         most = settings.max_job_array_size
         if most is not None and len(indices) > most:

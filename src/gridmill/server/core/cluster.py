@@ -19,7 +19,7 @@ from gridmill.model.record import Happening, Record
 from gridmill.model.site import Site
 from gridmill.scheduler.nodes import NodeLoad
 from gridmill.scheduler.state import Scheduler
-from gridmill.server.core.conditions import Conditions
+from gridmill.server.core.conditions import Conditions, Muster
 from gridmill.server.core.table import Archive, JobTable
 from gridmill.server.core.watches import Watches
 
@@ -104,6 +104,39 @@ class Cluster:
         if node in self.loads and self.loads[node].connected:
             self._effects.append(Effect(node, message))
 
+    def tell_run(self, job: Job, order: Order) -> None:
+        """Queue an order for every node on which a job runs."""
+        assert job.run is not None
+        for share in job.run.shares:
+            self.tell(share.node, order)
+
+    def start_run(self, job: Job) -> None:
+        assert job.run is not None
+        if job.run.spans_nodes:
+            muster = self.muster(job)
+            muster.unsent, muster.busy = muster.busy, set()
+            self.send_starts(job)
+        else:
+            self.tell(job.run.shares[0].node, job)
+
+    def send_starts(self, job: Job) -> None:
+        """Start the sisters that lack a run; or, once all of them are ready, its first node."""
+        muster = self.muster(job)
+        for node in sorted(muster.unsent - {muster.first} if muster.unready else muster.unsent):
+            if self.loads[node].connected:
+                muster.unsent.remove(node)
+                muster.busy.add(node)
+                self.tell(node, job)
+
+    def muster(self, job: Job) -> Muster:
+        assert job.run is not None
+        musters, run = self.conditions.musters, run_id(job)
+        if run not in musters:
+            first, *sisters = nodes = [share.node for share in job.run.shares]
+            busy = set(nodes).difference(job.run.lost)
+            musters[run] = Muster(first, frozenset(nodes), busy, set(sisters))
+        return musters[run]
+
     def has_effects_for(self, node: str) -> bool:
         return any(effect.node == node for effect in self._effects)
 
@@ -163,6 +196,7 @@ def _route_likeness(job: Job) -> Hashable:
         spec.queue,
         spec.resources,
         spec.rerunnable,
+        spec.interactive,
         spec.submit_host,
         spec.environment,
         job.owner,

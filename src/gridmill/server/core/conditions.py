@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from gridmill.link.node import RunId
+from gridmill.link.node import Ended, RunId
 from gridmill.model.ids import JobKey
+from gridmill.model.outcome import Usage
 
 
 @dataclass(slots=True)
@@ -28,6 +29,23 @@ class NodeCondition:
 
 
 @dataclass(slots=True)
+class Muster:
+    """How far each node of a run that spans several has come: see `sisters`."""
+
+    first: str
+    nodes: frozenset[str]
+    busy: set[str]
+    """Those that may have the run, and have not reported its end."""
+    unready: set[str]
+    """The sisters that have yet to report that they take tasks."""
+    unsent: set[str] = field(default_factory=set)
+    """Those that certainly have not had the run."""
+    usage: dict[str, Usage] = field(default_factory=dict)
+    ends: dict[str, Ended] = field(default_factory=dict)
+    is_dismissed: bool = False
+
+
+@dataclass(slots=True)
 class Conditions:
     of: defaultdict[str, NodeCondition] = field(default_factory=lambda: defaultdict(NodeCondition))
     resting: dict[str, float] = field(default_factory=dict)
@@ -37,5 +55,6 @@ class Conditions:
     serving_since: float = 0.0
     delivering: defaultdict[str, set[JobKey]] = field(default_factory=lambda: defaultdict(set))
     """For each node, the jobs that have only their output left on it."""
+    musters: dict[RunId, Muster] = field(default_factory=dict)
     launched_uids: set[int] = field(default_factory=set)
     """The users as whom some node has been able to run."""

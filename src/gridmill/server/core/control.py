@@ -86,12 +86,13 @@ def signal(cluster: Cluster, job: Job, number: int) -> None:
         if not cluster.loads[member.run.shares[0].node].connected:
             raise RefusedError(Fault.WRONG_STATE, "its node is down")
     for member in running:
-        assert member.run is not None
-        cluster.tell(member.run.shares[0].node, Signal(run_id(member), number))
+        cluster.tell_run(member, Signal(run_id(member), number))
 
 
 def rerun(cluster: Cluster, job: Job, detail: str, *, force: bool) -> None:
     running = _running(cluster, job)
+    if job.spec.interactive:
+        raise RefusedError(Fault.NOT_RERUNNABLE, "it is interactive")
     if not force and not all(member.spec.rerunnable for member in running):
         raise RefusedError(Fault.NOT_RERUNNABLE, "it was submitted with -r n")
     if any(member.run and member.run.stop for member in running):
@@ -128,7 +129,7 @@ def alter(
         admission.link(cluster, altered.key, wanted.precedes)
         if altered.run:
             seconds = altered.request.walltime_seconds
-            cluster.tell(altered.run.shares[0].node, SetWalltime(run_id(altered), seconds))
+            cluster.tell_run(altered, SetWalltime(run_id(altered), seconds))
 
 
 def _checked_change(
@@ -139,6 +140,8 @@ def _checked_change(
     error = "" if "s" in wanted.holds else job.error
     holds = wanted.holds + "s" * bool(error)
     altered = replace(job, spec=spec, details=wanted.details, holds=holds, error=error)
+    if spec.interactive != job.spec.interactive:
+        raise RefusedError(Fault.BAD_ATTRIBUTE, "only qsub decides whether a job is interactive")
     if job.state is State.RUNNING:
         # An operator may give a running job more time than its queue allows.
         _check_running_change(job, wanted)
@@ -189,7 +192,7 @@ def halt(cluster: Cluster, job: Job, cause: Cause, detail: str, grace_seconds: i
         grace_seconds = min(grace_seconds, job.run.stop.grace_seconds)
     stop = Stop(cause, detail, grace_seconds)
     lifecycle.update(cluster, replace(job, run=replace(job.run, stop=stop)))
-    cluster.tell(job.run.shares[0].node, Halt(run_id(job), stop))
+    cluster.tell_run(job, Halt(run_id(job), stop))
 
 
 def kill_delay(cluster: Cluster, job: Job) -> int:

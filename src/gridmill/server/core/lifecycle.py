@@ -72,7 +72,7 @@ def start(cluster: Cluster, job: Job, shares: tuple[Share, ...]) -> None:
     )
     cluster.put(job)
     cluster.record(Happening.STARTED, job)
-    cluster.tell(shares[0].node, job)
+    cluster.start_run(job)
 
 
 def requeue(cluster: Cluster, job: Job, reason: str, *, ran: bool) -> None:

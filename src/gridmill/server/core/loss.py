@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from gridmill.link.node import Forget
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.job import Job, State
+from gridmill.model.job import Job
 from gridmill.model.outcome import Cause, Outcome
-from gridmill.server.core import control, runs
+from gridmill.server.core import runs
 from gridmill.server.core.cluster import Cluster, run_id
 
 
@@ -19,26 +19,20 @@ def give_up_node(cluster: Cluster, node: str, why: str) -> None:
     """Settle its jobs without it. Should it return, it is told to kill what is left of them."""
     detail = f"its node {node} was {why}"
     for job in cluster.runs_on(node):
-        assert job.run is not None
-        if job.run.shares[0].node == node:
-            _settle(cluster, job, Outcome(Cause.LOST, cluster.now, detail=detail))
-        elif not job.run.stop:
-            cause = Cause.RERUN if job.spec.rerunnable else Cause.LOST
-            control.halt(cluster, job, cause, detail, None)
+        _settle(cluster, node, job, detail)
     cluster.conditions.silent.pop(node, None)
 
 
 def purge(cluster: Cluster, job: Job, by: str, *, running_too: bool) -> None:
     """After a job has been deleted, stop waiting for its output or, `running_too`, its node."""
     for member in cluster.jobs.tasks_of(job.key.number) if job.array else [job]:
-        current = cluster.jobs.get(member.key)
-        if current and current.state is State.RUNNING and current.run and current.run.stop:
-            node = current.run.shares[0].node
+        for node in (share.node for share in member.run.shares) if member.run else ():
+            current = runs.current(cluster, node, run_id(member))
+            if not (current and current.run and current.run.stop):
+                continue
             if current.run.ending or (running_too and not cluster.loads[node].connected):
                 cluster.tell(node, Forget(run_id(current)))
-                _settle(
-                    cluster, current, Outcome(Cause.LOST, cluster.now, detail=f"purged by {by}")
-                )
+                _settle(cluster, node, current, f"purged by {by}")
 
 
 def next_due(cluster: Cluster) -> list[float]:
@@ -57,17 +51,17 @@ def give_up_overdue(cluster: Cluster) -> None:
             give_up_node(cluster, node, f"silent for {seconds} s, the site's node_lost_time")
 
 
-def _settle(cluster: Cluster, job: Job, outcome: Outcome) -> None:
-    run = job.run
+def _settle(cluster: Cluster, node: str, job: Job, detail: str) -> None:
+    run, outcome = job.run, Outcome(Cause.LOST, cluster.now, detail=detail)
     assert run is not None
     if run.ending:
         # Its results are as lost as if it had not finished, and so it has not succeeded.
         status = f"it had ended with status {run.ending.exit_status}"
-        left = f"{status}, and its output is in spool/undelivered on {run.shares[0].node}"
+        left = f"{status}, and its output is in spool/undelivered on {node}"
         detail = f"{outcome.detail}; {left}"
         outcome = replace(outcome, returncode=run.ending.returncode, detail=detail)
     else:
-        last_heard = cluster.conditions.silent.get(run.shares[0].node) or cluster.now
+        last_heard = cluster.conditions.silent.get(node) or cluster.now
         usage = replace(run.usage, wall_seconds=max(0, last_heard - run.started_at))
         job = replace(job, run=replace(run, usage=usage))
-    runs.conclude(cluster, job, outcome)
+    runs.lose(cluster, node, job, outcome)

@@ -175,10 +175,12 @@ def _check_environment(site: Site, queue: Queue, job: Job, slots: int) -> None:
 
 
 def _check_type(queue: Queue, job: Job, resources: Resources) -> None:
-    types = {"batch", "rerunable" if job.spec.rerunnable else "nonrerunable", "fault_intolerant"}
+    types = {"rerunable" if job.spec.rerunnable else "nonrerunable", "fault_intolerant"}
+    types.add("interactive" if job.spec.interactive else "batch")
     if job.array or job.is_task:
         types.add("job_array")
-    if not (job.spec.environment or queue.routes) and request_of(resources).slots == 1:
+    is_plain = not (job.spec.environment or job.spec.interactive or queue.routes)
+    if is_plain and request_of(resources).slots == 1:
         types.add("serial")
     if barred := types.intersection(queue.disallowed_types):
         raise RefusedError(

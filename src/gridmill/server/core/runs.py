@@ -12,15 +12,13 @@ from gridmill.model.job import Job, State, Stop
 from gridmill.model.outcome import DECLINED, Cause, Outcome
 from gridmill.model.site import Declaration, Node
 from gridmill.model.text import printable
-from gridmill.server.core import health, lifecycle
+from gridmill.server.core import health, lifecycle, sisters
 from gridmill.server.core.cluster import Cluster, run_id
 
 _STALE = Stop(Cause.CANCELLED, "the server has given this run up", 0)
-_FINAL_STOPS = (Cause.CANCELLED, Cause.LOST)
 _FAILED_STARTS = (Cause.NO_OUTPUT, Cause.LAUNCH_FAILED)
 _RERUN_STATUS = 99
 _ERROR_STATUS = 100
-_RERUN_AFTER = (Cause.REBOOT, Cause.LOST)
 
 
 def on_hello(cluster: Cluster, hello: Hello) -> None:
@@ -36,8 +34,7 @@ def on_hello(cluster: Cluster, hello: Hello) -> None:
         cluster.tell(node.name, Halt(run, _STALE))
     on_node, is_new_boot = set(hello.runs), bool(known and known.boot_id not in ("", hello.boot_id))
     for job in cluster.runs_on(node.name):
-        assert job.run is not None
-        if job.run.shares[0].node != node.name:
+        if current(cluster, node.name, run_id(job)) is None:
             continue
         if run_id(job) in on_node:
             _repeat_orders(cluster, node.name, job)
@@ -67,6 +64,8 @@ def _repeat_orders(cluster: Cluster, node: str, job: Job) -> None:
     cluster.tell(node, SetWalltime(run_id(job), job.request.walltime_seconds))
     if job.run.stop:
         cluster.tell(node, Halt(run_id(job), job.run.stop))
+    elif job.run.spans_nodes:
+        sisters.on_present(cluster, node, job)
 
 
 def _on_missing(cluster: Cluster, node: str, job: Job, *, is_new_boot: bool) -> None:
@@ -77,13 +76,34 @@ def _on_missing(cluster: Cluster, node: str, job: Job, *, is_new_boot: bool) -> 
         conclude(cluster, job, run.ending)
     elif run.started_at < cluster.site.restored_at:
         detail = "it ended after the backup from which the server was restored"
-        conclude(cluster, job, Outcome(Cause.UNKNOWN, now, detail=detail))
+        lose(cluster, node, job, Outcome(Cause.UNKNOWN, now, detail=detail))
     elif is_new_boot:
-        conclude(cluster, job, Outcome(Cause.REBOOT, now, detail="its node was rebooted"))
+        detail = f"its node {node} was rebooted" if run.spans_nodes else "its node was rebooted"
+        lose(cluster, node, job, Outcome(Cause.REBOOT, now, detail=detail))
+    elif run.spans_nodes:
+        sisters.on_missing(cluster, node, job)
+        _advance(cluster, job)
     elif run.stop:
         conclude(cluster, job, Outcome(Cause.NOT_STARTED, now))
     else:
         cluster.tell(node, job)
+
+
+def lose(cluster: Cluster, node: str, job: Job, outcome: Outcome) -> None:
+    """End a run of which this node will tell nothing more."""
+    assert job.run is not None
+    if job.run.spans_nodes:
+        sisters.lose(cluster, node, job, outcome)
+        _advance(cluster, job)
+    else:
+        conclude(cluster, job, outcome)
+
+
+def _advance(cluster: Cluster, spanning: Job) -> None:
+    job = cluster.jobs[spanning.key]
+    if over := sisters.advance(cluster, job):
+        node, report = over
+        _on_over(cluster, node, job, report)
 
 
 def on_disconnect(cluster: Cluster, node: str) -> None:
@@ -94,28 +114,53 @@ def on_disconnect(cluster: Cluster, node: str) -> None:
 
 
 def on_started(cluster: Cluster, node: str, report: Started) -> None:
-    if (job := current(cluster, node, report.run)) and job.run:
+    job = current(cluster, node, report.run)
+    if job is None or job.run is None:
+        return
+    health.on_launched(cluster, node, job)
+    if node != job.run.shares[0].node:
+        sisters.on_ready(cluster, node, job)
+        _advance(cluster, job)
+    else:
         outputs = report.outputs or job.run.outputs
         starts = report.output_starts or job.run.output_starts
         run = replace(job.run, session=report.pid, outputs=outputs, output_starts=starts)
         cluster.observe(replace(job, run=run))
-        health.on_launched(cluster, node, job)
 
 
-def on_measured(cluster: Cluster, node: str, report: Measured) -> None:
-    if (job := current(cluster, node, report.run)) and job.run:
-        usage = job.run.usage.highest(report.usage)
-        cluster.observe(replace(job, run=replace(job.run, usage=usage)))
+def on_measured(cluster: Cluster, node: str, report: Measured) -> bool:
+    """Return whether its nodes together have used more CPU time than the job may."""
+    job, usage = current(cluster, node, report.run), report.usage
+    if job is None or job.run is None:
+        return False
+    if job.run.spans_nodes:
+        usage = sisters.on_measured(cluster, node, job, usage)
+    cluster.observe(replace(job, run=replace(job.run, usage=job.run.usage.highest(usage))))
+    return job.run.spans_nodes and usage.cpu_seconds > sisters.cpu_limit(cluster, job)
 
 
 def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
     job = current(cluster, node, report.run)
-    if job is None or report.undelivered is None:
-        cluster.tell(node, Forget(report.run))
     if job is None or job.run is None:
+        cluster.tell(node, Forget(report.run))
         cluster.conditions.of[node].stale.discard(report.run)
         health.refresh(cluster, node)
         return
+    outcome = job.run.ending or _believable(report.outcome, job.run.started_at, cluster.now)
+    if outcome is not report.outcome:
+        report = replace(report, outcome=outcome)
+    if job.run.spans_nodes:
+        sisters.on_ended(cluster, node, job, report)
+        _advance(cluster, job)
+    else:
+        _on_over(cluster, node, job, report)
+
+
+def _on_over(cluster: Cluster, node: str, job: Job, report: Ended) -> None:
+    """No process of the run is left anywhere."""
+    assert job.run is not None
+    if report.undelivered is None:
+        cluster.tell(node, Forget(report.run))
     run = replace(
         job.run,
         session=report.pid or job.run.session,
@@ -123,7 +168,7 @@ def on_ended(cluster: Cluster, node: str, report: Ended) -> None:
         output_starts=report.output_starts or job.run.output_starts,
         usage=job.run.usage.highest(report.usage),
     )
-    outcome = _believable(report.outcome, run.started_at, cluster.now)
+    outcome = report.outcome
     if report.pid and not run.ending:
         health.on_launched(cluster, node, job)
     if report.undelivered is not None:
@@ -147,14 +192,16 @@ def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> None:
     ran = cause not in DECLINED
     if job.run.ending:
         job = replace(job, run=replace(job.run, ending=None, undelivered=""))
-    if stop and stop.cause in _FINAL_STOPS:
+    if stop and stop.cause is not Cause.RERUN:
         # A script that ended by itself before the order reached it keeps its own outcome.
         if cause is not Cause.EXITED:
             more = outcome.detail.removeprefix(stop.detail).removeprefix("; ") * ran
             detail = "; ".join(filter(None, [stop.detail, more]))
             outcome = replace(outcome, cause=stop.cause, detail=detail)
         lifecycle.finish(cluster, job, outcome)
-    elif stop or not ran or (cause in _RERUN_AFTER and job.spec.rerunnable):
+    elif job.spec.interactive and ran:
+        lifecycle.finish(cluster, job, outcome)
+    elif stop or not ran or (cause in sisters.RERUN_AFTER and job.spec.rerunnable):
         lifecycle.requeue(cluster, job, stop.detail if stop else outcome.detail, ran=ran)
     elif job.spec.has_error_state:
         _conclude_or_keep(cluster, job, outcome)
@@ -192,5 +239,7 @@ def current(cluster: Cluster, node: str, run: RunId) -> Job | None:
     job = cluster.jobs.get(run.job)
     if job and job.state is State.RUNNING and job.attempt == run.attempt:
         assert job.run is not None
+        if job.run.spans_nodes:
+            return job if node in cluster.muster(job).nodes and node not in job.run.lost else None
         return job if job.run.shares[0].node == node else None
     return None

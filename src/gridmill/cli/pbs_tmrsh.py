@@ -1,0 +1,52 @@
+"""`pbs_tmrsh`: what MPI, or anything else, can run in place of ssh inside a job."""
+
+import posix
+
+from gridmill import __version__
+from gridmill.cli import launching, relay
+from gridmill.cli.sessions import SessionError
+
+_USAGE = "usage: pbs_tmrsh [-n] [-l USER] HOST [-n] [-l USER] COMMAND..."
+_ABOUT = {
+    b"--version": f"gridmill {__version__}\n",
+    b"--help": f"""{_USAGE}
+
+Inside a job, have your shell run a command on one of the job's hosts, with the
+present environment. -n: with no standard input. USER can only be yourself.
+""",
+}
+_FAILED_STATUS = 255
+
+
+def main(name: str) -> None:
+    relay.run_command(name, lambda: _tmrsh(relay.own_arguments()))
+
+
+def _tmrsh(words: list[bytes]) -> int:
+    if words and words[0] in _ABOUT:
+        relay.write_all(1, _ABOUT[words[0]].encode())
+        return 0
+    host, has_stdin = b"", True
+    try:
+        while words and (not host or words[0].startswith(b"-")):
+            word = words.pop(0)
+            if word == b"-n":
+                has_stdin = False
+            elif word == b"-l" and words:
+                if words.pop(0) != posix.environ.get(b"LOGNAME"):
+                    raise SessionError("a task can run only as the job's owner")
+            elif word.startswith(b"-"):
+                raise SessionError(f"unknown option {word.decode(errors='replace')}\n{_USAGE}")
+            else:
+                host = word
+        if not words:
+            raise SessionError(f"name a host and a command\n{_USAGE}")
+        if not launching.is_in_job():
+            raise SessionError("it works only inside a job")
+        request = launching.new_request(words)
+        request.through_shell, request.has_stdin = True, has_stdin
+        request.passed_on, request.tasks = launching.own_environment(), [[]]
+        return launching.run_one(host, request)
+    except SessionError as error:
+        launching.complain(f"pbs_tmrsh: {error}")
+        return _FAILED_STATUS
