@@ -14,7 +14,7 @@ def _work_elsewhere(monkeypatch, tmp_path):
 
 def test_a_job_is_submitted_and_waited_for(shared, tmp_path):
     job = shared.client.submit(
-        "#PBS -N ignored\n#PBS -l mem=1mb\necho $X $PWD; exit 2",
+        "#PBS -N ignored\n#PBS -l mem=10mb\necho $X $PWD; exit 2",
         name="api",
         env={"X": "a,b='c'"},
         resources={"walltime": 60},
@@ -28,7 +28,7 @@ def test_a_job_is_submitted_and_waited_for(shared, tmp_path):
         2,
         Cause.EXITED,
     )
-    assert record.resources == {"mem": "1mb", "walltime": "00:01:00"}
+    assert record.resources == {"mem": "10mb", "walltime": "00:01:00"}
     assert (tmp_path / "out").read_text() == f"a,b='c' {shared.work}\n"
     assert shared.attributes(job)["exit_status"] == "2"
 

@@ -149,13 +149,13 @@ def test_tasks_can_be_held_released_and_deleted_one_by_one_or_by_range(shared):
 
 
 def test_qalter_changes_a_waiting_job(shared):
-    job = shared.qsub("echo $PBS_JOBNAME $PBS_NP $A $B", "-h", "-v", "A=1", "-l", "mem=1mb")
+    job = shared.qsub("echo $PBS_JOBNAME $PBS_NP $A $B", "-h", "-v", "A=1", "-l", "mem=10mb")
     assert "feasible" in shared.refused("qalter", "-l", "ncpus=99", job, status=190)
     assert "wait for itself" in shared.refused(
         "qalter", "-W", f"depend=afterok:{job}", job, status=208
     )
     shared.ok("qalter", "-N", "new", "-l", "ncpus=2", "-v", "B=2", "-o", "moved", "-h", "n", job)
-    assert shared.wait_until_finished(job).resources == {"mem": "1mb", "ncpus": "2"}
+    assert shared.wait_until_finished(job).resources == {"mem": "10mb", "ncpus": "2"}
     assert (shared.work / "moved").read_text() == "new 2 1 2\n"
 
 

@@ -153,7 +153,7 @@ def test_a_mistake_is_named_and_changes_nothing(shared, command, status, words):
 
 
 def test_an_attribute_that_is_only_stored_says_so(cluster):
-    result = cluster.run("qmgr", "-c", "set server log_events = 511, resources_default.cput = 60")
+    result = cluster.run("qmgr", "-c", "set server log_events = 511, resources_default.opsys = a")
     assert result.returncode == 0
     assert result.stderr.count("is kept, but has no effect") == 2
 

@@ -18,7 +18,7 @@ def busy(cluster):
     """Job 1 has exited 3, job 2 runs on both slots, job 3 is queued and array 4 is held."""
     cluster.wait_until_finished(cluster.qsub("exit 3", "-N", "done"))
     running = cluster.qsub(
-        cluster.gate().wait_command, "-N", "sim", "-l", "nodes=1:ppn=2,mem=4mb,walltime=1:00:00"
+        cluster.gate().wait_command, "-N", "sim", "-l", "nodes=1:ppn=2,mem=40mb,walltime=1:00:00"
     )
     cluster.session_id = cluster.wait_until_running(running)
     cluster.qsub("true", "-N", "a_name_that_is_much_too_long", "-A", "lab", "-p", "5")
@@ -62,7 +62,7 @@ def test_the_wide_layout(busy):
         "----------------------- ----------- -------- ---------------- ------ ----- ------ "
         "--------- --------- - ---------",
         f"{'2.' + host:23.22} {USER:11.11} batch    sim              {busy.session_id!s:>6.6}"
-        "     1      2       4mb  01:00:00 R  00:00:SS",
+        "     1      2      40mb  01:00:00 R  00:00:SS",
         f"   {host}/0+{host}/1",
     ]
     assert busy.ok("qstat", "-n1", "2").splitlines()[5].endswith(f"   {host}/0+{host}/1")

@@ -29,7 +29,7 @@ def test_a_script_runs_with_its_directives_and_leaves_its_two_outputs(shared):
 
 
 def test_the_command_line_beats_later_directives_which_beat_earlier_ones(shared):
-    script = "#PBS -N one -A lab -l mem=1mb,walltime=10\n#PBS -N two -l walltime=20 -p 5\n"
+    script = "#PBS -N one -A lab -l mem=10mb,walltime=10\n#PBS -N two -l walltime=20 -p 5\n"
     seen = shared.attributes(shared.qsub(script, "-h", "-p", "-7", "-lwalltime=30", "-rn"))
     assert (
         seen.items()
@@ -38,7 +38,7 @@ def test_the_command_line_beats_later_directives_which_beat_earlier_ones(shared)
             "Account_Name": "lab",
             "Priority": "-7",
             "Rerunable": "False",
-            "Resource_List.mem": "1mb",
+            "Resource_List.mem": "10mb",
             "Resource_List.walltime": "00:00:30",
             "Hold_Types": "u",
         }.items()
@@ -389,6 +389,6 @@ def test_a_mistake_is_refused_with_torques_status_and_its_cause(
 
 
 def test_an_option_without_effect_says_so(shared):
-    result = shared.run("qsub", "-c", "enabled", "-l", "cput=10", "-m", "n", "-W", "x=FLAGS:A")
+    result = shared.run("qsub", "-c", "enabled", "-l", "opsys=linux", "-m", "n", "-W", "x=FLAGS:A")
     assert result.returncode == 0
     assert [line.endswith("has no effect") for line in result.stderr.splitlines()] == [True] * 3

@@ -181,6 +181,8 @@ def _is_active(found: Status | str, options: Options) -> bool:
 
 
 def down(arguments: Namespace) -> int:
+    from gridmill.node.containment.ground import clear_up
+
     home = Home.locate()
     if not home.state.is_dir():
         print(f"there is no installation in {home.path}")
@@ -206,6 +208,7 @@ def down(arguments: Namespace) -> int:
         lambda: not any(lock_holder(home.launcher_lock(node)) for node in nodes),
         _LAUNCHER_EXIT_SECONDS,
     )
+    wait_until(lambda: clear_up(home.nodes), _LAUNCHER_EXIT_SECONDS if idle else 0)
     print("gridmill is down" + ("" if idle else "; running jobs go on (down --kill ends them)"))
     if options and options.server_home and isinstance(_status(home), Status):
         print(f"the server in {options.server_home} is another installation, and goes on")

@@ -32,6 +32,7 @@ def status(arguments: Namespace) -> int:
         print(
             f"node {node.name}: {node.state}, {node.used_slots} of {node.slots} slots and "
             f"{node.used_memory_bytes // MIB:,} of {node.memory_bytes // MIB:,} MiB in use"
+            + (f", limits by {node.containment}" if node.containment else "")
             + (f" ({node.note})" if node.note else "")
         )
     jobs = ", ".join(f"{count:,} {state}" for state, count in found.jobs.items() if count)

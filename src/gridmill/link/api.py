@@ -39,6 +39,9 @@ class JobInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     """Why a Grid Engine job is in the error state, in which it waits for its owner."""
     output_starts: tuple[int, ...] = ()
     """The bytes that others had left in each of `outputs`, if a Grid Engine job found any."""
+    exempt_cpu_seconds: float = 0.0
+    exempt_memory_bytes: int = 0
+    """What its exempt programs used, besides `cpu_seconds` and `peak_memory_bytes`."""
 
 
 class NodeInfo(Struct, frozen=True):
@@ -51,6 +54,8 @@ class NodeInfo(Struct, frozen=True):
     memory_bytes: int
     used_memory_bytes: int
     note: str
+    containment: str = ""
+    """How it holds jobs to their limits: `cgroup v2`, `cgroup v1` or `polling`."""
 
 
 class ServerInfo(Struct, frozen=True):

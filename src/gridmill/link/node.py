@@ -15,6 +15,7 @@ from gridmill.model.details import Environment, Output, StartMode
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Owner, Stop
 from gridmill.model.outcome import Outcome, Usage
+from gridmill.model.parameters import Exemptions
 from gridmill.model.site import Declaration
 
 NODE_PROTOCOL = 2
@@ -170,6 +171,19 @@ class Configure(_Message, frozen=True):
 
     check_program: str = ""
     check_seconds: int = 0
+    exemptions: Exemptions = Exemptions()
+
+
+class Confirm(_Message, frozen=True):
+    """Answer once all earlier orders have taken effect."""
+
+    ticket: bytes
+
+
+class Confirmed(_Message, frozen=True):
+    ticket: bytes
+    remarks: list[str] = []
+    """On those of its exempt programs that the node does not accept."""
 
 
 class Attend(_Message, frozen=True):
@@ -257,6 +271,7 @@ class Inventory(_Message, frozen=True):
     """Every run that the node has taken on and not forgotten. Their latest reports follow."""
 
     runs: list[RunId]
+    containment: str = ""
 
 
 class Hello(_Message, frozen=True):
@@ -267,6 +282,8 @@ class Hello(_Message, frozen=True):
     runs: list[RunId]
     pid: int = 0
     boot_id: str = ""
+    containment: str = ""
+    """How it holds jobs to their limits."""
 
 
 Order = (
@@ -278,12 +295,13 @@ Order = (
     | Forget
     | Recount
     | Configure
+    | Confirm
     | Attend
     | Execute
     | Meet
     | HangUp
     | Rejected
 )
-Report = Hello | Inventory | Started | Measured | Ended | Health | Executed
+Report = Hello | Inventory | Started | Measured | Ended | Health | Executed | Confirmed
 ORDERS: msgpack.Decoder[Order] = msgpack.Decoder(Order)
 REPORTS: msgpack.Decoder[Report] = msgpack.Decoder(Report)

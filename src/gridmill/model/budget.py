@@ -11,6 +11,9 @@ class Bound(NamedTuple):
     name: str
     amount: int
 
+    def passed_by(self, seconds: float) -> str:
+        return f"{self.name} {int(seconds) + 1} exceeded limit {self.amount}"
+
 
 class Rlimit(NamedTuple):
     """A limit on each process. None leaves that half as it is, and -1 is no limit."""

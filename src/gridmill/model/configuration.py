@@ -6,6 +6,7 @@
 import re
 
 from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.parameters import without_effect
 from gridmill.model.text import quoted
 
 DEFAULTS = {"shell_start_mode": "posix_compliant", "login_shells": "sh,bash,ksh,csh,tcsh"}
@@ -31,6 +32,14 @@ def parameters_of(text: str) -> dict[str, str]:
             )
         parameters[key.upper()] = value or "true"
     return parameters
+
+
+def idle_part(key: str, text: str) -> str:
+    """Return the name of what has no effect in an entry, if anything."""
+    if key != "execd_params":
+        return "" if key in DEFAULTS else key
+    idle = without_effect(parameters_of(text))
+    return f"{', '.join(idle)} in {key}" if idle else ""
 
 
 def start_mode(text: str) -> str:

@@ -66,6 +66,10 @@ class Usage(Struct, frozen=True, gc=False, array_like=True):
     exempt_memory_bytes: int = 0
     """What exempt programs used, which is no part of the figures above."""
 
+    @property
+    def has_exempt(self) -> bool:
+        return bool(self.exempt_cpu_seconds or self.exempt_memory_bytes)
+
     def highest(self, other: "Usage") -> "Usage":
         """Combine two reports on the same processes."""
         return Usage(*map(max, astuple(self), astuple(other)))
@@ -87,6 +91,12 @@ class Outcome(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def succeeded(self) -> bool:
         return self.cause is Cause.EXITED and self.returncode == 0
+
+    @property
+    def overrun(self) -> str:
+        """The limit on memory, CPU time or files for which it was ended, and what it had used."""
+        is_overrun = self.cause in OVERRUNS and self.cause is not Cause.WALLTIME
+        return self.detail.partition(";")[0] if is_overrun else ""
 
     @property
     def exit_status(self) -> int:

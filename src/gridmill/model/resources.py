@@ -117,14 +117,24 @@ def _access_policy(text: str) -> str:
     return text.lower()
 
 
+GRID_ENGINE_LIMITS: Mapping[str, Callable[[str], str]] = {
+    **dict.fromkeys(("h_cpu", "s_cpu"), _duration),
+    **dict.fromkeys(("h_rss", "s_vmem", "h_core", "s_core", "h_data", "s_data"), _size),
+    **dict.fromkeys(("h_fsize", "s_fsize", "h_stack", "s_stack"), _size),
+}
+"""Those for which Torque has no name. `server.core.budgets` says what each does."""
 _EFFECTIVE: Mapping[str, Callable[[str], str]] = {
+    **GRID_ENGINE_LIMITS,
+    "cput": _duration,
     "feature": _features,
+    "file": _size,
     "gpus": _count,
     "host": parse_label,
     "mem": _size,
     "naccesspolicy": _access_policy,
     "ncpus": _positive,
     "nodes": _nodes,
+    "pcput": _duration,
     "place": _place,
     "pmem": _size,
     "procs": _positive,
@@ -134,9 +144,6 @@ _EFFECTIVE: Mapping[str, Callable[[str], str]] = {
     "walltime": _duration,
 }
 STORED_ONLY: Mapping[str, Callable[[str], str]] = {
-    "cput": _duration,
-    "pcput": _duration,
-    "file": _size,
     **dict.fromkeys(
         ("advres", "arch", "epilogue", "flags", "gres", "hostlist", "neednodes", "nice"), _word
     ),

@@ -12,6 +12,7 @@ from gridmill.model import configuration
 from gridmill.model.acl import matches_host
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.ids import names_host
+from gridmill.model.parameters import Exemptions, exemptions_of
 from gridmill.model.text import quoted
 from gridmill.model.trust import Trust
 
@@ -338,6 +339,9 @@ class Site(Struct, frozen=True):
     def execd_params(self, host: str) -> dict[str, str]:
         """Return a node's items. As in Grid Engine, its own entry replaces the whole global one."""
         return configuration.parameters_of(self.configured("execd_params", host))
+
+    def exemptions(self, host: str) -> Exemptions:
+        return exemptions_of(self.execd_params(host))
 
     def keep_completed(self, queue: str) -> int:
         own = self.queues[queue].keep_completed if queue in self.queues else None

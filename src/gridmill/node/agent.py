@@ -15,12 +15,14 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from gridmill.link.channel import Channel
+from gridmill.link.exemptible import objections
 from gridmill.link.home import Home, connect_to, readiness, take_lock
 from gridmill.link.node import (
     NODE_PROTOCOL,
     ORDERS,
     REPORTS,
     Configure,
+    Confirmed,
     Ended,
     Halt,
     Hello,
@@ -30,7 +32,6 @@ from gridmill.link.node import (
     Rejected,
     Report,
     RunId,
-    Started,
 )
 from gridmill.link.process import boot_id, last_words, raise_file_limit, spawn_daemon, stop_holder
 from gridmill.link.systemd import EXPELLED_STATUS, NODE_UNIT, announce_started
@@ -115,7 +116,7 @@ class Agent:
         self._server: Channel[Order] | None = None
         self._recounts_due = 0
         """Reports that come before the latest `Inventory` are repeated after it."""
-        self._running: dict[RunId, Started] = {}
+        self._exempt_programs: tuple[str, ...] = ()
 
     def serve(self) -> None:
         """Return only if this host is expelled, once its jobs have ended."""
@@ -156,24 +157,25 @@ class Agent:
                 raise SetupError(f"the server rejects this node: {order.reason}")
             if isinstance(order, Configure):
                 self._checkup.configure(order)
+                self._exempt_programs = order.exemptions.programs
                 ready = readiness(self._home.agent_lock(self._node))
                 self._ready_lock = self._ready_lock or take_lock(ready)
-            else:
-                launcher.send(order)
+            launcher.send(order)
         if server.at_end:
             log.info("the server has gone; waiting for it")
             self._hang_up()
 
     def _on_report(self, report: Report) -> None:
-        if isinstance(report, Started):
-            self._running[report.run] = report
-        elif isinstance(report, Ended):
-            self._running.pop(report.run, None)
+        if isinstance(report, Confirmed):
+            found = objections(self._exempt_programs)
+            remarks = [f"{each.path} is not exempt: {each.reason}" for each in found]
+            report = Confirmed(report.ticket, remarks)
         elif isinstance(report, Inventory):
             self._recounts_due -= 1
-            self._running.clear()
             node = (self._node, self._declared, _memory_bytes())
-            report = Hello(NODE_PROTOCOL, *node, report.runs, os.getpid(), boot_id())
+            report = Hello(
+                NODE_PROTOCOL, *node, report.runs, os.getpid(), boot_id(), report.containment
+            )
         if self._server and not self._recounts_due:
             self._server.send(report)
 

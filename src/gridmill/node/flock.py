@@ -16,6 +16,9 @@ from gridmill.link.channel import Channel
 from gridmill.link.home import Home, connect_to, listen_at
 from gridmill.link.node import Payload, RunId
 from gridmill.link.process import raise_file_limit
+from gridmill.model.parameters import Exemptions
+from gridmill.node.containment.exemption import Roll
+from gridmill.node.containment.ground import POLLING, settle
 from gridmill.node.containment.warden import Warden
 from gridmill.node.identity import split_off_anchor
 from gridmill.node.processes import inspect, seconds_since_boot
@@ -41,9 +44,12 @@ class Member:
     idle_since: float = 0.0
 
     def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+
+    def signal(self, number: int) -> None:
         if self.pid:
             with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+                os.kill(self.pid, number)
 
 
 class Flock:
@@ -54,6 +60,8 @@ class Flock:
         self._selector = selector
         self._idle: list[Member] = []
         folder.mkdir(exist_ok=True)
+        self._ground = settle(folder.parent)
+        self.containment = self._ground.method if self._ground else POLLING
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # A shepherd's end shows on its socket.
         # Each shepherd costs the launcher a descriptor. Jobs get the limit back as it was.
         self._file_limits = raise_file_limit()
@@ -65,6 +73,18 @@ class Flock:
                 self._add(address.name, connection, None)
             else:
                 self._clear_up(address.name, spool=address.name not in spools_in_use)
+
+    def exempt(self, exemptions: Exemptions) -> None:
+        """Wake the shepherds to a change, with a signal that those of any version take calmly."""
+        roll = Roll(self._folder.parent)
+        if exemptions == roll.read():
+            return
+        try:
+            roll.write(exemptions)
+        except OSError as error:
+            log.warning("no program is exempt, since the list cannot be written: %s", error)
+        for member in self.members.values():
+            member.signal(signal.SIGCHLD)
 
     def take(self) -> Member:
         """Return a shepherd with nothing to do. Raise `OSError` if none can be had."""
@@ -138,8 +158,11 @@ class Flock:
             os.closerange(4, self._file_limits[1])
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
             own_listener = socket.socket(fileno=3)
-            split_off_anchor(own_listener)
-            Shepherd(own_listener, address, self._home, Warden()).serve()
+            split_off_anchor(own_listener, self._ground.sweep if self._ground else lambda: None)
+            with Warden(self._ground, self._folder.parent) as warden:
+                # Its socket is closed by its exit, so whoever sees that finds its cgroup gone.
+                shepherd = Shepherd(own_listener, address, self._home, warden)
+                shepherd.serve()
         except BaseException:
             log.exception("shepherd %s failed", address.name)
         finally:

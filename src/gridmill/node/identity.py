@@ -15,7 +15,7 @@ import os
 import pwd
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -140,11 +140,12 @@ def as_node_before_exec() -> Iterator[None]:
         _control(_PR_SET_DUMPABLE, 0)
 
 
-def split_off_anchor(listener: socket.socket) -> None:
+def split_off_anchor(listener: socket.socket, clear_up: Callable[[], None]) -> None:
     """Fork, and return in the child. The parent stays behind as its anchor.
 
     The anchor never changes its ids, and only waits. It wakes a shepherd that has been stopped,
     and inherits the processes of one that has been killed, so that none of them can get away.
+    When those have ended, it calls `clear_up` in the shepherd's stead.
     """
     os.setsid()
     _control(_PR_SET_CHILD_SUBREAPER, 1)
@@ -154,11 +155,15 @@ def split_off_anchor(listener: socket.socket) -> None:
         return
     listener.close()
     name_process("gridmill-anchor")
+    was_killed = False
     with suppress(ChildProcessError):
         while True:
             pid, status = os.waitpid(-1, os.WUNTRACED)
             if pid == shepherd and os.WIFSTOPPED(status):
                 os.kill(shepherd, signal.SIGCONT)
+            was_killed |= pid == shepherd and os.WIFSIGNALED(status)
+    if was_killed:
+        clear_up()
     os._exit(0)
 
 

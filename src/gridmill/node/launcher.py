@@ -22,6 +22,9 @@ from gridmill.link.home import Home, take_lock
 from gridmill.link.node import (
     ORDERS,
     Attend,
+    Configure,
+    Confirm,
+    Confirmed,
     Ended,
     Execute,
     Forget,
@@ -150,8 +153,14 @@ class Launcher:
                     self._send(member.channel, order)
             case Attend() | Execute():
                 self._errands.hand_out(order)
+            case Configure():
+                self._flock.exempt(order.exemptions)
+            case Confirm(ticket):
+                self._send(self._agent, Confirmed(ticket))
             case Recount():
-                self._send(self._agent, Inventory(list(self._journal.runs)))
+                self._send(
+                    self._agent, Inventory(list(self._journal.runs), self._flock.containment)
+                )
                 for record in self._journal.runs.values():
                     if report := record.ended or record.started:
                         self._send(self._agent, report)

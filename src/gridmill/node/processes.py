@@ -12,10 +12,14 @@ from typing import NamedTuple
 from gridmill.model.limits import KIB
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _FILE_BYTES = 1 << 18
 """A `status` lists all of its user's groups."""
 _FORKED_WITHOUT_EXEC = 0x40
-_OWN_MEMORY = re.compile(rb"\n(?:RssAnon|RssShmem|VmSwap):\s+(\d+)")
+_OWN_MEMORY = re.compile(
+    rb"\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB\nRssShmem:\s+(\d+).*?\nVmSwap:\s+(\d+)", re.DOTALL
+)
+_FIRST_TO_GO = 1000
 _MEMORY_SHARE = re.compile(rb"\n(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+)")
 
 
@@ -24,6 +28,12 @@ class Sample(NamedTuple):
 
     cpu_seconds: float = 0.0
     memory_bytes: int = 0
+
+
+class Memory(NamedTuple):
+    in_use_bytes: int
+    mapped_bytes: int
+    """The most of files that any one of the processes has resident."""
 
 
 class Process(NamedTuple):
@@ -38,6 +48,14 @@ class Process(NamedTuple):
     extent: tuple[bytes, ...]
     """The size of its address space, and how much of that is resident."""
     is_fork: bool
+
+    @property
+    def age_seconds(self) -> float:
+        return seconds_since_boot() - self.birth_ticks / _TICKS_PER_SECOND
+
+    @property
+    def resident_bytes(self) -> int:
+        return int(self.extent[1]) * _PAGE_BYTES
 
     def is_alive(self) -> bool:
         """Tell whether this very process lives, rather than another that has its pid."""
@@ -72,7 +90,7 @@ def inspect(pid: int) -> Process | None:
     )
 
 
-def memory_of(processes: list[Process], known_bytes: int = 0) -> int:
+def memory_of(processes: list[Process], known_bytes: int = 0) -> Memory:
     """Return the memory in real use: resident or swapped, shared pages once, no page cache.
 
     To learn which pages are shared the kernel must visit them all. That is spared, and shared
@@ -85,16 +103,31 @@ def memory_of(processes: list[Process], known_bytes: int = 0) -> int:
         for each in processes
         if not each.is_fork or extents.get(each.parent) != each.extent
     ]
-    at_most = [sum(map(int, _OWN_MEMORY.findall(_read(pid, "status")))) for pid in pids]
-    if KIB * sum(at_most) <= known_bytes or len(pids) == 1:
-        return KIB * sum(at_most)
-    return KIB * sum(map(_share_in_kib, pids))
+    own = list(map(_own_memory, pids))
+    in_use_bytes = sum(each.in_use_bytes for each in own)
+    if in_use_bytes > known_bytes and len(pids) > 1:
+        in_use_bytes = sum(map(_share_bytes, pids))
+    return Memory(in_use_bytes, max((each.mapped_bytes for each in own), default=0))
 
 
-def _share_in_kib(pid: int) -> int:
+def _own_memory(pid: int) -> Memory:
+    found = _OWN_MEMORY.search(_read(pid, "status"))
+    private, mapped, shared, swapped = map(int, found.groups()) if found else (0, 0, 0, 0)
+    return Memory(KIB * (private + shared + swapped), KIB * mapped)
+
+
+def _share_bytes(pid: int) -> int:
     """A process that has hidden its pages, as `ssh-agent` does, is taken to share none."""
     shares = _MEMORY_SHARE.findall(_read(pid, "smaps_rollup"))
-    return sum(map(int, shares if shares[1:] else _OWN_MEMORY.findall(_read(pid, "status"))))
+    return KIB * sum(map(int, shares)) if shares[1:] else _own_memory(pid).in_use_bytes
+
+
+def offer_to_oom_killer(pids: Iterable[int], *, is_first: bool) -> None:
+    """Put processes, and their future children, before all others or back where this one is."""
+    score = b"%d" % _FIRST_TO_GO if is_first else _read(os.getpid(), "oom_score_adj")
+    for pid in pids:
+        with suppress(OSError):
+            Path(f"/proc/{pid}/oom_score_adj").write_bytes(score)
 
 
 def _read(pid: int, name: str) -> bytes:

@@ -337,7 +337,10 @@ class Shepherd:
         if containment := self._containment:
             if containment.tend() and self._launcher and self._run:
                 self._launcher.send(Measured(self._run, containment.usage))
-            self._stop = self._stop or containment.breach
+            if breach := containment.breach:  # It cuts short the grace of any other stop.
+                stop = self._stop or breach
+                grace_seconds = min(stop.grace_seconds, breach.grace_seconds)
+                self._stop = replace(stop, grace_seconds=grace_seconds)
 
     def _on_order(self, order: ShepherdOrder) -> None:
         match order:

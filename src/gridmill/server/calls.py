@@ -121,6 +121,7 @@ class Calls:
                 load.node.memory_bytes,
                 load.used_memory_bytes,
                 load.trouble or load.node.note,
+                cluster.conditions.of[name].containment,
             )
             for name, load in cluster.loads.items()
         ]
@@ -178,6 +179,8 @@ def _info(job: Job, session: Session) -> api.JobInfo:
         comment=session.comment(job) if run or outcome else "",
         cpu_seconds=run.usage.cpu_seconds if run else 0.0,
         peak_memory_bytes=run.usage.peak_memory_bytes if run else 0,
+        exempt_cpu_seconds=run.usage.exempt_cpu_seconds if run else 0.0,
+        exempt_memory_bytes=run.usage.exempt_memory_bytes if run else 0,
         outputs=run.outputs if run else (),
         error=job.error,
         # What a later run finds is, in part, the job's own.

@@ -90,7 +90,9 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
     if role.for_all_users and os.geteuid() != 0:
         programs.run = partial(run_on_node, links)
     access = Access(os.geteuid(), for_all_users=role.for_all_users)
-    services = Services(engine, access, links.accounts, programs, role.name, lines.terminals)
+    services = Services(
+        engine, access, links.accounts, programs, role.name, lines.terminals, links.ask
+    )
     clients = Clients(services, dialects, Calls(dialects, links.agent_pid))
     stack.callback(asyncio.create_task(keep_house(engine, accounting)).cancel)
     if role.listen or role.database:

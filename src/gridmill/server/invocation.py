@@ -81,6 +81,8 @@ class Invocation:
         await self._connection.in_time(waiting, None)
 
     def exit(self, status: int) -> None:
+        for warning in self.session.warnings:
+            self.warn(warning)
         if self._sequel:
             # Its id is printed last, so whoever has seen that can count on an interrupt to work.
             streams = _frame(dial.STDERR, self._stderr) + _frame(dial.STDOUT, self._stdout)

@@ -14,6 +14,8 @@ from gridmill.link.node import (
     NODE_PROTOCOL,
     REPORTS,
     Attend,
+    Confirm,
+    Confirmed,
     Ended,
     Execute,
     Executed,
@@ -76,7 +78,9 @@ class NodeLinks:
             return self.named.get(host)
         return next((link for link in self.named.values() if link.host == host), None)
 
-    async def ask(self, host: str, order: Attend | Execute | Meet, seconds: float) -> object:
+    async def ask(
+        self, host: str, order: Attend | Execute | Meet | Confirm, seconds: float
+    ) -> object:
         """Return what comes of an errand, or None if nothing does in time."""
         link, ticket = self.on_host(host), os.urandom(16)
         if link is None:
@@ -194,6 +198,8 @@ class NodeLink(asyncio.Protocol):
                 health.on_check(engine.edit(), name, printable(complaint[: limits.TEXT_CHARACTERS]))
             case Executed(ticket, ran) if name:
                 self.answer(ticket, ran)
+            case Confirmed(ticket) if name:
+                self.answer(ticket, report)
             case _:
                 raise ProtocolError(f"unexpected {type(report).__name__}")
 

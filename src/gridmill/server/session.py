@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from gridmill.link.accounts import Accounts
+from gridmill.link.node import Confirm
 from gridmill.model.details import Details, Environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey, parse_id
@@ -44,6 +45,7 @@ class Services(NamedTuple):
     programs: Programs
     own_host: str
     terminals: "Callable[[], Terminals]"
+    ask_node: Callable[[str, Confirm, float], Awaitable[object]]
 
 
 class Failure(NamedTuple):
@@ -62,6 +64,8 @@ class Session:
     def __init__(self, services: Services, caller: Caller, request_id: bytes) -> None:
         self.caller = caller
         self.services = services
+        self.warnings: list[str] = []
+        """What came of a change after it was made, for the command to print."""
         self._engine = services.engine
         self._request_id = request_id
         self._steps = 0

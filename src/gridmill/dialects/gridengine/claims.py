@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gridmill.dialects.choice import Claim
 from gridmill.dialects.gridengine import resources
 from gridmill.dialects.syntax import Syntax
-from gridmill.model.resources import BUILT_IN
+from gridmill.model.resources import BUILT_IN, GRID_ENGINE_LIMITS
 
 _ALSO_PBS = frozenset({"dc", "dl", "ar", "ac", "js", "sc"})
 """These read as one of Torque's letters with a value."""
@@ -16,7 +16,7 @@ _OWN_VALUES = {
     "R": ("y", "yes", "n", "no"),
     "w": ("e", "w", "n", "p", "v"),
 }
-_PBS_RESOURCES = (BUILT_IN | {"select", "place"}) - {"arch", "gpus", "ngpus"}
+_PBS_RESOURCES = (BUILT_IN | {"select", "place"}) - {"arch", "gpus", "ngpus", *GRID_ENGINE_LIMITS}
 _OWN_RESOURCES = resources.NAMES - {"arch", "gpu"}
 
 

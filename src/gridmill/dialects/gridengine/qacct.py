@@ -17,7 +17,7 @@ from gridmill.dialects.syntax import Arguments, Option
 from gridmill.dialects.values import parse_time
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
-from gridmill.model.outcome import Cause, Outcome, Usage
+from gridmill.model.outcome import OVERRUNS, Cause, Outcome, Usage
 from gridmill.model.text import printable, quoted
 from gridmill.model.units import DAY_SECONDS, parse_integer
 from gridmill.server.invocation import Invocation
@@ -54,7 +54,10 @@ _SYNTAX = WordSyntax(
 _SIGNALLED = 128
 _KILLED = "100 : assumedly after job"
 _FAILURES = {
-    Cause.WALLTIME: "37  : qmaster enforced h_rt, h_cpu, or h_vmem limit",
+    **dict.fromkeys(
+        (Cause.WALLTIME, Cause.MEMORY, Cause.CPU_TIME),
+        "37  : qmaster enforced h_rt, h_cpu, or h_vmem limit",
+    ),
     Cause.NO_OUTPUT: "26  : opening input/output file",
     Cause.LAUNCH_FAILED: "1   : assumedly before job",
     Cause.DEPENDENCY: "1   : assumedly before job",
@@ -202,7 +205,7 @@ def _ending(outcome: Outcome) -> tuple[str, str]:
     failed = "0    " if is_own_end else _FAILURES.get(outcome.cause, _KILLED)
     if is_own_end or (code and code > 0):
         return failed, f"{code:<20}"
-    if not code and outcome.cause not in (Cause.CANCELLED, Cause.WALLTIME):
+    if not code and outcome.cause not in (Cause.CANCELLED, *OVERRUNS):
         return failed, f"{1:<20}"
     number = -code if code else signal.SIGKILL
     return failed, f"{_SIGNALLED + number:<20} ({signal.strsignal(number)})"
@@ -249,6 +252,11 @@ def _record(job: Job, usage: Usage, zone: tzinfo | None) -> str:
         "ar_sub_time": "undefined",
         "category": printable(" ".join(category)) or "NONE",
     }
+    if usage.has_exempt:
+        fields["exempt_cpu"] = f"{usage.exempt_cpu_seconds:.3f}s"
+        fields["exempt_vmem"] = rounded_bytes(usage.exempt_memory_bytes, 3) + "B"
+    if overrun := job.outcome.overrun:
+        fields["killed_for"] = printable(overrun)
     return "=" * 62 + "\n" + "".join([f"{name:13}{value}\n" for name, value in fields.items()])
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.job import Spec
-from gridmill.model.resources import Resources, is_built_in, request_of
+from gridmill.model.resources import GRID_ENGINE_LIMITS, Resources, is_built_in, request_of
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.model.units import (
@@ -59,15 +59,12 @@ _ALIASES = {
     "vf": "virtual_free",
     "vt": "virtual_total",
 }
-_IDLE_TIMES = ("h_cpu", "s_cpu")
-_IDLE_SIZES = (
-    *(f"{kind}_{limit}" for kind in "hs" for limit in ("core", "data", "fsize", "stack")),
-    *("s_rss", "s_vmem", "mem_total", "swap_free", "swap_total", "virtual_total"),
-)
+_TIMES = ("h_cpu", "s_cpu")
+_IDLE_SIZES = ("s_rss", "mem_total", "swap_free", "swap_total", "virtual_total")
 _IDLE_COUNTS = ("num_proc", "m_core", "m_socket", "m_thread")
-IDLE = frozenset({*_IDLE_TIMES, *_IDLE_SIZES, *_IDLE_COUNTS, "arch"})
+IDLE = frozenset({*_IDLE_SIZES, *_IDLE_COUNTS, "arch"})
 """These are checked and kept with the job, but have no effect."""
-NAMES = frozenset({*MODEL_NAMES, *IDLE, "s_rt", "qname", "exclusive"})
+NAMES = frozenset({*MODEL_NAMES, *GRID_ENGINE_LIMITS, *IDLE, "s_rt", "qname", "exclusive"})
 
 _NUMBER = r"(?:[0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19})"
 _TIME = re.compile(rf"{_NUMBER}|(?:{_NUMBER}?:){{2}}{_NUMBER}?")
@@ -145,6 +142,8 @@ def translated(
     for name, text in requests.items():
         try:
             limits.enforce(len(text), limits.PATH_BYTES, "characters in one resource")
+            if name in GRID_ENGINE_LIMITS and (limit := limit_of(name, text)):
+                resources[name] = limit
             if name in own:
                 resources[name] = str(min(parse_integer(text) * slots, LARGEST_COUNT))
             elif name in IDLE:
@@ -171,6 +170,19 @@ def translated(
     return Translation(resources, warning_seconds, tuple(sorted(idle)))
 
 
+def limit_of(name: str, text: str) -> str | None:
+    """Return one of `GRID_ENGINE_LIMITS` as the model spells it. None is no limit."""
+    if name in _TIMES:
+        seconds = _limit_seconds(text)
+        return format_duration(seconds) if seconds else None
+    size_bytes = bytes_of(text) if name.endswith("core") else _amount(name, text) or None
+    return None if size_bytes is None else format_size(size_bytes)
+
+
+def shown_limit(name: str, value: str) -> str:
+    return str(parse_duration(value)) if name in _TIMES else format_bytes(parse_size(value))
+
+
 def slots_in(requests: dict[str, str]) -> int:
     """Return the slots of a job that has no parallel environment."""
     return max(_amount("slots", requests.get("slots", "1")), 1)
@@ -186,6 +198,9 @@ def requests_of(resources: Resources) -> list[tuple[str, str]]:
         share = -(-parse_size(asked.get(per_job, "0")) // request.slots)
         if size_bytes := max(share, parse_size(asked.get(per_slot, "0"))):
             shown.append((name, format_bytes(size_bytes)))
+    shown += [
+        (name, shown_limit(name, asked[name])) for name in GRID_ENGINE_LIMITS if name in asked
+    ]
     if "host" in asked:
         shown.append(("hostname", asked["host"]))
     if request.gpus:
@@ -238,9 +253,7 @@ def _limit_seconds(text: str) -> int:
 
 
 def _check_idle(name: str, text: str) -> None:
-    if name in _IDLE_TIMES:
-        seconds_of(text)
-    elif name in _IDLE_SIZES:
+    if name in _IDLE_SIZES:
         bytes_of(text)
     elif name in _IDLE_COUNTS:
         parse_integer(text)

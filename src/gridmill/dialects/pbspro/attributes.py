@@ -23,6 +23,9 @@ _STATUS_OF_CAUSE = {
     Cause.LAUNCH_FAILED: -1,
     Cause.NO_OUTPUT: -2,
     Cause.LOST: -20,
+    Cause.MEMORY: -27,
+    Cause.SHORTAGE: -27,
+    Cause.CPU_TIME: -28,
     Cause.WALLTIME: -29,
     # Whichever signal it took: PSI/J knows a deleted job from a failed one by this alone.
     Cause.CANCELLED: SIGNALLED + 9,

@@ -118,9 +118,12 @@ def elapsed_seconds(batch: Batch) -> Column:
 
 
 def resources_used(run: Column, elapsed: Column) -> dict[str, Column]:
-    memory = run.usage.peak_memory_bytes.map(lambda size: f"{size // 1024}kb")
+    memory = run.usage.peak_memory_bytes.map(_kilobytes)
+    exempt = run.usage.map(lambda usage: usage if usage.has_exempt else None)
     return {
         "cput": run.usage.cpu_seconds.map(format_duration),
+        "exempt_cput": exempt.exempt_cpu_seconds.map(format_duration),
+        "exempt_mem": exempt.exempt_memory_bytes.map(_kilobytes),
         "mem": memory,
         "vmem": memory,
         "walltime": elapsed.map(format_duration),
@@ -137,6 +140,10 @@ def hold_types(jobs: Column) -> Column:
 
 def task_indices(jobs: Column) -> Column:
     return jobs.key.task.map(lambda task: None if task == WHOLE else task)
+
+
+def _kilobytes(size_bytes: int) -> str:
+    return f"{size_bytes // 1024}kb"
 
 
 def _exec_gpus(run: Run) -> str:

@@ -76,13 +76,20 @@ def _end_fields(job: Job, run: Run) -> str:
     usage, kilobytes = run.usage, run.usage.peak_memory_bytes // 1024
     # A clock that was set back must not make a job end before it starts.
     end = int(max(job.outcome.ended_at, run.started_at))
-    return (
+    fields = (
         f"session={run.session} total_execution_slots={job.request.slots} "
         f"unique_node_count={len(run.shares)} end={end} Exit_status={job.outcome.exit_status} "
         f"resources_used.cput={int(usage.cpu_seconds)} resources_used.mem={kilobytes}kb "
         f"resources_used.vmem={kilobytes}kb "
         f"resources_used.walltime={format_duration(usage.wall_seconds)}"
     )
+    if usage.has_exempt:
+        fields += (
+            f" resources_used.exempt_cput={int(usage.exempt_cpu_seconds)}"
+            f" resources_used.exempt_mem={usage.exempt_memory_bytes // 1024}kb"
+        )
+    overrun = job.outcome.overrun
+    return f"{fields} killed_for={_word(overrun)}" if overrun else fields
 
 
 def mail(record: Record, site: Site) -> Mail | None:

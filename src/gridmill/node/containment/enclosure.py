@@ -1,29 +1,127 @@
-"""Where a run's processes are. The plainest kind is nowhere special, and is known from `/proc`."""
+"""Where a run's processes are, and what they have used. There is one kind for each method."""
 
+import os
 import resource
+import time
 from collections.abc import Callable
+from typing import NamedTuple
 
-from gridmill.node.processes import Process, Sample, memory_of
+from gridmill.node.containment.cgroups import Cgroup
+from gridmill.node.processes import Process, Sample, inspect, memory_of
+
+_BLOCK_BYTES = 512
+
+
+class Shortage(NamedTuple):
+    """The kernel has killed a process of the run for want of memory."""
+
+    cap_bytes: int
+    """The run's own cap, if that was the reason. 0: the node has run out."""
 
 
 class Enclosure:
-    """A run that is held only by its shepherd, and measured process by process."""
+    """A run that only its shepherd holds, and that is measured process by process."""
+
+    can_cap = False
+    """If so, new processes must `enter` it. Otherwise they are born in it."""
+    mapped_bytes = 0
+    """The most of files that it was seen to have mapped, which the kernel calls resident."""
 
     def __init__(self, members: Callable[[], list[Process]]) -> None:
-        self._members = members
-        self._earlier_cpu_seconds = _reaped_cpu_seconds()
+        self.members = members
+        self._reaped_before = resource.getrusage(resource.RUSAGE_CHILDREN)
 
-    def members(self) -> list[Process]:
-        return self._members()
+    @property
+    def alarms(self) -> list[int]:
+        return []
+
+    def enter(self) -> None:
+        """Move the calling process in."""
+
+    def cap(self, size_bytes: int) -> int:
+        """Have the kernel stop the run at this much memory. Return the cap, or 0 for none."""
+        return 0
+
+    def pids(self) -> list[int]:
+        return [process.pid for process in self.members()]
 
     def sample(self, known_bytes: int) -> Sample:
         """Up to `known_bytes`, the memory may be overstated, if that is quicker."""
         members = self.members()
-        reaped_seconds = _reaped_cpu_seconds() - self._earlier_cpu_seconds
-        cpu_seconds = reaped_seconds + sum(process.cpu_seconds for process in members)
-        return Sample(cpu_seconds, memory_of(members, known_bytes))
+        memory = memory_of(members, known_bytes)
+        self.mapped_bytes = max(self.mapped_bytes, memory.mapped_bytes)
+        cpu_seconds = self._reaped_cpu_seconds() + sum(each.cpu_seconds for each in members)
+        return Sample(cpu_seconds, memory.in_use_bytes)
+
+    def last_sample(self) -> Sample:
+        """With no process left, return the whole CPU time, and the highest peak that is certain."""
+        return Sample(self._reaped_cpu_seconds())
+
+    def shortage(self) -> Shortage | None:
+        return None
+
+    def is_short(self) -> bool:
+        """Tell whether the kernel has found it at its cap, and is about to kill or has."""
+        return False
+
+    def _reaped_cpu_seconds(self) -> float:
+        now, before = resource.getrusage(resource.RUSAGE_CHILDREN), self._reaped_before
+        return now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime
 
 
-def _reaped_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+class InCgroup(Enclosure):
+    """A run in a cgroup: one made for it, or the one in which its shepherd lives."""
+
+    def __init__(self, cgroup: Cgroup, *, is_shepherds: bool) -> None:
+        super().__init__(lambda: list(filter(None, map(inspect, self.pids()))))
+        self.can_cap = not is_shepherds
+        self._cgroup = cgroup
+        self._cap_bytes = 0
+        self._other_bytes = 0
+        self._cpu_before = self._kills_before = 0.0
+        if is_shepherds:
+            self._cpu_before, self._kills_before = self._cpu_seconds(), cgroup.kills()
+
+    @property
+    def alarms(self) -> list[int]:
+        return [] if self._cgroup.alarm is None else [self._cgroup.alarm]
+
+    def enter(self) -> None:
+        self._cgroup.move_into(self._cgroup.folders)
+
+    def cap(self, size_bytes: int) -> int:
+        """A cap never comes down: the kernel would kill at once for what is exempt no longer."""
+        if self.can_cap and size_bytes > self._cap_bytes:
+            self._cgroup.cap(size_bytes)
+            self._cap_bytes = size_bytes
+        return self._cap_bytes
+
+    def pids(self) -> list[int]:
+        return [pid for pid in self._cgroup.pids() if pid != os.getpid()]
+
+    def sample(self, known_bytes: int) -> Sample:
+        charges = self._cgroup.charges()
+        self.mapped_bytes = max(self.mapped_bytes, charges.mapped_files)
+        self._other_bytes = max(self._other_bytes, charges.other)
+        return Sample(self._cpu_seconds(), charges.in_use)
+
+    def last_sample(self) -> Sample:
+        """The kernel's peak includes the page cache, which is at most what was read or written."""
+        in_use = self.sample(0)
+        now, before = resource.getrusage(resource.RUSAGE_CHILDREN), self._reaped_before
+        blocks = now.ru_inblock + now.ru_oublock - before.ru_inblock - before.ru_oublock
+        peak_bytes = self._cgroup.peak_bytes() - max(self._other_bytes, blocks * _BLOCK_BYTES)
+        cpu_seconds = max(in_use.cpu_seconds, self._reaped_cpu_seconds())
+        return Sample(cpu_seconds, max(in_use.memory_bytes, peak_bytes))
+
+    def shortage(self) -> Shortage | None:
+        if self._cgroup.kills() == self._kills_before:
+            return None
+        return Shortage(self._cap_bytes if self.is_short() else 0)
+
+    def is_short(self) -> bool:
+        return self.can_cap and self._cgroup.has_hit_cap()
+
+    def _cpu_seconds(self) -> float:
+        own_seconds = 0 if self.can_cap else time.process_time()
+        return self._cgroup.cpu_seconds() - own_seconds - self._cpu_before

@@ -1,34 +1,62 @@
 """One run in its enclosure: all that its shepherd needs to know of limits and usage."""
 
 import errno
+import signal
 import time
 from collections.abc import Callable
 from subprocess import Popen, SubprocessError
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gridmill.model.job import Stop
+from gridmill.model.limits import MIB
 from gridmill.model.outcome import Cause, Usage
+from gridmill.model.parameters import Exemptions
 from gridmill.node.containment.enclosure import Enclosure
-from gridmill.node.containment.judge import Judge
+from gridmill.node.containment.exemption import Exempted, Roll
+from gridmill.node.containment.judge import SHORTEST_PAUSE_SECONDS, Judge
 from gridmill.node.containment.rlimits import apply_rlimits
 from gridmill.node.family import Family
 from gridmill.node.identity import as_node_before_exec
-from gridmill.node.processes import seconds_since_boot
+from gridmill.node.processes import Sample, memory_of, offer_to_oom_killer, seconds_since_boot
 from gridmill.node.records import RunRecord
+
+_FIRST_LOOK_SECONDS = 0.5
+"""At a run that has no limit."""
+_AWAIT_KILL_SECONDS = 0.005
+"""An alarm sounds just before the kill, after which the script must not go on for long."""
+_REPORT_SECONDS = (1.0, 30.0)
+"""How soon usage is reported again if it has changed, and if not: a new server knows none."""
+_SMALLEST_CAP_BYTES = 2 * MIB
+"""Under less, a process could not get as far as the `exec` that lets its shepherd go on."""
 
 
 class Containment:
     """Call `tend` after every wait, and wait no longer than `patience`, nor through `alarms`."""
 
-    def __init__(self, record: RunRecord, enclosure: Enclosure) -> None:
-        self.alarms: list[int] = []
+    def __init__(self, record: RunRecord, enclosure: Enclosure, roll: Roll) -> None:
+        budget = self._budget = record.budget
         self._record = record
         self._enclosure = enclosure
-        self._judge = Judge(record.budget)
-        self._due = time.monotonic() + 1
-        self._launchers: set[int] = set()
+        self._roll = roll
+        self._judge = Judge(budget)
+        self._exempted = Exempted()
+        self._exemptions = Exemptions()
+        self._has_launchers = budget.has_launchers
+        self._is_cap_exact = False
+        self._goes_first = False
+        self._reported = Usage()
+        is_bounded = budget.memory or budget.cpu or budget.soft_memory or budget.soft_cpu
+        self._due = time.monotonic() + (
+            SHORTEST_PAUSE_SECONDS if is_bounded else _FIRST_LOOK_SECONDS
+        )
+        if budget.memory:
+            self._follow_exemptions()
+
+    @property
+    def alarms(self) -> list[int]:
+        return self._enclosure.alarms
 
     @property
     def patience(self) -> float:
@@ -36,7 +64,7 @@ class Containment:
 
     @property
     def usage(self) -> Usage:
-        return replace(self._judge.usage, wall_seconds=seconds_since_boot() - self._record.began)
+        return replace(self._judge.usage, wall_seconds=self._age_seconds)
 
     @property
     def breach(self) -> Stop | None:
@@ -45,7 +73,7 @@ class Containment:
             return None
         cause, detail = self._judge.breach
         grace_seconds = min(self._record.grace_seconds, self._record.overtime_seconds)
-        return Stop(cause, detail, 0 if cause is Cause.MEMORY else grace_seconds)
+        return Stop(cause, detail, grace_seconds if cause is Cause.CPU_TIME else 0)
 
     def spawn(
         self, arguments: list[bytes], prepare: Callable[[], None] | None = None, **options: Any
@@ -54,15 +82,17 @@ class Containment:
 
         `prepare` runs in the child, as the owner. It takes a full fork, as a limit does.
         """
-        budget = self._record.budget
+        budget, enclosure = self._budget, self._enclosure
 
         def confine() -> None:
             with as_node_before_exec():
+                if enclosure.can_cap:
+                    enclosure.enter()
                 apply_rlimits(budget)
             if prepare:
                 prepare()
 
-        needs_fork = prepare or budget.rlimits or budget.site_rlimits
+        needs_fork = prepare or enclosure.can_cap or budget.rlimits or budget.site_rlimits
         options["preexec_fn"] = confine if needs_fork else None  # A shepherd has no threads.
         try:
             return Popen(arguments, **options)
@@ -71,21 +101,111 @@ class Containment:
 
     def exempt(self, pid: int) -> None:
         """Note one of gridmill's own launchers. A process that is not the run's gains nothing."""
-        self._launchers.add(pid)
+        self._exempted.add_launcher(pid)
+        self._has_launchers = True
+        self._follow_exemptions()
 
     def tend(self) -> bool:
         """Look at the run if that is due. Return whether `usage` is worth reporting."""
-        if self.patience:
+        if self._budget.memory:
+            self._follow_exemptions()
+        is_short = bool(self.alarms) and self._enclosure.is_short() and not self._judge.breach
+        if self.patience and not is_short:
             return False
-        self._judge.weigh(self._enclosure.sample(self._judge.usage.peak_memory_bytes))
-        self._due = time.monotonic() + 1
-        return True
+        began = time.process_time()
+        self._follow_exemptions()
+        self._look()
+        pause_seconds = self._judge.pause_seconds(
+            time.process_time() - began, is_capped=self._is_cap_exact, may_exempt=self._may_exempt
+        )
+        self._due = time.monotonic() + (_AWAIT_KILL_SECONDS if is_short else pause_seconds)
+        return self._is_worth_reporting()
 
     def conclude(self, family: Family) -> None:
         """With no process left, make `usage` and `breach` final."""
-        usage = self._judge.usage
-        self._judge.usage = replace(
-            usage,
-            cpu_seconds=max(usage.cpu_seconds, family.cpu_seconds),
-            peak_memory_bytes=max(usage.peak_memory_bytes, family.peak_memory_bytes),
+        enclosure, exempt_seconds = self._enclosure, self._exempted.cpu_seconds
+        cpu_seconds, peak_bytes = enclosure.last_sample()
+        # Between looks, the peak of the largest process is known too; but with its mapped files.
+        peak_bytes = max(peak_bytes, family.peak_memory_bytes - enclosure.mapped_bytes)
+        if self._judge.usage.exempt_memory_bytes or exempt_seconds:
+            peak_bytes = 0  # Neither figure can be split.
+        last = Sample(cpu_seconds - exempt_seconds, peak_bytes)
+        self._judge.conclude(last, exempt_seconds, family.returncode)
+        if shortage := enclosure.shortage():
+            self._judge.on_kernel_kill(shortage.cap_bytes)
+
+    @property
+    def _age_seconds(self) -> float:
+        return seconds_since_boot() - self._record.began
+
+    @property
+    def _may_exempt(self) -> bool:
+        return self._has_launchers or bool(self._exemptions.programs)
+
+    def _follow_exemptions(self) -> None:
+        """Charges do not move between cgroups, so exempt processes need room in the run's own."""
+        self._exemptions, limit = self._roll.read(), self._budget.memory
+        if limit and self._enclosure.can_cap:
+            allowance_bytes = self._exemptions.allowance_bytes * self._may_exempt
+            cap_bytes = self._enclosure.cap(
+                max(limit.amount + allowance_bytes, _SMALLEST_CAP_BYTES)
+            )
+            if self._is_cap_exact and cap_bytes > limit.amount:
+                self._due = 0
+            self._is_cap_exact = cap_bytes == limit.amount
+
+    def _look(self) -> None:
+        judge, had_warning = self._judge, self._judge.warning
+        counted, exempt = self._measure()
+        if judge.exceeds_memory(counted.memory_bytes) and not (had_warning or judge.breach):
+            # A page can be counted twice if one of the processes that share it ends meanwhile.
+            counted = counted._replace(
+                memory_bytes=min(counted.memory_bytes, self._measure()[0].memory_bytes)
+            )
+        judge.weigh(self._age_seconds, counted, exempt)
+        if shortage := self._enclosure.shortage():
+            judge.on_kernel_kill(shortage.cap_bytes)
+        if judge.warning and not (had_warning or judge.breach):
+            for process in self._enclosure.members():
+                process.signal(signal.SIGXCPU)
+        self._rank_for_shortage()
+
+    def _measure(self) -> tuple[Sample, Sample]:
+        """Return what counts against the run, and what is exempt."""
+        known_bytes = self._judge.known_bytes
+        cpu_seconds, counted_bytes = self._enclosure.sample(known_bytes)
+        exempt_bytes = 0
+        if self._may_exempt:
+            members = self._enclosure.members()
+            counted, exempt = self._exempted.split(members, self._exemptions.programs)
+            # Not by subtraction: a process that is ending is charged for a while after it has gone.
+            if exempt or counted_bytes > known_bytes:
+                held_bytes = memory_of(exempt, self._judge.usage.exempt_memory_bytes).in_use_bytes
+                exempt_bytes = min(held_bytes, self._exemptions.allowance_bytes)
+                counted_bytes = memory_of(
+                    counted, known_bytes * (held_bytes == exempt_bytes)
+                ).in_use_bytes
+                counted_bytes += held_bytes - exempt_bytes
+        exempt_seconds = self._exempted.cpu_seconds
+        return Sample(cpu_seconds - exempt_seconds, counted_bytes), Sample(
+            exempt_seconds, exempt_bytes
         )
+
+    def _rank_for_shortage(self) -> None:
+        """If the node runs out of memory, a run that is over its reservation is to go first."""
+        if self._goes_first != self._judge.is_over_reservation:
+            self._goes_first = self._judge.is_over_reservation
+            offer_to_oom_killer(self._enclosure.pids(), is_first=self._goes_first)
+
+    def _is_worth_reporting(self) -> bool:
+        usage, before = self._judge.usage, self._reported
+        has_changed = _as_listed(usage) != _as_listed(before)
+        if usage.wall_seconds - before.wall_seconds < _REPORT_SECONDS[not has_changed]:
+            return False
+        self._reported = usage
+        return True
+
+
+def _as_listed(usage: Usage) -> list[int]:
+    """Return all but the walltime, which the server knows, in whole seconds and bytes."""
+    return [int(amount) for amount in astuple(usage)[1:]]

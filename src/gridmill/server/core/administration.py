@@ -44,8 +44,8 @@ def configure(cluster: Cluster, site: Site) -> None:
         cluster.tell(name, Rejected(f"node {name} has been deleted"))
     members = [n for n in deleted if n in site.trust.hosts and not site.is_server_host(n)]
     cluster.configure(membership.without_hosts(site, members) if members else site)
-    if (orders := health.orders_for(site.settings)) != health.orders_for(before.settings):
-        for name in site.nodes:
+    for name in site.nodes if site.settings != before.settings else ():
+        if (orders := health.orders_for(site, name)) != health.orders_for(before, name):
             cluster.tell(name, orders)
 
 

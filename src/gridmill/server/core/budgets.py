@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from gridmill.model.budget import Bound, Budget, Rlimit
 from gridmill.model.chunks import parse_select
+from gridmill.model.configuration import parameters_of
 from gridmill.model.job import Job, Share
+from gridmill.model.parameters import rlimits_of
 from gridmill.model.resources import Resources, magnitude, merged
 from gridmill.model.site import Site
 
@@ -23,18 +25,28 @@ _RLIMITS = {
 
 def budget_of(site: Site, job: Job, share: Share) -> Budget:
     assert job.run is not None
-    queue, node = site.queues.get(job.spec.queue), site.nodes.get(share.node)
-    maxima = site.settings.resources_max | (queue.resources_max if queue else {})
+    maxima, node = maxima_of(site, job), site.nodes.get(share.node)
     budget = Budget(
         len(share.slots),
         node.slots if node and not share.exclusive else 0,
         share.memory_bytes,
         has_launchers=bool(job.spec.environment or job.run.shares[1:]),
+        site_rlimits=_site_rlimits(site.configured("execd_params", share.node)),
     )
     if not (job.resources or maxima):
         return budget
     terms = (job.spec.resources, job.resources, tuple(maxima.items()))
     return _bounded(budget, *terms, job.request.slots, job.spec.dialect == "sge")
+
+
+def maxima_of(site: Site, job: Job) -> dict[str, str]:
+    queue = site.queues.get(job.spec.queue)
+    return site.settings.resources_max | (queue.resources_max if queue else {})
+
+
+@lru_cache(maxsize=16)
+def _site_rlimits(execd_params: str) -> tuple[Rlimit, ...]:
+    return rlimits_of(parameters_of(execd_params))
 
 
 @lru_cache(maxsize=256)

@@ -12,6 +12,7 @@ from gridmill.model.outcome import Usage
 class NodeCondition:
     stale: set[RunId] = field(default_factory=set)
     """Runs that it still has, though the server has given them up."""
+    containment: str = ""
     complaint: str = ""
     """Of its health check."""
     refusal: str = ""

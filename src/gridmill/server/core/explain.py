@@ -24,7 +24,7 @@ from gridmill.scheduler.placement import place
 from gridmill.scheduler.promises import Promise, Promises
 from gridmill.scheduler.state import Breach
 from gridmill.scheduler.views import Empty, Now, View
-from gridmill.server.core import dependencies, policy, routing, wording
+from gridmill.server.core import dependencies, overruns, policy, routing, wording
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.wording import counted, some_of
 
@@ -135,7 +135,7 @@ class Explainer:
         details = [outcome.detail] if outcome.detail else []
         if outcome.cause is Cause.EXITED and (outcome.returncode or 0) < 0:
             details.append(f"its script was killed by signal {-(outcome.returncode or 0)}")
-        remedy = _REMEDIES.get(outcome.cause, "")
+        remedy = _REMEDIES.get(outcome.cause) or overruns.remedy(self._cluster.site, job, outcome)
         if job.spec.dialect == "sge":
             remedy = remedy.replace("walltime", "h_rt")
         if job.array:

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from gridmill.link.node import Configure
 from gridmill.model.job import Job
+from gridmill.model.limits import TEXT_CHARACTERS
 from gridmill.model.outcome import Cause, Outcome
-from gridmill.model.site import Settings
+from gridmill.model.site import Site
+from gridmill.model.text import printable
 from gridmill.server.core.cluster import Cluster
 
 REST_SECONDS = 2.0
@@ -19,15 +21,19 @@ _EXCEPTIONS = 2
 _UNCHECKED = "its health check has not finished yet"
 
 
-def orders_for(settings: Settings) -> Configure:
-    return Configure(settings.node_check_script, settings.node_check_interval)
+def orders_for(site: Site, node: str) -> Configure:
+    settings = site.settings
+    return Configure(
+        settings.node_check_script, settings.node_check_interval, site.exemptions(node)
+    )
 
 
-def on_arrival(cluster: Cluster, node: str) -> None:
+def on_arrival(cluster: Cluster, node: str, containment: str) -> None:
+    cluster.conditions.of[node].containment = printable(containment[:TEXT_CHARACTERS])
     settings = cluster.site.settings
     cluster.conditions.of[node].complaint = _UNCHECKED if settings.node_check_script else ""
     refresh(cluster, node, connected=True)
-    cluster.tell(node, orders_for(settings))
+    cluster.tell(node, orders_for(cluster.site, node))
 
 
 def on_check(cluster: Cluster, node: str, complaint: str) -> None:

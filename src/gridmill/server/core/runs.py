@@ -29,7 +29,7 @@ def on_hello(cluster: Cluster, hello: Hello) -> None:
     stale = {run for run in hello.runs if current(cluster, node.name, run) is None}
     cluster.conditions.of[node.name].stale = stale
     cluster.conditions.silent.pop(node.name, None)
-    health.on_arrival(cluster, node.name)
+    health.on_arrival(cluster, node.name, hello.containment)
     for run in stale:
         cluster.tell(node.name, Halt(run, _STALE))
     on_node, is_new_boot = set(hello.runs), bool(known and known.boot_id not in ("", hello.boot_id))

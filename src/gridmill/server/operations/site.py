@@ -14,6 +14,7 @@ from gridmill.model.text import quoted
 from gridmill.server.access import Verb, verb_for_change
 from gridmill.server.core import administration, health
 from gridmill.server.core.cluster import Cluster
+from gridmill.server.operations import exemptions
 from gridmill.server.session import Session
 from gridmill.server.usage import Totals
 
@@ -26,6 +27,8 @@ def check(session: Session, cluster: Cluster, before: Site, after: Site) -> None
     """Refuse one step of a change that the caller may not make, or that would strand jobs."""
     session.require(verb_for_change(before, after))
     administration.check_change(cluster, after)
+    if after.settings.configuration != before.settings.configuration:
+        exemptions.check(before, after)
 
 
 async def configure(
@@ -42,7 +45,11 @@ async def configure(
 
     if not session.may(Verb.OPERATE):
         raise RefusedError(Fault.UNAUTHORIZED, "only managers and operators may change the site")
-    return await session.once(act, result_type)
+    before = session.latest_site
+    result = await session.once(act, result_type)
+    if session.latest_site.settings.configuration != before.settings.configuration:
+        await exemptions.confirm(session, before)
+    return result
 
 
 async def change(session: Session, edit: Callable[[Site], Site]) -> None:

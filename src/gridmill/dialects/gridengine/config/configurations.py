@@ -10,7 +10,7 @@ from gridmill.dialects.gridengine.config.hosts import GLOBAL
 from gridmill.dialects.gridengine.config.kind import GUARDS, Findings, Kind, Note, guarded, put
 from gridmill.dialects.gridengine.config.records import Entry, formatted
 from gridmill.dialects.torque.config.fields import node_label
-from gridmill.model.configuration import DEFAULTS
+from gridmill.model.configuration import DEFAULTS, idle_part
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import Site
 from gridmill.model.units import format_duration, parse_integer
@@ -123,8 +123,8 @@ class _Configurations(Kind):
             settings = put(settings, f"configuration.{key}", None)
         else:
             settings = put(settings, f"configuration.{key}{f'@{name}' * (not is_global)}", value)
-            if key not in DEFAULTS:
-                note(f"{key} is kept, but has no effect")
+            if idle := idle_part(key, value):
+                note(f"{idle} is kept, but has no effect")
             elif value.lower() == "script_from_stdin":
                 note("script_from_stdin acts as posix_compliant")
         return replace(site, settings=settings)

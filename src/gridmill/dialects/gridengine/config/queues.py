@@ -27,18 +27,30 @@ from gridmill.dialects.gridengine.config.kind import (
 )
 from gridmill.dialects.gridengine.config.records import NONE, ByHost, Entry, by_host
 from gridmill.dialects.gridengine.config.values import INFINITY
+from gridmill.dialects.gridengine.resources import limit_of, shown_limit
 from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.config.fields import queue_name
 from gridmill.dialects.torque.config.statements import Statement
 from gridmill.model import limits
 from gridmill.model.configuration import items_of
 from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.resources import GRID_ENGINE_LIMITS
 from gridmill.model.site import ALL_HOSTS, Queue, Site
 from gridmill.model.text import quoted
 from gridmill.model.units import format_duration, parse_integer
 from gridmill.scheduler.locks import lock_of
 
-EFFECTIVE = ("qtype", "pe_list", "shell", "shell_start_mode", "notify", *GUARDS, "h_rt", "h_vmem")
+EFFECTIVE = (
+    "qtype",
+    "pe_list",
+    "shell",
+    "shell_start_mode",
+    "notify",
+    *GUARDS,
+    "h_rt",
+    "h_vmem",
+    *GRID_ENGINE_LIMITS,
+)
 """With `hostlist` and `slots`, the keys that have a counterpart."""
 
 _LIMITED = ("rt", "cpu", "fsize", "data", "stack", "core", "rss", "vmem")
@@ -105,6 +117,8 @@ class _Queues(Kind):
             "h_rt": maxima.get("walltime", INFINITY),
             "h_vmem": values.shown_size(maxima["pvmem"]) if "pvmem" in maxima else INFINITY,
         }
+        for key in GRID_ENGINE_LIMITS.keys() & maxima.keys():
+            shown[key] = maxima[key] if key.endswith("cpu") else shown_limit(key, maxima[key])
         if "notify" in queue.explicit:
             shown["notify"] = format_duration(queue.notify)
         return shown
@@ -145,6 +159,8 @@ class _Queues(Kind):
             )
         if value.lower() == "script_from_stdin":
             note("script_from_stdin acts as posix_compliant")
+        if key in GRID_ENGINE_LIMITS:  # An earlier version may have kept it, without effect.
+            queue = self.keeping(queue, key, INFINITY, note)
         return with_queue(site, _assigned(site, queue, key, value))
 
 
@@ -198,6 +214,8 @@ def _assigned(site: Site, queue: Queue, key: str, value: str) -> Queue:
             return put(queue, "resources_max.walltime", None if is_unset else values.seconds(value))
         case "h_vmem":
             return put(queue, "resources_max.pvmem", None if is_unset else values.size(value))
+        case _ if key in GRID_ENGINE_LIMITS:
+            return put(queue, f"resources_max.{key}", None if is_unset else limit_of(key, value))
         case "notify":
             return put(queue, key, values.seconds(value))
         case "pe_list":

@@ -62,7 +62,10 @@ def assigned(target: Target, assignment: Assignment, notices: list[str]) -> Targ
     except RefusedError as error:
         fault = Fault.BAD_ATTRIBUTE if error.fault is Fault.BAD_VALUE else error.fault
         raise RefusedError(fault, f"{attribute}: {error}") from None
-    if _lacks_effect(name, member.lower(), text):
+    if name == "configuration":
+        if idle := configuration.idle_part(member.lower().partition("@")[0], text):
+            notices.append(f"{idle} is kept, but has no effect")
+    elif _lacks_effect(name, member.lower(), text):
         notices.append(f"{attribute} is kept, but has no effect")
     explicit = (
         target.explicit | {name} if field.form is Form.ONE and name != "state" else target.explicit
@@ -206,8 +209,6 @@ def _lacks_effect(name: str, member: str, text: str) -> bool:
         return text != "1"
     if name in ("control_slaves", "job_is_first_task"):
         return True
-    if name == "configuration":
-        return member.partition("@")[0] not in configuration.DEFAULTS
     if name in ("resources_max", "resources_min"):
         return member in ("select", "place")
     if name == "resources_available":

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from gridmill.dialects import choice
-from gridmill.model import configuration, limits
+from gridmill.model import configuration, limits, parameters
 from gridmill.model.chunks import LABEL, parse_nodes
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import BUILT_IN, DERIVED, canonical
@@ -170,7 +170,7 @@ def _entry(name: str, text: str) -> tuple[str, str]:
     key, at, host = _member_name(name).partition("@")
     key, text = key.lower(), _entry_value(text)
     if key == "execd_params":
-        configuration.parameters_of(text)
+        parameters.check(configuration.parameters_of(text))
     elif key == "shell_start_mode":
         text = configuration.start_mode(text)
     return key + at + (at and node_label(host)), text

@@ -1,0 +1,57 @@
+"""Choosing a run's cores, on a machine that other installations may share.
+
+A core is claimed by binding a name among the kernel's abstract sockets, which needs no shared
+folder and no privilege, and ends with its holder. A claim only steers the others elsewhere.
+"""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
+
+from gridmill.model.budget import Budget
+
+_LAYERS = 4
+"""How many runs may claim one core. All cores are taken once before any is taken twice."""
+
+
+class Cores:
+    def __init__(self, offset: int) -> None:
+        """Installations in different network namespaces differ only in the `offset`."""
+        given = sorted(os.sched_getaffinity(0))
+        self._given = given[offset % len(given) :] + given[: offset % len(given)]
+        self._latest: tuple[int, ...] = ()
+
+    @contextmanager
+    def claimed(self, budget: Budget) -> Iterator[tuple[int, ...]]:
+        """Yield no core for a run that may use them all."""
+        with ExitStack() as claims:
+            is_confined = budget.slots < len(self._given) >= budget.node_slots > 0
+            yield self._claim(budget.slots, claims) if is_confined else ()
+
+    def keep_to(self, cores: tuple[int, ...]) -> None:
+        """Have this process, and so those that it starts, run on these."""
+        if cores != self._latest:
+            with suppress(OSError):  # They have gone offline, or out of the node's cpuset.
+                os.sched_setaffinity(0, cores or self._given)
+            self._latest = cores
+
+    def _claim(self, count: int, claims: ExitStack) -> tuple[int, ...]:
+        # Keeping to the last run's cores saves moving this process.
+        preferred = dict.fromkeys([*self._latest, *self._given])
+        chosen: set[int] = set()
+        for layer, core in product(range(_LAYERS + 1), preferred):
+            if core not in chosen and (layer == _LAYERS or _bind(f"{core}/{layer}", claims)):
+                chosen.add(core)
+            if len(chosen) == count:
+                break
+        return tuple(sorted(chosen))
+
+
+def _bind(name: str, claims: ExitStack) -> bool:
+    with suppress(OSError), ExitStack() as attempt:
+        attempt.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0gridmill/core/{name}")
+        claims.push(attempt.pop_all())
+        return True
+    return False
