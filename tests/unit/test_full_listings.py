@@ -98,14 +98,14 @@ def listed(layout_name, jobs):
     describe, layout = LAYOUTS[layout_name]
     columns = (Column(list(values)) for values in zip(*jobs, strict=True))
     ids = [job.id("head1") for job, *_ in jobs]
-    return layout.records(ids, describe(Batch(*columns, "head1", UTC, 2e9)))
+    return "".join(layout.records(ids, describe(Batch(*columns, "head1", UTC, 2e9))))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("oddity", [0, 0.02, 0.5, 1])
 def test_jobs_are_listed_together_as_each_is_alone(layout, oddity):
     chance = random.Random(f"{layout} {oddity}")
-    for size in (2, 3, 3, 40):
+    for size in (2, 3, 3, 130):
         jobs = [some_job(chance, number, oddity) for number in range(1, size + 1)]
         assert listed(layout, jobs) == "".join(listed(layout, [job]) for job in jobs)
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from functools import cached_property, partial
+from socket import SO_SNDBUF, SOL_SOCKET
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import DecodeError, msgpack
@@ -21,6 +22,8 @@ from gridmill.server.session import Services, Session
 if TYPE_CHECKING:
     from gridmill.server.brokers.desk import Desk
 
+_SEND_BUFFER_BYTES = 512 * 1024
+"""A whole piece of a listing, so that the next is rendered while the client prints this."""
 _decode_call = msgpack.Decoder(api.Call).decode
 
 log = logging.getLogger(__name__)
@@ -62,7 +65,9 @@ class Clients:
         self, origin: Origin | None, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         if origin is None:
-            _, peer_uid = dial.peer_of(writer.get_extra_info("socket"))
+            connected = writer.get_extra_info("socket")
+            connected.setsockopt(SOL_SOCKET, SO_SNDBUF, _SEND_BUFFER_BYTES)
+            _, peer_uid = dial.peer_of(connected)
             origin = Origin(peer_uid, self._services.own_host)
         uid = origin.uid
         connection = Connection(reader, writer, uid, self._allowances, origin.check)

@@ -32,6 +32,7 @@ from gridmill.server.role import Role
 from gridmill.server.session import Services
 from gridmill.server.store import Store
 from gridmill.server.store.sqlite import open_file
+from gridmill.server.turns import Turns
 
 _BACKLOG = 4096
 _YOUNG_OBJECTS = 5_000
@@ -91,7 +92,14 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
         programs.run = partial(run_on_node, links)
     access = Access(os.geteuid(), for_all_users=role.for_all_users)
     services = Services(
-        engine, access, links.accounts, programs, role.name, lines.terminals, links.ask
+        engine,
+        access,
+        links.accounts,
+        programs,
+        role.name,
+        lines.terminals,
+        links.ask,
+        Turns(engine),
     )
     clients = Clients(services, dialects, Calls(dialects, links.agent_pid))
     stack.callback(asyncio.create_task(keep_house(engine, accounting)).cancel)

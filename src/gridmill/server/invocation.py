@@ -1,6 +1,5 @@
 """One run of a classic command, as the dialect that carries it out sees it."""
 
-import asyncio
 import time
 from collections.abc import Coroutine
 from datetime import timedelta, timezone, tzinfo
@@ -55,11 +54,10 @@ class Invocation:
         if self._unsent_characters > _PIECE_CHARACTERS:
             self._unsent_characters = 0
             self._connection.write(_frame(dial.STDOUT, self._stdout))
-            await self._connection.drain()
-            await self.take_turns()
+            await self.session.take_turns(self._connection.drain())
 
     async def take_turns(self) -> None:
-        await asyncio.sleep(0)
+        await self.session.take_turns()
 
     def follow(self, job_id: str) -> None:
         """Have the command, instead of exiting, wait for a job: see `dialects.following`."""

@@ -19,12 +19,14 @@ from gridmill.model.job import Job, State
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.server.access import Access, Caller, Verb
+from gridmill.server.bulk import read_in_runs
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.explain import Explainer, comment_likeness, run_comment
 from gridmill.server.core.table import implied_task
 from gridmill.server.engine import Engine
 from gridmill.server.programs import Programs
 from gridmill.server.store import Receipt
+from gridmill.server.turns import SLICE_SECONDS, Turns
 
 if TYPE_CHECKING:
     from gridmill.server.tasklines import Terminals
@@ -32,8 +34,9 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 PIECE_JOBS = 1000
-"""A listing gives the other clients a turn after this many jobs."""
-_BLOBS_PER_QUERY = 50
+"""The most jobs in a piece of a listing."""
+_USUAL_PIECE_JOBS = 661
+"""A prime, so that no stride of numbers or indices misses all its multiples."""
 _decode_details = msgpack.Decoder(Details).decode
 _RECEIPT_SECONDS = 24 * 3600
 
@@ -46,6 +49,7 @@ class Services(NamedTuple):
     own_host: str
     terminals: "Callable[[], Terminals]"
     ask_node: Callable[[str, Confirm, float], Awaitable[object]]
+    turns: Turns
 
 
 class Failure(NamedTuple):
@@ -71,6 +75,7 @@ class Session:
         self._steps = 0
         self._comments: dict[Hashable, str] = {}
         self._explainer: tuple[int, Explainer] | None = None
+        self._worked_seconds, self._resumed_at = 0.0, time.thread_time()
         self.require(Verb.CONNECT)
 
     @property
@@ -119,11 +124,22 @@ class Session:
         self, jobs: Iterable[Job], *, tasks: bool = False, only: IndexSet | None = None
     ) -> AsyncIterator[list[Job]]:
         """Yield jobs in pieces; if asked, with each array as all its tasks, or `only` some."""
-        remaining = self._with_tasks(jobs, only) if tasks else iter(jobs)
-        while piece := list(islice(remaining, PIECE_JOBS)):
+        for position, piece in enumerate(
+            in_pieces(self._with_tasks(jobs, only) if tasks else jobs)
+        ):
+            if position:
+                await self.take_turns()
             yield self.visible(piece)
-            if len(piece) == PIECE_JOBS:
-                await asyncio.sleep(0)
+
+    async def take_turns(self, waiting: Awaitable[None] | None = None) -> None:
+        """After `waiting` for something, make way for others if this request has had its turn."""
+        self._worked_seconds += time.thread_time() - self._resumed_at
+        if waiting:
+            await waiting
+        if self._worked_seconds > SLICE_SECONDS:
+            await self.services.turns.take(self._worked_seconds)
+            self._worked_seconds = 0.0
+        self._resumed_at = time.thread_time()
 
     def in_memory(self) -> list[Job]:
         """Return, as of one moment, the listing and then the unfinished tasks that have records."""
@@ -135,7 +151,7 @@ class Session:
         self._engine.flush()
         for piece in self._engine.store.ended_jobs(ended_since, PIECE_JOBS):
             yield self.visible([job for job in piece if not job.array])
-            await asyncio.sleep(0)
+            await self.take_turns()
 
     def visible(self, jobs: list[Job]) -> list[Job]:
         shown = [self._as_its_tasks_are(job) if job.array else job for job in jobs]
@@ -150,33 +166,17 @@ class Session:
         samples = {job.owner.uid: job for job in jobs}
         return frozenset(uid for uid, job in samples.items() if self.may(Verb.INSPECT, job))
 
-    def private_halves(self, jobs: list[Job]) -> Iterator[tuple[Details | None, bytes | None]]:
-        """Yield each job's `details` and its environment as stored, reading many at a time."""
-        owners = self.inspectable_owners(jobs)
+    def private_halves(
+        self, jobs: list[Job]
+    ) -> Iterator[tuple[list[Details | None], list[bytes | None]]]:
+        """Yield, for some jobs at a time, what `details` gives, and their packed environments."""
+        store, owners = self._engine.store, self.inspectable_owners(jobs)
         digests = [job.details if job.owner.uid in owners else None for job in jobs]
-        details: dict[bytes | None, Details] = {}
-        environments: dict[bytes | None, bytes] = {}
-        for start in range(0, len(jobs), _BLOBS_PER_QUERY):
-            some = digests[start : start + _BLOBS_PER_QUERY]
-            details = self._stored(some, details, _decode_details)
-            found = list(map(details.get, some))
-            some = [each.environment if each else None for each in found]
-            environments = self._stored(some, environments, bytes)
-            yield from zip(found, map(environments.get, some), strict=True)
-
-    def _stored(
-        self,
-        digests: list[bytes | None],
-        latest: dict[bytes | None, Result],
-        decode: Callable[[bytes], Result],
-    ) -> dict[bytes | None, Result]:
-        """Neighbours tend to share their blobs, so the `latest` may well do again."""
-        wanted = list(filter(None, set(digests)))
-        if all(map(latest.__contains__, wanted)):
-            return latest
-        if len(wanted) > 1:  # A query of each length would be prepared, and kept, anew.
-            wanted += wanted[:1] * (_BLOBS_PER_QUERY - len(wanted))
-        return {digest: decode(data) for digest, data in self._engine.store.blobs(wanted).items()}
+        for details in read_in_runs(store, digests, _decode_details):
+            start, digests = 0, [each.environment if each else None for each in details]
+            for environments in read_in_runs(store, digests, bytes):
+                yield details[start : start + len(environments)], environments
+                start += len(environments)
 
     def environment(self, details: Details) -> Environment:
         return self._engine.environment(details)
@@ -256,3 +256,16 @@ class Session:
                     or implied_task(parent, index)
                     for index in piece
                 ]
+
+
+def in_pieces(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    """Pieces end at round numbers, so a job that comes or goes changes none but its own."""
+    piece: list[Job] = []
+    for job in jobs:
+        piece.append(job)
+        number, task = job.key
+        if (number + task + 1) % _USUAL_PIECE_JOBS == 0 or len(piece) == PIECE_JOBS:
+            yield piece
+            piece = []
+    if piece:
+        yield piece

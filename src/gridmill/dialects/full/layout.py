@@ -1,7 +1,7 @@
 """Records of attributes as text, in whichever layout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -10,8 +10,10 @@ from gridmill.dialects.full.column import Column
 Attributes = Iterable[tuple[str, Column | str | Mapping[str, Column]]]
 """Each has a value for each job or one for all, or is a group. None and "" are left out."""
 
-_Part = str | list[str]
+_Part = str | Sequence[str]
 """Some of each record's text: the same for all, or one for each."""
+_RECORDS_AT_A_TIME = 128
+"""Their text stays in the processor's cache on its way out, and needs no fresh memory."""
 
 
 def plain_except(special: str) -> bytes:
@@ -45,19 +47,22 @@ class Layout(ABC):
     def wrapped(self, before: str, text: str) -> str:
         return text
 
-    def literals(self, values: list[Any]) -> list[str]:
+    def literals(self, values: Sequence[Any]) -> list[str]:
         """Return values that are not text as they are written."""
         return list(map(str, values))
 
-    def records(self, ids: list[str], attributes: Attributes) -> str:
+    def records(self, ids: list[str], attributes: Attributes) -> Iterator[str]:
+        """Yield their text, some records at a time."""
         start, opening, end = self.around_record()
         body = self._enclosed(opening, self._entries(attributes, ""), end, len(ids))
         template = _merged([start, self._shown(ids), *body])
         pieces: list[Any] = template * len(ids)
         for position, part in enumerate(template):
-            if isinstance(part, list):
+            if not isinstance(part, str):
                 pieces[position :: len(template)] = part
-        return "".join(pieces)
+        step = len(template) * _RECORDS_AT_A_TIME
+        for first in range(0, len(pieces), step):
+            yield "".join(pieces[first : first + step])
 
     def _entries(self, attributes: Attributes, group: str) -> list[_Part]:
         parts: list[_Part] = []
@@ -72,7 +77,7 @@ class Layout(ABC):
                 parts += self._enclosed(opening, members, end, size) if opening else members
         return parts
 
-    def _entry(self, name: str, values: list[Any], group: str) -> list[_Part]:
+    def _entry(self, name: str, values: Sequence[Any], group: str) -> list[_Part]:
         present = values if all(values) else [each for each in values if each or each == 0]
         if not present:
             return []
@@ -84,7 +89,7 @@ class Layout(ABC):
         following = iter(texts).__next__
         return [[f"{before}{following()}{after}" if each or each == 0 else "" for each in values]]
 
-    def _shown(self, texts: list[str], before: str | None = None) -> list[str]:
+    def _shown(self, texts: Sequence[str], before: str = "") -> Sequence[str]:
         """Most need neither escapes nor wrapping, which one look at them all can tell."""
         distinct = set(texts)
         whole = "".join(distinct)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import islice
 
 from gridmill.dialects import listings
 from gridmill.dialects.choice import Claim
@@ -17,7 +16,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.text import quoted
 from gridmill.server.invocation import Invocation
-from gridmill.server.session import PIECE_JOBS
+from gridmill.server.session import in_pieces
 
 _SYNTAX = WordSyntax(
     "qstat",
@@ -134,8 +133,7 @@ def _runs_in(queues: Queues, job: Job) -> bool:
 
 
 async def _show_rows(invocation: Invocation, layout: Layout, jobs: Iterable[Job]) -> None:
-    remaining = iter(jobs)
-    while piece := list(islice(remaining, PIECE_JOBS)):
+    for piece in in_pieces(jobs):
         invocation.write(listings.page(layout, piece, layout.rows))
         await invocation.flush_if_long()
 

@@ -138,8 +138,8 @@ def job_attributes(batch: Batch, *, typed: bool) -> Attributes:
     yield "array_indices_remaining", array.pending.map(lambda indices: str(indices) or "-")
     yield "max_run_subjobs", array.running_limit.otherwise(None)
     yield "comment", batch.comments.map(printable)
-    yield "Error_Path", torque.output_paths(batch, "e", _destination).map(printable)
-    yield "Output_Path", torque.output_paths(batch, "o", _destination).map(printable)
+    yield "Error_Path", torque.output_paths(batch, "e", _destination)
+    yield "Output_Path", torque.output_paths(batch, "o", _destination)
     yield "Join_Path", details.join
     yield "Keep_Files", details.keep
     yield "Mail_Points", spec.mail_points.where(details)
@@ -149,8 +149,8 @@ def job_attributes(batch: Batch, *, typed: bool) -> Attributes:
     yield "Mail_Users", spec.mail_users.where(details)
     yield "Shell_Path_List", details.shell.map(decoded)
     yield "Submit_arguments", details.submit_arguments.map(decoded)
-    yield "stagein", details.stage_in.map(torque.staging, host).map(printable)
-    yield "stageout", details.stage_out.map(torque.staging, host).map(printable)
+    yield "stagein", details.stage_in.map(torque.staging, host)
+    yield "stageout", details.stage_out.map(torque.staging, host)
 
 
 def _percentage(cpu_seconds: float, wall_seconds: float) -> int:

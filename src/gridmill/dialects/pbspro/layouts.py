@@ -1,6 +1,6 @@
 """PBS Pro's own full layouts: `-F json` and `-F dsv`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import json
@@ -38,9 +38,9 @@ class Json(Layout):
         return f',{_ATTRIBUTE}"{name}": {{', _ATTRIBUTE + "}"
 
     def escaped(self, text: str) -> str:
-        return json.encode(text).decode()[1:-1]
+        return json.encode(text.encode(errors="backslashreplace").decode()).decode()[1:-1]
 
-    def literals(self, values: list[Any]) -> list[str]:
+    def literals(self, values: Sequence[Any]) -> list[str]:
         if isinstance(values[0], int):
             return super().literals(values)
         distinct = {id(each): each for each in values}
@@ -69,5 +69,5 @@ class Lines(Layout):
     def escaped(self, text: str) -> str:
         return printable(text).replace(self._delimiter, "\\" + self._delimiter)
 
-    def literals(self, values: list[Any]) -> list[str]:
+    def literals(self, values: Sequence[Any]) -> list[str]:
         return [self.escaped(str(each)) for each in values]

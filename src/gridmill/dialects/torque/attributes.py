@@ -60,7 +60,8 @@ def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
     spec, run, host = jobs.spec, jobs.run, submit_hosts(batch)
     moment = batch.dates if dated else lambda times: times.map(int).otherwise(None)
     submitted, elapsed = moment(jobs.submitted_at), elapsed_seconds(batch)
-    yield "Job_Name", jobs.map(job_name)
+    index = task_indices(jobs)
+    yield "Job_Name", jobs.where(index).map(job_name).otherwise(spec.name)
     yield "Job_Owner", jobs.owner.name.map("{}@{}".format, host)
     yield "resources_used", resources_used(run, elapsed)
     yield "job_state", jobs.map(state_letter)
@@ -98,7 +99,7 @@ def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
     yield "exit_status", jobs.outcome.exit_status
     yield "submit_args", details.submit_arguments.map(to_text)
     yield "job_arguments", details.arguments.map(lambda words: to_text(b" ".join(words)))
-    yield "job_array_id", task_indices(jobs)
+    yield "job_array_id", index
     yield "job_array_request", jobs.array.map(_array_request)
     yield "start_time", moment(run.started_at)
     yield "Walltime", {"Remaining": elapsed.map(_remaining_seconds, jobs)}
@@ -161,23 +162,32 @@ def _remaining_seconds(elapsed_seconds: float, job: Job) -> int | None:
 
 def output_paths(batch: Batch, stream: str, of_array: Destinations) -> Column:
     """Return the files that the nodes opened or, until they have, the paths as asked for."""
-    details = batch.details
+    jobs, details = batch.jobs, batch.details
     outputs = details.stdout if stream == "o" else details.stderr
-    hosts = outputs.host.map(lambda own, usual: own or usual, submit_hosts(batch))
     places = outputs.map(lambda it, keep: _place(Output() if stream in keep else it), details.keep)
+    hosts = outputs.host.otherwise(submit_hosts(batch))
 
-    def path(details: Details, job: Job, host: str, place: str) -> str:
-        if job.run and stream in (streams := details.streams):  # noqa: SIM102
-            if len(job.run.outputs) == len(streams):
-                return f"{host}:{to_text(job.run.outputs[streams.index(stream)])}"
-        if job.array or job.key.task != WHOLE:
-            return f"{host}:{_planned(of_array(job, details, stream))}"
-        # What that would come to, for a fifth of the cost.
+    def opened(details: Details, files: tuple[bytes, ...], host: str) -> str | None:
+        streams = details.streams
+        is_open = len(files) == len(streams) and stream in streams
+        return f"{host}:{to_text(files[streams.index(stream)])}" if is_open else None
+
+    def of_member(details: Details, job: Job, host: str) -> str:
+        return f"{host}:{_planned(of_array(job, details, stream))}"
+
+    def of_plain_job(place: str, host: str, stem: bytes, number: int) -> str:
+        """This is what `destination` comes to, for a fifth of the cost."""
         if place[-1] != "/":
             return f"{host}:{place}"
-        return f"{host}:{place}{to_text(details.output_stem)}.{stream}{job.key.number}"
+        return f"{host}:{place}{stem.decode('utf-8', 'surrogateescape')}.{stream}{number}"
 
-    return details.map(path, batch.jobs, hosts, places)
+    members = jobs.array.otherwise(task_indices(jobs))
+    return (
+        details.where(jobs.run)
+        .map(opened, jobs.run.outputs, hosts)
+        .otherwise(details.where(members).map(of_member, jobs, hosts))
+        .otherwise(places.map(of_plain_job, hosts, details.output_stem, jobs.key.number))
+    )
 
 
 def _planned(wanted: Destination) -> str:

@@ -146,8 +146,9 @@ class Store:
         """Return those that there are, by digest, in few round trips."""
         found, remaining = dict[bytes, bytes](), iter(digests)
         while some := list(islice(remaining, _BLOBS_PER_QUERY)):
-            query = f"SELECT digest, data FROM blobs WHERE digest IN ({', '.join('?' * len(some))})"
-            found |= {row[0]: row[1] for row in self._db.rows(query, *some)}
+            wanted = f"(VALUES {', '.join(['(?)'] * len(some))}) AS wanted"  # Quicker than IN.
+            query = f"SELECT digest, data FROM {wanted} JOIN blobs ON digest = column1"
+            found.update(self._db.rows(query, *some))
         return found
 
     def receipt(self, key: bytes, uid: int) -> Receipt | None:
