@@ -213,3 +213,34 @@ def test_any_text_is_either_read_or_refused(text):
         assert all(part.chunk.nodes and part.chunk.slots for part in parse_select(text))
     with suppress(RefusedError):
         parse_place(text)
+
+
+@pytest.fixture
+def large():
+    """Its nodes come free one a minute, and a job of two chunk sizes waits for the first three."""
+    world = Simulation(*(ModelNode(f"n{index}", 4) for index in range(64)))
+    running = [world.submit(f"ncpus=3,walltime={60 * minutes}") for minutes in range(1, 65)]
+    world.submit("select=1:ncpus=4+2:ncpus=3")
+    return world, running
+
+
+def promised(world):
+    world.settle()
+    (promise,) = Pass.with_promises(world.core.scheduler, world.now).promises.of_queue.values()
+    return promise.time - 1000, sorted(load.node.name for load in promise.spare.nodes)
+
+
+def test_a_costly_forecast_stands_for_some_seconds(large):
+    world, running = large
+    assert promised(world) == (180, ["n0", "n1", "n2"])
+    world.finish(running[40])
+    assert promised(world) == (180, ["n0", "n1", "n2"])
+    world.pass_time(10)
+    assert promised(world) == (120, ["n0", "n1", "n40"])
+
+
+def test_a_kept_forecast_goes_when_one_of_its_nodes_does(large):
+    world, _ = large
+    world.settle()
+    world.core.scheduler.pool.set_condition("n1", connected=True, trouble="disk")
+    assert promised(world) == (240, ["n0", "n2", "n3"])

@@ -446,6 +446,24 @@ def test_jobs_that_cannot_run_do_not_keep_back_those_that_can():
     assert "a: offline" in reason.details
 
 
+@pytest.mark.parametrize(("seconds", "state"), [(HOUR - 60, RUNNING), (HOUR - 59, QUEUED)])
+def test_a_job_passes_only_if_its_notify_time_would_be_over_too(seconds, state):
+    world = one_node(2)
+    world.submit("walltime=1:00:00")
+    world.submit("ncpus=2")
+    assert world.states(world.submit(f"walltime={seconds}", notify=True)) == [state]
+
+
+def test_a_start_is_foreseen_after_the_notify_time_of_the_job_in_its_way():
+    world = one_node(1)
+    first = world.submit("walltime=100", notify=True)
+    second = world.submit()
+    assert world.why(second).expected_start == world.now + 160
+    world.qmgr("set queue batch notify = 5")
+    world.finish(first)
+    assert world.states(second) == [RUNNING]
+
+
 def test_with_backfill_off_no_job_passes():
     world = one_node(2)
     world.qmgr("set server backfill = false")

@@ -101,6 +101,8 @@ class Depends(Struct, frozen=True, gc=False, omit_defaults=True):
     """How many other jobs are to start together with this one (`synccount`)."""
     gang_leader: JobKey | None = None
     """The job with which this one starts (`syncwith`)."""
+    paired: tuple[int, ...] = ()
+    """The arrays among whose tasks its counterparts have yet to be made `conditions`."""
 
 
 NO_DEPENDS = Depends()

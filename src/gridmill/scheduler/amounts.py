@@ -34,6 +34,10 @@ class Amount(Struct, frozen=True, gc=False, cache_hash=True):
             count = min(count, self.memory_bytes // need.memory_bytes)
         return max(count, 0)
 
+    def times(self, count: int) -> "Amount":
+        """Return what so many chunks take of a node, which they share with each other."""
+        return Amount(self.slots * count, self.gpus * count, self.memory_bytes * count, False)
+
     def within(self, other: "Amount") -> "Amount":
         return Amount(
             min(self.slots, other.slots),

@@ -38,6 +38,7 @@ class Shape:
     growth: Growth
     of_gang: bool
     """If so, `request` is that of the gang's leader alone."""
+    notify: bool
     least: tuple[Amount, int]
     """A need, and how many nodes must cover it for the request to have a chance."""
     lines: int = 0
@@ -155,7 +156,7 @@ class Backlog:
     def _new_shape(self, job: Job) -> Shape:
         request, of_gang = job.request, bool(job.depends.gang_size)
         growth = self._weights.growth(request)
-        return Shape(_shape_key(job), request, growth, of_gang, least_of(request))
+        return Shape(_shape_key(job), request, growth, of_gang, job.spec.notify, least_of(request))
 
     def _rank(self, job: Job) -> Rank:
         eligible_at = job.eligible_at if self._weights.uses_time else 0.0
@@ -185,7 +186,7 @@ def _take_out(lines: Lines, line: Line) -> None:
 
 def _shape_key(job: Job) -> Hashable:
     """A gang is a shape of its own."""
-    return (job.resources, job.key.number if job.depends.gang_size else 0)
+    return (job.resources, job.spec.notify, job.key.number if job.depends.gang_size else 0)
 
 
 def _array_number(job: Job) -> int:

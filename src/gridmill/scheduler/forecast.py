@@ -14,6 +14,10 @@ from gridmill.scheduler.placement import Demand, need_of, place
 from gridmill.scheduler.pool import Pool
 from gridmill.scheduler.views import Allotment, Empty, Later
 
+_KEPT_SECONDS = 10
+_NODES_PER_CHANGE = 8
+"""A kept forecast outlives one change for every so many nodes: on a small cluster, none."""
+
 
 class Claim(NamedTuple):
     """A job's demand, before it is known when the job would start."""
@@ -38,6 +42,49 @@ class Forecast(NamedTuple):
     time: float
     """From `UNLIMITED_SECONDS` on, it means: when some job that has no walltime has ended."""
     allotments: list[Allotment]
+
+
+class _Kept(NamedTuple):
+    request: Request
+    forecast: Forecast
+    until: float
+    until_changes: int
+
+
+class Forecasts:
+    """Chunks of several sizes are too costly to foresee in every pass of a large cluster.
+
+    So each queue's last such forecast stands for a little while, if it can still be kept to.
+    It may then be later than the earliest, but is never a time at which the job would not fit.
+    """
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._kept: dict[str, _Kept] = {}
+
+    def of(self, queue: str, claims: Sequence[Claim], start: float, now: float) -> Forecast | None:
+        """Return `earliest` from `start` on, or a recent answer for the same request."""
+        pool, request = self._pool, claims[0].request
+        if len(claims) > 1 or len(request.loose_chunks) < 2:
+            return earliest(pool, claims, start)
+        kept = self._kept.get(queue)
+        if kept and now < kept.until and pool.changes < kept.until_changes:
+            forecast = kept.forecast._replace(time=max(kept.forecast.time, start))
+            if kept.request == request and self._holds(forecast, claims[0]):
+                return forecast
+        if found := earliest(pool, claims, start):
+            changes = pool.changes + len(pool.loads) // _NODES_PER_CHANGE
+            self._kept[queue] = _Kept(request, found, now + _KEPT_SECONDS, changes)
+        return found
+
+    def _holds(self, forecast: Forecast, claim: Claim) -> bool:
+        then, allowed = Later(self._pool, forecast.time), claim.starting_at(forecast.time).allowed
+        return all(
+            count <= then.countable(name) for name, count in claim.request.countables
+        ) and all(
+            allowed >> load.position & 1 and then.free(load).covers(need)
+            for load, need in forecast.allotments[0].items()
+        )
 
 
 def earliest(pool: Pool, claims: Sequence[Claim], now: float) -> Forecast | None:
@@ -71,7 +118,8 @@ def _search(pool: Pool, demands: list[Demand], start: float) -> Forecast | None:
     if found := attempt(start):
         return found
     ends = pool.ends
-    low, high, step = ends.bisect_right(start), len(ends), 1
+    low, high = ends.bisect_right(start), len(ends)
+    step = 1 if demands[0].request.chunks else 1 + (high - low) // 8  # Else there was no bound.
     while low < high:
         middle = (low + high) // 2 if found else min(low + step, high) - 1
         if earlier := attempt(ends[middle]):

@@ -73,12 +73,12 @@ class NodeLoad:
         self._exclusive = share.exclusive
         self._toggle(share)
 
-    def give_back(self, job: JobKey) -> None:
+    def give_back(self, job: JobKey) -> float:
         share = self.shares.pop(job)
-        del self._ends[job]
         self.used_memory_bytes -= share.memory_bytes
         self._exclusive = False
         self._toggle(share)
+        return self._ends.pop(job)
 
     def free_at(self, time: float) -> Amount:
         """Return what is free once the jobs that must have ended by then have."""

@@ -10,8 +10,9 @@ None of this counts towards `Pool.work`. A pass that is cut short starts again f
 would repeat a failed search for ever and never reach the jobs behind.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from heapq import heapify, heapreplace
 from typing import NamedTuple
 
@@ -60,36 +61,59 @@ def pack(pool: Pool, view: View, kinds: Sequence[Kind]) -> Allotment | None:
     usable = 0
     for kind in kinds:
         usable |= kind.candidates
-    free = {position: view.free(pool.by_position[position]) for position in positions(usable)}
+    free = {load.position: view.free(load) for load in pool.loads_in(usable)}
     if not _add_up(kinds, free):
         return None
-    found = _Search(kinds, free).run() or _dealt(kinds, free)
+    found = _first_fit(kinds, free) or _Search(kinds, free).run() or _dealt(kinds, free)
     if found is None:
         return None
     on_node: defaultdict[int, list[int]] = defaultdict(list)
     for kind_number, position in sorted(found):
         on_node[position].append(kind_number)
-    return {pool.by_position[at]: _bundle(kinds, numbers) for at, numbers in on_node.items()}
+    bundle = cache(partial(_bundle, kinds))
+    return {pool.by_position[at]: bundle(tuple(numbers)) for at, numbers in on_node.items()}
 
 
-def _bundle(kinds: Sequence[Kind], numbers: list[int]) -> Bundle:
+def _bundle(kinds: Sequence[Kind], numbers: tuple[int, ...]) -> Bundle:
     needs = [kinds[number].need for number in numbers]
     return Bundle(
         sum(need.slots for need in needs),
         sum(need.gpus for need in needs),
         sum(need.memory_bytes for need in needs),
         needs[0].whole,
-        tuple(numbers),
+        numbers,
     )
 
 
 def _add_up(kinds: Sequence[Kind], free: dict[int, Amount]) -> bool:
     """Most requests that do not fit fail this, which spares the search its worst case."""
+    alike = Counter(free.values()).items()
     return all(
         sum(getattr(kind.need, field) * kind.chunks for kind in kinds)
-        <= sum(getattr(amount, field) for amount in free.values())
+        <= sum(getattr(amount, field) * nodes for amount, nodes in alike)
         for field in ("slots", "gpus", "memory_bytes")
+    ) and all(
+        # A chunk takes the place of one of any smaller kind.
+        sum(kind.chunks for kind in kinds if kind.need.covers(least))
+        <= sum(amount.room_for(least) * nodes for amount, nodes in alike)
+        for least in {kind.need for kind in kinds}
     )
+
+
+def _first_fit(kinds: Sequence[Kind], free: dict[int, Amount]) -> list[tuple[int, int]] | None:
+    """Return what the search finds if it revises nothing, but a node at a time."""
+    left = dict(sorted(free.items(), key=lambda item: item[1].slots))
+    found = []
+    for number, (need, wanted, candidates) in sorted(enumerate(kinds), key=lambda k: _ease(k[1])):
+        for at, amount in left.items():
+            if candidates >> at & 1 and (count := min(wanted, amount.room_for(need))):
+                left[at] = amount.less(need.times(count))
+                found += [(number, at)] * count
+                if not (wanted := wanted - count):
+                    break
+        if wanted:
+            return None
+    return found
 
 
 def _dealt(kinds: Sequence[Kind], free: dict[int, Amount]) -> list[tuple[int, int]] | None:

@@ -50,8 +50,8 @@ class Pool:
         self.work = 0
         """A measure of the work done, by which a long pass knows to make way."""
         self._log: list[NodeLoad] = []
-        self._changes = 0
-        """How many there have been. The log has the latest of them."""
+        self.changes = 0
+        """How many times a node has changed. The log has the latest of them."""
         self._grouped: dict[int, dict[Amount, int]] = {}
         """The answers of `_free_since`, until the next change."""
         self._covering: dict[Amount, _Memo[int]] = {}
@@ -100,19 +100,17 @@ class Pool:
         self.ends.add(end)
 
     def give_back(
-        self,
-        job: JobKey,
-        shares: Iterable[Share],
-        countables: Iterable[tuple[str, int]],
-        end: float,
-    ) -> None:
+        self, job: JobKey, shares: Iterable[Share], countables: Iterable[tuple[str, int]]
+    ) -> float:
+        """Return the end that the job was taken with."""
         for share in shares:
-            self.loads[share.node].give_back(job)
+            end = self.loads[share.node].give_back(job)
             self._note(self.loads[share.node])
         for name, count in countables:
             self.in_use[name] -= count
             del self.holders[name][job]
         self.ends.remove(end)
+        return end
 
     @property
     def everything(self) -> int:
@@ -148,11 +146,11 @@ class Pool:
         if memo is None:
             self.work += len(self.by_position)
             mask = mask_of([load.free.covers(need) for load in self.by_position])
-            memo = self._covering[need] = _Memo(mask, self._changes)
-        if memo.seen < self._changes:
+            memo = self._covering[need] = _Memo(mask, self.changes)
+        if memo.seen < self.changes:
             for free, mask in self._free_since(memo.seen).items():
                 memo.value = memo.value | mask if free.covers(need) else memo.value & ~mask
-            memo.seen = self._changes
+            memo.seen = self.changes
         return memo.value
 
     def ready_times(self, need: Amount) -> list[float]:
@@ -161,14 +159,14 @@ class Pool:
         if memo is None:
             self.work += 10 * len(self.by_position)
             times = [load.ready_at(need) for load in self.by_position]
-            memo = self._ready[need] = _Memo(times, self._changes)
+            memo = self._ready[need] = _Memo(times, self.changes)
         for load in self._changed_since(memo.seen):
             memo.value[load.position] = load.ready_at(need)
-        memo.seen = self._changes
+        memo.seen = self.changes
         return memo.value
 
     def _changed_since(self, seen: int) -> Collection[NodeLoad]:
-        unseen = self._log[len(self._log) - (self._changes - seen) :]
+        unseen = self._log[len(self._log) - (self.changes - seen) :]
         return set(unseen) if len(unseen) > 1 else unseen
 
     def _free_since(self, seen: int) -> dict[Amount, int]:
@@ -189,12 +187,12 @@ class Pool:
         self.occupied = self.occupied | bit if load.shares else self.occupied & ~bit
         self.open = self.open | bit if in_service and load.free.slots > 0 else self.open & ~bit
         self._log.append(load)
-        self._changes += 1
+        self.changes += 1
         self._grouped.clear()
         kept = max(_SHORTEST_LOG, len(self.by_position))
         if len(self._log) > 2 * kept:
             # What no one has asked about for this long is as quick to work out anew.
             del self._log[:-kept]
-            start = self._changes - kept
+            start = self.changes - kept
             self._covering = {need: m for need, m in self._covering.items() if m.seen >= start}
             self._ready = {need: m for need, m in self._ready.items() if m.seen >= start}

@@ -7,7 +7,6 @@ from msgspec import Struct
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Shape
-from gridmill.scheduler.forecast import earliest
 from gridmill.scheduler.limits import Limits
 from gridmill.scheduler.parties import Party, Scope, scopes_of
 from gridmill.scheduler.placement import Demand, is_uniform, may_fit, place
@@ -44,14 +43,15 @@ class Promises:
         """Promise nodes that no better job has been promised, if there are such."""
         unpromised = ~sum(promise.spare.mask for promise in self.of_queue.values())
         claims = [self._scheduler.claim(job, unpromised) for job in gang]
-        if forecast := earliest(self._pool, claims, not_before):
+        queue = gang[0].spec.queue
+        if forecast := self._scheduler.forecasts.of(queue, claims, not_before, self._now):
             spare, then = Spare(), Later(self._pool, forecast.time)
             widths: dict[Scope, list[int]] = {}
             for job, allotment in zip(gang, forecast.allotments, strict=True):
                 spare.set_aside(then, allotment, job.request.countables)
                 for scope in scopes_of(self._scheduler.ranked_party(job)):
                     widths.setdefault(scope, []).append(job.request.slots)
-            self.of_queue[gang[0].spec.queue] = Promise(gang, forecast.time, spare, widths)
+            self.of_queue[queue] = Promise(gang, forecast.time, spare, widths)
             self._due.clear()
             self._limits.note_promise(gang[0])
 
@@ -86,7 +86,7 @@ class Promises:
             return False
         if self._scheduler.site.reservations:
             return None
-        due = self._due_within(request.walltime_seconds or inf)
+        due = self._due_within(self._scheduler.seconds_held(request, queue, notify=shape.notify))
         for promise in due:
             if free & promise.spare.mask:
                 free &= ~promise.spare.lacking(need)
@@ -129,9 +129,10 @@ class Promises:
     def would_crowd(self, party: Party, shape: Shape) -> bool:
         """Tell from its shape whether a job that has no gang and no promise is in `excess`."""
         request = shape.request
+        seconds = self._scheduler.seconds_held(request, party.queue, notify=shape.notify)
         for limit, tally in self._scheduler.profile(party).limits:
             wanted = tally.slots + request.slots if limit.of_slots else tally.jobs + 1
-            for promise in self._due_within(request.walltime_seconds or inf):
+            for promise in self._due_within(seconds):
                 if widths := promise.widths.get(limit.scope):
                     wanted += sum(widths) if limit.of_slots else len(widths)
             if wanted > limit.hard:
@@ -149,7 +150,7 @@ class Promises:
                     promise.spare.use(allotment, job.request.countables)
             elif self._scheduler.profile(party := self._scheduler.ranked_party(first)).limits:
                 before = self._standings.owed.get(party)
-                until = max(before.until if before else 0, self._now + _seconds_of(gang))
+                until = max(before.until if before else 0, self._now + self._seconds_of(gang))
                 self._standings.owed[party] = Owed(first.key, until)
 
     def in_the_way(self, gang: list[Job]) -> Promise | None:
@@ -185,7 +186,7 @@ class Promises:
     def _outlasted_by(self, gang: list[Job]) -> list[Promise]:
         if not self.of_queue:
             return []
-        due = self._due_within(_seconds_of(gang))
+        due = self._due_within(self._seconds_of(gang))
         return [promise for promise in due if promise.gang[0].key != gang[0].key]
 
     def _due_within(self, seconds: float) -> list[Promise]:
@@ -198,6 +199,6 @@ class Promises:
     def _demands(self, gang: list[Job]) -> list[Demand]:
         return [self._scheduler.claim(job).starting_at(self._now) for job in gang]
 
-
-def _seconds_of(gang: list[Job]) -> float:
-    return max([job.request.walltime_seconds or inf for job in gang])
+    def _seconds_of(self, gang: list[Job]) -> float:
+        held = self._scheduler.seconds_held
+        return max([held(job.request, job.spec.queue, notify=job.spec.notify) for job in gang])

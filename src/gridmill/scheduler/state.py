@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
-from gridmill.model.resources import is_built_in
+from gridmill.model.resources import Request, is_built_in
 from gridmill.model.site import Settings, Site
 from gridmill.scheduler.amounts import UNLIMITED_SECONDS
 from gridmill.scheduler.backlog import Backlog, stays_in_place
-from gridmill.scheduler.forecast import Claim
+from gridmill.scheduler.forecast import Claim, Forecasts
 from gridmill.scheduler.ledger import Ledger
 from gridmill.scheduler.locks import Locks
 from gridmill.scheduler.parties import Limit, Party, party_of, scopes_of, terms_for
@@ -79,6 +79,7 @@ class Scheduler:
         self.pool.totals = countables(site.settings)
         self.pool.generation += 1
         self.locks = Locks(site, self.pool)
+        self.forecasts = Forecasts(self.pool)
         self._profiles: dict[Party, Profile] = {}
         accounts = site.settings.accounts
         named = {
@@ -132,6 +133,11 @@ class Scheduler:
         if request.labels:
             allowed &= self.pool.labelled(request.labels)
         return Claim(request, allowed, self.locks.closed_to(job))
+
+    def seconds_held(self, request: Request, queue: str, *, notify: bool) -> float:
+        """Return how long a run may keep its nodes: with `-notify`, the warning comes on top."""
+        seconds = request.walltime_seconds or inf
+        return seconds + self.site.queues[queue].notify if notify else seconds
 
     def breach(self, party: Party, slots: int, also: Sequence[Job] = ()) -> Breach | None:
         """Return a limit that one more job would break, if the jobs `also` were running too."""
@@ -187,9 +193,12 @@ class Scheduler:
     def _count_run(self, job: Job, sign: int) -> None:
         assert job.run is not None
         request, started_at = job.request, job.run.started_at
-        end = started_at + (request.walltime_seconds or UNLIMITED_SECONDS)
-        change = self.pool.take if sign > 0 else self.pool.give_back
-        change(job.key, job.run.shares, request.countables, end)
+        if sign > 0:
+            seconds = self.seconds_held(request, job.spec.queue, notify=job.spec.notify)
+            end = started_at + min(seconds, UNLIMITED_SECONDS)
+            self.pool.take(job.key, job.run.shares, request.countables, end)
+        else:
+            end = self.pool.give_back(job.key, job.run.shares, request.countables)
         self.ledger.count_running(job, started_at, end, sign)
 
 

@@ -1,5 +1,6 @@
 """One run of a classic command, as the dialect that carries it out sees it."""
 
+import asyncio
 import time
 from collections.abc import Coroutine
 from datetime import timedelta, timezone, tzinfo

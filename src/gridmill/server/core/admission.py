@@ -53,7 +53,6 @@ def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
         job = jobs[position] = cluster.jobs[jobs[position].key]
         cluster.record(Happening.QUEUED, job)
         link(cluster, job.key, submission.precedes)
-        pairing.link(cluster, job.key, submission.paired_arrays)
     return jobs
 
 
@@ -72,6 +71,8 @@ def checked(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
         for scope in ((queue.name, None), (queue.name, job.owner.uid), (None, job.owner.uid)):
             arrivals[scope] += policy.size_of(job)
         depends = checked_depends(cluster, job, submission, joining)
+        if submission.paired_arrays and job.array:
+            depends = replace(depends, paired=submission.paired_arrays)
         jobs.append(job if depends is NO_DEPENDS else replace(job, depends=depends))
         pairing.check(cluster, jobs[-1], submission.paired_arrays)
     return jobs
@@ -237,6 +238,7 @@ def _check_no_cycle(cluster: Cluster, waits_for: list[JobKey], downstream: list[
             seen.add(current)
             for member in lifecycle.waiting_family(cluster, job):
                 waits_for += [condition.target for condition in member.depends.conditions]
+                waits_for += map(JobKey, member.depends.paired)
 
 
 def _target(cluster: Cluster, target: JobKey, waiter: Job) -> Job:

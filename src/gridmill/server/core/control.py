@@ -205,7 +205,7 @@ def kill_delay(cluster: Cluster, job: Job) -> int:
 def overtime(cluster: Cluster, job: Job) -> int:
     """Return the longest grace that a run gets once its time is up.
 
-    The scheduler does not plan for the notify time, so that gives way to others' reservations.
+    The notify time keeps no job from starting before a reservation, and so gives way to that.
     """
     assert job.run is not None
     usual = cluster.site.kill_delay(job.spec.queue)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gridmill.model.job import State
 from gridmill.scheduler.passes import Pass, Start
-from gridmill.server.core import dependencies, health, lifecycle, loss, routing
+from gridmill.server.core import dependencies, health, lifecycle, loss, pairing, routing
 from gridmill.server.core.cluster import Cluster
 
 _UNLISTED_PER_TURN = 5000
@@ -16,11 +16,12 @@ def advance(cluster: Cluster) -> bool:
     """Return whether there is more to do at once, after giving clients a turn."""
     _fire_timers(cluster)
     dependencies.settle(cluster)
+    is_pairing = pairing.link(cluster)
     routing.route(cluster)
     cut_short = cluster.site.settings.scheduling and _schedule(cluster)
     routing_is_due = cluster.routing_due is not None and cluster.routing_due <= cluster.now
     # A start can release the jobs that waited for it, and routing can go on to a further queue.
-    return cut_short or bool(cluster.watches.noticed) or routing_is_due
+    return cut_short or is_pairing or bool(cluster.watches.noticed) or routing_is_due
 
 
 def next_timer(cluster: Cluster) -> float | None:

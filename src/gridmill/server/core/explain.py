@@ -223,6 +223,10 @@ class Explainer:
             reasons.append(
                 f"it waits for {counted(missing, 'job')} to be submitted with depend=before"
             )
+        reasons += [
+            f"it waits, task by task, for job {self._name(JobKey(number))}"
+            for number in depends.paired
+        ]
         if depends.gang_leader:
             reasons.append(f"it starts together with job {self._name(depends.gang_leader)}")
         if depends.gang_size:
@@ -329,7 +333,8 @@ class Explainer:
 
     def _shorter(self, job: Job, deadline: float) -> str:
         """Suggest a walltime that ends by `deadline`, if the job really would start with that."""
-        seconds = int(min(deadline - self._cluster.now, LARGEST_COUNT))
+        warning = self._cluster.site.queues[job.spec.queue].notify * job.spec.notify
+        seconds = int(min(deadline - self._cluster.now - warning, LARGEST_COUNT))
         walltime = (("walltime", format_duration(max(seconds, 1))),)
         gang = [replace(job, resources=merged(job.resources, walltime))]
         if seconds < 1 or not self._promises.fit(gang) or self._promises.breach(gang):

@@ -144,7 +144,8 @@ def _charge(cluster: Cluster, job: Job) -> None:
 
 
 def _is_kept_back(job: Job) -> bool:
-    return bool(job.holds or job.depends.conditions or job.depends.awaited)
+    depends = job.depends
+    return bool(job.holds or depends.conditions or depends.awaited or depends.paired)
 
 
 def _lacks_gang(cluster: Cluster, leader: Job) -> bool:

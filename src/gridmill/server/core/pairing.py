@@ -2,12 +2,14 @@
 
 A task stands for the indices from its own up to the next task's, and waits for the tasks of the
 other array that stand for any of those. Each task that waits, or is waited for, gets a record,
-and from then on is an ordinary dependency.
+and from then on is an ordinary dependency. That is done a slice at a time; until then the task
+is held by `Depends.paired`, so a restart takes the work up where it was.
 """
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -15,10 +17,13 @@ from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
-from gridmill.model.job import Condition, Event, Job, State
+from gridmill.model.job import Condition, Event, Job
 from gridmill.server.core import lifecycle
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.table import implied_task
+
+_WORK_PER_SLICE = 400
+"""A few milliseconds, in units of one record or one condition."""
 
 
 def check(cluster: Cluster, job: Job, numbers: Sequence[int]) -> None:
@@ -40,42 +45,75 @@ def check(cluster: Cluster, job: Job, numbers: Sequence[int]) -> None:
     limits.enforce(copies, limits.ARRAY_TASKS, "dependencies among the tasks of one array")
 
 
-def link(cluster: Cluster, key: JobKey, numbers: Sequence[int]) -> None:
-    """Make the tasks of an array that has just been put wait for their counterparts."""
-    parent = cluster.jobs[key]
-    if not (numbers and parent.array):
-        return
-    awaited: defaultdict[int, list[Condition]] = defaultdict(list)
-    targets: dict[JobKey, Job] = {}
-    for other in _listed(cluster, numbers):
-        assert other.array is not None
-        for index, counterpart in _pairs(parent.array.indices, other.array.indices):
-            target = JobKey(other.key.number, counterpart)
-            if counterpart in other.array.pending:
-                targets[target] = implied_task(other, counterpart)
-            if target in targets or cluster.jobs.get(target):
-                awaited[index].append(Condition(Event.ENDED, target))
-    # Each is put once, and held already: as a queued one it would pass through the scheduler.
-    held, common = replace(parent, state=State.HELD), parent.depends
-    tasks = (
-        replace(
-            implied_task(held, index),
-            depends=replace(common, conditions=(*common.conditions, *own)),
-        )
-        for index, own in awaited.items()
-    )
-    lifecycle.give_records(cluster, [*targets.values(), *tasks])
+def link(cluster: Cluster) -> bool:
+    """Make some more tasks wait for their counterparts. Return whether any are left."""
+    unpaired, work = cluster.watches.unpaired, 0
+    while unpaired and work < _WORK_PER_SLICE:
+        job = cluster.jobs[next(iter(unpaired))]
+        others = [other for other in _listed(cluster, job.depends.paired) if not other.outcome]
+        if other := next((each for each in others if each.array and each.array.pending), None):
+            work += _record_some(cluster, other)
+        elif job.array and job.array.pending and others:
+            work += _link_some(cluster, job, others)
+        else:
+            work += len((linked := _linked(cluster, job, others)).depends.conditions) + 1
+            lifecycle.wait(cluster, linked)
+    return bool(unpaired)
+
+
+def _record_some(cluster: Cluster, parent: Job) -> int:
+    """The last come first: an array's pending tasks start before those that have records."""
+    assert parent.array is not None
+    spans = reversed(parent.array.pending.spans)
+    indices = chain.from_iterable(range(last, first - 1, -step) for first, last, step in spans)
+    count = 1 + _WORK_PER_SLICE // (1 + len(parent.depends.conditions))
+    tasks = [implied_task(parent, index) for index in islice(indices, count)]
+    lifecycle.give_records(cluster, tasks)
+    return _WORK_PER_SLICE * len(tasks) // count + 1
+
+
+def _link_some(cluster: Cluster, parent: Job, others: list[Job]) -> int:
+    assert parent.array is not None
+    tasks, work = [], 0
+    for index in parent.array.pending:
+        tasks.append(_linked(cluster, implied_task(parent, index), others))
+        work += len(tasks[-1].depends.conditions) + 1
+        if work >= _WORK_PER_SLICE:
+            break
+    lifecycle.give_records(cluster, tasks)
+    for task in tasks:
+        if not task.depends.conditions:
+            lifecycle.wait(cluster, task)
+    return work
+
+
+def _linked(cluster: Cluster, job: Job, others: list[Job]) -> Job:
+    """Return a task as it waits for its unfinished counterparts, all of which have records."""
+    own = cluster.jobs.listed[job.key.number].array
+    assert own is not None
+    start = job.key.task
+    end = start + own.indices.spans[0][2]  # Only Grid Engine's arrays wait so. They are one span.
+    targets = [
+        JobKey(other.key.number, index)
+        for other in others
+        if other.array and job.is_task
+        for index in _standing_for(other.array.indices, start, end)
+    ]
+    added = [Condition(Event.ENDED, target) for target in targets if cluster.jobs.get(target)]
+    conditions = (*job.depends.conditions, *added)
+    return replace(job, depends=replace(job.depends, conditions=conditions, paired=()))
 
 
 def _listed(cluster: Cluster, numbers: Sequence[int]) -> Iterator[Job]:
     return filter(None, map(cluster.jobs.listed.get, numbers))
 
 
-def _pairs(own: IndexSet, others: IndexSet) -> Iterator[tuple[int, int]]:
-    indices, counterparts = list(own), list(others)
-    for index, end in zip(indices, [*indices[1:], _end(own)], strict=True):
-        first, beyond = bisect_right(counterparts, index) - 1, bisect_left(counterparts, end)
-        yield from ((index, counterpart) for counterpart in counterparts[first:beyond])
+def _standing_for(indices: IndexSet, start: int, end: int) -> Iterator[int]:
+    spans, first_of = indices.spans, itemgetter(0)
+    low, high = bisect_right(spans, start, key=first_of) - 1, bisect_left(spans, end, key=first_of)
+    for first, last, step in spans[low:high]:
+        span = range(first, last + 1, step)
+        yield from span[max(bisect_right(span, start) - 1, 0) : bisect_left(span, end)]
 
 
 def _last(indices: IndexSet) -> int:

@@ -1,6 +1,6 @@
 """Who waits for whom: an index over the jobs' dependencies."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from typing import NamedTuple
 
 from gridmill.model.ids import JobKey
@@ -21,6 +21,8 @@ class Watches:
         """For each job, those that wait for it. Entries may be out of date."""
         self.noticed: dict[JobKey, None] = {}
         """Jobs that have changed since their watchers last looked, in order."""
+        self.unpaired: OrderedDict[JobKey, None] = OrderedDict()
+        """Those that have `Depends.paired`."""
 
     def index(self, job: Job) -> None:
         """Take note of a job's new dependencies."""
@@ -32,6 +34,10 @@ class Watches:
         if conditions:
             met = before.met & conditions.keys() if before else set()
             self.of[job.key] = Watch(conditions, met)
+        if job.depends.paired:
+            self.unpaired[job.key] = None
+        else:
+            self.unpaired.pop(job.key, None)
         if leader := job.depends.gang_leader:
             self.watchers[leader].add(job.key)
             self.watchers[job.key].add(leader)

@@ -148,7 +148,7 @@ class Store:
         while some := list(islice(remaining, _BLOBS_PER_QUERY)):
             wanted = f"(VALUES {', '.join(['(?)'] * len(some))}) AS wanted"  # Quicker than IN.
             query = f"SELECT digest, data FROM {wanted} JOIN blobs ON digest = column1"
-            found.update(self._db.rows(query, *some))
+            found |= {row[0]: row[1] for row in self._db.rows(query, *some)}
         return found
 
     def receipt(self, key: bytes, uid: int) -> Receipt | None:
