@@ -3,6 +3,7 @@
 # Every `qsub` imports this file, so it loads nothing (not even `typing`) until a name is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridmill.broker.api import GridJob, GridState
     from gridmill.client import Client
     from gridmill.link.api import JobInfo
     from gridmill.model.errors import Fault, GridmillError, RefusedError, UnreachableError
@@ -14,6 +15,8 @@ __all__ = [
     "Cause",
     "Client",
     "Fault",
+    "GridJob",
+    "GridState",
     "GridmillError",
     "JobInfo",
     "RefusedError",
@@ -25,6 +28,8 @@ _MODULE_OF = {
     "Cause": "model.outcome",
     "Client": "client",
     "Fault": "model.errors",
+    "GridJob": "broker.api",
+    "GridState": "broker.api",
     "GridmillError": "model.errors",
     "JobInfo": "link.api",
     "RefusedError": "model.errors",

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
-from typing import Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, TypedDict, TypeVar, Unpack
 
 from msgspec import msgpack
 
@@ -17,6 +17,9 @@ from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, UnreachableError
 from gridmill.model.offer import Offer
 from gridmill.model.text import printable, to_bytes
+
+if TYPE_CHECKING:
+    from gridmill.broker.client import GridClient
 
 Result = TypeVar("Result")
 StrPath = str | os.PathLike[str]
@@ -237,6 +240,13 @@ class Client:
     def describe(self) -> Offer:
         """Return what the site offers the grid: its queues, their nodes, limits and load."""
         return self._call(api.Describe(), _OFFER)[0]
+
+    @property
+    def grid(self) -> "GridClient":
+        """The installation's broker, which takes JDL jobs."""
+        from gridmill.broker.client import GridClient
+
+        return GridClient(self._call, self._on_notice)
 
     def close(self) -> None:
         with self._lock:

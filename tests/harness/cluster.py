@@ -148,6 +148,7 @@ class Cluster:
     def pid_of(self, daemon):
         locks = {
             "server": self.home.server_lock,
+            "broker": self.home.broker_lock,
             "agent": self.home.agent_lock(self.name),
             "launcher": self.home.launcher_lock(self.name),
         }

@@ -13,7 +13,14 @@ from typing import NamedTuple
 from gridmill.cli import scripts
 
 _PACKAGES = ("gridmill", "msgspec", "sortedcontainers", "zmq", "psycopg", "psycopg_binary")
-_BESIDE_THEM = ("pynvml.py", "pyzmq.libs", "psycopg_binary.libs", "typing_extensions.py")
+_PACKAGES += ("numpy", "re2")
+_BESIDE_THEM = (
+    "numpy.libs",
+    "pynvml.py",
+    "pyzmq.libs",
+    "psycopg_binary.libs",
+    "typing_extensions.py",
+)
 
 
 class User(NamedTuple):
@@ -54,7 +61,8 @@ def install_publicly(folder, interpreter):
     for name in _PACKAGES:
         (source,) = importlib.util.find_spec(name).submodule_search_locations
         # Another test process may be compiling, and its drafts come and go.
-        shutil.copytree(source, site_packages / name, ignore=shutil.ignore_patterns("*.pyc.*"))
+        unwanted = shutil.ignore_patterns("*.pyc.*", "tests")
+        shutil.copytree(source, site_packages / name, ignore=unwanted)
     for name in _BESIDE_THEM:
         subprocess.run(
             ["cp", "-r", Path(sysconfig.get_path("purelib"), name), site_packages], check=True

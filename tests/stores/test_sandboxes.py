@@ -17,7 +17,6 @@ def test_attempts_and_sandboxes_move_with_a_backup_into_postgresql(cluster, new_
     moved = new_cluster()
     moved.ok("gridmill", "restore", cluster.root / "saved", "--database", url)
     moved.up().qmgr("set queue batch started = true")
-    moved.home.broker_identity.write_bytes(cluster.home.broker_identity.read_bytes())
     sender = Sender(moved.home)
     many = [sender.attempt(f"echo {number}") for number in range(13)]
     assert sender.submit(ended, *many) == {}

@@ -1,21 +1,21 @@
 """The sites that a broker can use."""
 
 import asyncio
-import os
 from typing import TYPE_CHECKING
 
 from gridmill.broker.site import Site
 from gridmill.link.exchange import Connection
-from gridmill.link.home import Home, connect_to, write_durably
+from gridmill.link.home import Home, connect_to
 
 if TYPE_CHECKING:
     from gridmill.broker.pairings import Link
 
 
 class Sites:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, identity: str = "") -> None:
+        """By `identity` its own site tells it from the brokers of standbys."""
         self._home = home
-        self._sites = {"": Site("", self._connect_locally, _identity(home))}
+        self._sites = {"": Site("", self._connect_locally, identity)}
         self._links: dict[str, Link] = {}
         self._version: tuple[int, int] | None = None
 
@@ -56,9 +56,3 @@ class Sites:
         if connection is None:
             raise ConnectionRefusedError("the server is not running")
         return await asyncio.open_unix_connection(sock=connection)
-
-
-def _identity(home: Home) -> str:
-    if not home.broker_identity.exists():
-        write_durably(home.broker_identity, os.urandom(8).hex().encode())
-    return home.broker_identity.read_text()

@@ -12,10 +12,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gridmill.broker import backups as broker_backups
 from gridmill.cli.delegation import delegate, is_ours, server_home
 from gridmill.cli.installation import remember, remembered
 from gridmill.link.home import Home, lock_holder, replacing, sync, take_lock
@@ -68,7 +70,7 @@ def _save(home: Home, path: Path) -> str:
     """Return the name of the database that has been copied."""
     try:
         with closing(_source(home)) as source:
-            backups.save(source, path)
+            backups.save(source, path, partial(broker_backups.save, home))
     except StoreError as error:
         raise SetupError(f"no backup was written: {error}") from None
     return source.name
@@ -103,10 +105,12 @@ def _load(home: Home, path: Path, name: str, arguments: Namespace) -> None:
             if not take_lock(home.server_lock):
                 holder = lock_holder(home.server_lock)
                 raise SetupError(f"the server (pid {holder}) is running; first run: gridmill down")
+            broker_backups.require_vacant(home)
             options = remembered(home)
             url = options.database if arguments.database is None else arguments.database
             with _vacant_postgres(url) if url else _vacant_file(home.database) as target:
                 waiting = backups.load(saved, target, paused=arguments.paused)
+                broker_backups.load(saved, home)
     except StoreError as error:
         raise SetupError(f"cannot restore {name}: {error}") from None
     remember(home, replace(options, database=url))

@@ -196,6 +196,7 @@ def down(arguments: Namespace) -> int:
     for node in nodes:
         stop_holder(home.agent_lock(node))
     stop_holder(home.server_lock)
+    stop_holder(home.broker_lock)
     if not home.socket.is_symlink():
         home.socket.unlink(missing_ok=True)
     if arguments.kill:

@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     run = add("run", "run", "submit a script, show its output and exit with its status")
-    run.add_argument("file", help="a PBS or Grid Engine script")
+    run.add_argument("file", help="a PBS or Grid Engine script, or a JDL")
     run.add_argument("options", nargs=argparse.REMAINDER, help="options as for qsub")
     check = add("check", "check", "say what scripts ask for and whether this site can run them")
     check.add_argument("files", nargs="+", metavar="FILE", help="a script of any dialect")

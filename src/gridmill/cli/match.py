@@ -16,7 +16,7 @@ from gridmill.dialects.glite.source import LiveSite
 from gridmill.grid import limits
 from gridmill.link.locate import locate_home
 from gridmill.model.errors import GridmillError
-from gridmill.model.text import printable
+from gridmill.model.text import printable, to_text
 
 _WARNINGS_SHOWN = 20
 _UNRANKED_SHOWN = 3
@@ -42,7 +42,14 @@ def sources(arguments: Namespace) -> list[grid.Source]:
     found: list[grid.Source] = [grid.LdifFile(path) for path in arguments.ldif]
     found += map(grid.LdapServer, arguments.ldap)
     found += map(_site, arguments.site)
-    return found or [_site(os.fsdecode(locate_home()))]
+    return found or [_site(os.fsdecode(locate_home())), *_known_to_the_broker()]
+
+
+def _known_to_the_broker() -> list[grid.Source]:
+    with Client() as client:
+        publication = client.grid.publication()
+    _tell(f"warning: {printable(each)}" for each in publication.troubles)
+    return [grid.LdifText(to_text(text), name) for name, text in publication.texts]
 
 
 def _site(folder: str) -> LiveSite:

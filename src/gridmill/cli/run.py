@@ -1,12 +1,14 @@
 """`gridmill run`: submit a script, show its output as it comes, and exit as it does."""
 
 import os
+import re
 import signal
 import stat
 import sys
 from argparse import Namespace
 from contextlib import suppress
 from itertools import zip_longest
+from pathlib import Path
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -16,12 +18,15 @@ from gridmill.client import Client
 from gridmill.link.api import JobInfo
 from gridmill.link.home import Home
 from gridmill.model import limits
+from gridmill.model.errors import GridmillError
 from gridmill.model.job import State
 from gridmill.model.outcome import SIGNALLED
 
 _POLL_SECONDS = 0.1
 _READ_BYTES = 64 * 1024
 _SHELL_SIGNALLED = 128
+_JDL = re.compile(rb'(?im)^[ \t\[]{0,80}(?:executable|type)[ \t]+=[ \t]*"')
+"""No shell script has a blank before the sign in an assignment."""
 
 
 class _Outputs:
@@ -69,6 +74,12 @@ def run(arguments: Namespace) -> int:
     if not home.path.exists() or home.path.stat().st_uid == os.geteuid():
         daemons.start(home)
     with Client(on_notice=_tell) as client:
+        if _is_jdl(arguments.file, script):
+            from gridmill.cli import runjdl
+
+            if arguments.options:
+                raise GridmillError("a JDL takes no options here; glite-wms-job-submit has some")
+            return runjdl.run(client.grid, Path(arguments.file), _tell)
         name = os.path.basename(arguments.file)
         job_id = client.submit(script, default_name=name, options=arguments.options)
         try:
@@ -83,6 +94,10 @@ def run(arguments: Namespace) -> int:
     if status > SIGNALLED:
         return status - SIGNALLED + _SHELL_SIGNALLED
     return status if status >= 0 else 1
+
+
+def _is_jdl(path: str, text: bytes) -> bool:
+    return path.lower().endswith(".jdl") or (not text.startswith(b"#!") and bool(_JDL.search(text)))
 
 
 def _follow(client: Client, job_id: str) -> JobInfo:

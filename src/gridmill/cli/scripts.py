@@ -21,7 +21,24 @@ CLASSIC_COMMANDS = tuple(f"{_TORQUE_COMMANDS} {_MAUI_COMMANDS} {_GRID_ENGINE_COM
 TASK_COMMANDS = ("pbs_tmrsh", "pbsdsh")
 """These ask their job's own shepherd, and not the server."""
 GLITE_COMMANDS = ("edg-job-list-match", "glite-wms-job-list-match")
-_MODULE_OF = {**dict.fromkeys(GLITE_COMMANDS, "glite"), "gridmill-bdii-provider": "glue"}
+GLITE_JOB_COMMANDS = {
+    "glite-wms-job-submit": "submit",
+    "glite-wms-job-status": "status",
+    "glite-wms-job-output": "output",
+    "glite-wms-job-cancel": "cancel",
+    "glite-wms-job-logging-info": "logging_info",
+    "glite-wms-job-delegate-proxy": "delegate",
+    "edg-job-submit": "submit",
+    "edg-job-status": "status",
+    "edg-job-get-output": "output",
+    "edg-job-cancel": "cancel",
+    "edg-job-get-logging-info": "logging_info",
+}
+_MODULE_OF = {
+    **dict.fromkeys(GLITE_COMMANDS, "glite"),
+    **dict.fromkeys(GLITE_JOB_COMMANDS, "glitejobs"),
+    "gridmill-bdii-provider": "glue",
+}
 COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *TASK_COMMANDS, *_MODULE_OF)
 _LONGEST_INTERPRETER_LINE = 127
 

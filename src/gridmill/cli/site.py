@@ -15,13 +15,14 @@ from gridmill.model.text import printable
 
 def why(arguments: Namespace) -> int:
     with Client() as client:
-        job, explanation = client.job(arguments.job), client.why(arguments.job)
+        asked = client.grid if "://" in arguments.job else client
+        job, explanation = asked.job(arguments.job), asked.why(arguments.job)
     if arguments.json:
         fields = {"id": job.id, "state": job.state, **msgspec.structs.asdict(explanation)}
         print(msgspec.json.encode(fields).decode())
     else:
         print(
-            f"Job {job.id} ({job.name}) is {job.state}.",
+            f"Job {job.id}{f' ({job.name})' * bool(job.name)} is {job.state}.",
             *map(printable, explanation.lines()),
             sep="\n",
         )

@@ -16,6 +16,7 @@ def status(arguments: Namespace) -> int:
     try:
         with Client(retry_seconds=0) as client:
             found = client.status()
+            summary = client.grid.summary() if found.broker and not arguments.json else None
     except UnreachableError as error:
         down: dict[str, object] = {"server": None, "nodes": [], "error": str(error)}
         print(msgspec.json.encode(down).decode() if arguments.json else error)
@@ -37,4 +38,10 @@ def status(arguments: Namespace) -> int:
         )
     jobs = ", ".join(f"{count:,} {state}" for state, count in found.jobs.items() if count)
     print(f"jobs: {jobs or 'none'}")
+    if found.broker and summary:
+        jobs = ", ".join(f"{count:,} {state}" for state, count in summary.jobs.items())
+        print(f"broker: running (pid {found.broker.pid}); JDL jobs: {jobs or 'none'}")
+        for site in summary.sites:
+            if site.trouble or site.name:
+                print(f"site {site.trouble or f'{site.name}: in touch, queues: {site.ces}'}")
     return 0

@@ -14,7 +14,7 @@ from gridmill.model.text import quoted
 
 _VO_KEYS = ("virtualorganisation", "virtualorganization")
 _REFUSED_JOB_TYPES = ("checkpointable", "partitionable")
-_SETTINGS = (
+SETTINGS = (
     "requirements",
     "rank",
     "type",
@@ -78,7 +78,7 @@ class Job:
             given = Definition(0, 0, "VirtualOrganisation", Literal(0, 0, vo))
             self.ad.definitions.update(dict.fromkeys(_VO_KEYS, given))
         self.scope = Scope(self.ad)
-        self._settings = {key: self.ad.definitions.get(key) for key in _SETTINGS}
+        self._settings = {key: self.ad.definitions.get(key) for key in SETTINGS}
         self._check_type()
         self.vo = self._text("virtualorganisation") or self._text("virtualorganization")
         self.short_deadline = self._flag("shortdeadlinejob")

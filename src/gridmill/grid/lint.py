@@ -10,6 +10,7 @@ from gridmill.grid.classad.operators import ORDERINGS
 from gridmill.grid.classad.syntax import (
     CE_NAMES,
     JOB_NAMES,
+    AdOf,
     Call,
     Chain,
     Definition,
@@ -35,7 +36,8 @@ _JDL_NAMES = """
     SubmitTo ShortDeadlineJob InputData DataRequirements DataAccessProtocol OutputSE OutputData
     MyProxyServer LBAddress HLRLocation UserTags PerusalFileEnable PerusalTimeInterval
     EnableWmsFeedback Parameters ParameterStart ParameterStep Nodes NodeName Dependencies JobName
-    BatchSystem QueueName CERequirements
+    BatchSystem QueueName CERequirements File Description NodesCollocation DefaultNodeRetryCount
+    DefaultNodeShallowRetryCount max_running_nodes max_nodes_running node_retry_count node_type
 """
 _JDL_ATTRIBUTES = {name.lower(): name for name in _JDL_NAMES.split()}
 _CE_ATTRIBUTES = {
@@ -62,22 +64,30 @@ def remarks(job: Job, published: Collection[str] = ()) -> list[Remark]:
     return sorted(Remark(job.position(node), detail) for node, detail in found)
 
 
+def misspellings(ad: AdOf) -> Iterator[tuple[Node, str]]:
+    """Yield the attributes that nothing reads, and that are nearly named as one of JDL's."""
+    unknown = [each for key, each in ad.definitions.items() if key not in _JDL_ATTRIBUTES]
+    nodes = walk(ad) if unknown else ()
+    mentioned = {node.key for node in nodes if isinstance(node, Name | Select)}
+    for each in unknown[:_MOST_NAMES_CHECKED]:
+        key = each.name.lower()
+        if key not in mentioned and (meant := nearest(key, _JDL_ATTRIBUTES.values())):
+            yield each, f"{quoted(each.name)} is unknown; did you mean {meant}?"
+
+
 class _Linter:
     def __init__(self, job: Job, published: Collection[str]) -> None:
         self._job = job
         self._published = published
         nodes = list(walk(job.ad))
         self._defined = {node.name.lower(): node.name for node in nodes if type(node) is Definition}
-        self._mentioned = {node.key for node in nodes if isinstance(node, Name | Select)}
 
     def remarks(self) -> Iterator[tuple[Node, str]]:
         definitions = self._job.ad.definitions
         for key, definition in islice(definitions.items(), _MOST_NAMES_CHECKED):
             if key in _WITHOUT_EFFECT:
                 yield definition, f"{definition.name} has no effect on which CEs are listed"
-            is_idle = key not in _JDL_ATTRIBUTES and key not in self._mentioned
-            if is_idle and (meant := nearest(key, _JDL_ATTRIBUTES.values())):
-                yield definition, f"{quoted(definition.name)} is unknown; did you mean {meant}?"
+        yield from misspellings(self._job.ad)
         for key in sorted(self._job.significant):
             for node in walk(definitions[key].expression):
                 if detail := self._about(node):

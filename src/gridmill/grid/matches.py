@@ -30,6 +30,11 @@ class Matches(Sequence[Match]):
         self._ranks = ranks
         self._fuzzy_factor = fuzzy_factor
 
+    @classmethod
+    def of(cls, ces: Sequence[str], ranks: Sequence[float], fuzzy_factor: float) -> "Matches":
+        """Return these CEs in the order given, to `choose` from."""
+        return cls(np.array(ces, object), Column.of(ranks), fuzzy_factor)
+
     def __len__(self) -> int:
         return len(self._ces)
 

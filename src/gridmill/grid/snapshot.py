@@ -8,6 +8,7 @@ from functools import cache
 from typing import Self
 
 from gridmill.grid import access, explain
+from gridmill.grid.classad.values import Record
 from gridmill.grid.columns.table import Table
 from gridmill.grid.glue.ads import CeAd
 from gridmill.grid.glue.load import load
@@ -74,6 +75,14 @@ class Snapshot:
         """Match as `match` does, but neither use nor keep an earlier result."""
         job, identity = job.submitted_as(vo, fqan)
         return self._matcher.match(job, identity) if self._matcher else NO_MATCHES
+
+    def ads(self, job: Job) -> dict[str, Record]:
+        """Return by id the CEs that admit a job, each as the first view that does so has it."""
+        if self._matcher is None:
+            return {}
+        table, admitted, _ = self._matcher.outlook(*job.submitted_as(None, None))
+        ids, rows = self._matcher.ces.tolist(), admitted.nonzero()[0].tolist()
+        return {ids[row]: table.ad(row) for row in reversed(rows)}
 
     def explain(
         self, jdl: str | Job, vo: str | None = None, fqan: str | None = None

@@ -68,10 +68,15 @@ class ServerInfo(Struct, frozen=True):
     """Where it and its standbys listen."""
 
 
+class BrokerProcess(Struct, frozen=True):
+    pid: int
+
+
 class Status(Struct, frozen=True):
     server: ServerInfo
     nodes: list[NodeInfo]
     jobs: dict[State, int]
+    broker: BrokerProcess | None = None
 
 
 class Explanation(Struct, frozen=True):
@@ -291,6 +296,14 @@ class ListBrokers(_Request, frozen=True):
 BrokerRequest = InviteBroker | MapToAccount | RevokeBroker | ListBrokers
 
 
+class ToBroker(_Request, frozen=True):
+    """It carries a request of `gridmill.broker.api`, and is answered as that is."""
+
+    request: bytes
+    starts_it: bool = True
+    """If not, an installation that has had no use for its broker answers with nothing."""
+
+
 class SiteFile(Struct, frozen=True):
     kind: Literal["qmgr", "nodes", "maui", "qconf"]
     name: str
@@ -322,6 +335,7 @@ Request = (
     | ReplaceKey
     | BrokerRequest
     | Import
+    | ToBroker
 )
 
 

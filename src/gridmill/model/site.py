@@ -126,6 +126,8 @@ class Settings(Rules, frozen=True, kw_only=True):
     details: SiteDetails = SiteDetails()
     ce_prefix: str = ""
     """What precedes a queue's name in its CE id."""
+    grid_sources: tuple[str, ...] = ()
+    """LDIF files and LDAP servers, whose CEs the broker knows of but never submits to."""
     vo_groups: dict[str, str] = {}
     """For each VO, the Unix groups of its members, with commas between them."""
     access_lists: dict[str, str] = {}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from gridmill.link.accounts import Account, is_system_account
+from gridmill.link.broker import Standing
 from gridmill.model import acl
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
@@ -76,7 +77,7 @@ _REASONS = {
     Verb.REWRITE: "only its owner may change how a job is run",
     Verb.OPERATE: "only an operator may do that",
     Verb.MANAGE: "only a manager may do that",
-    Verb.INSTALL: "only the user who started gridmill may name a program for it to run",
+    Verb.INSTALL: "only the user who started gridmill may name what it is to run or read",
     Verb.ADMIT: "only the user who started gridmill may let hosts join, on the server's host",
     Verb.PAIR: "only the user who started gridmill may deal with brokers, on the server's host",
 }
@@ -169,6 +170,20 @@ class Access:
             return f"uid {caller.uid} has no account on the server's host"
         return self._doubt(caller, site) or _objection_to_host(caller, site)
 
+    def standing(self, caller: Caller, site: Site) -> Standing:
+        """Return what a caller may do at the broker, which has jobs of its own."""
+        groups, vos = caller.account.groups if caller.account else {}, site.settings.vo_groups
+        own_vos = (vo for vo, text in vos.items() if not groups.keys().isdisjoint(text.split(",")))
+        return Standing(
+            caller.uid,
+            caller.name,
+            caller.host,
+            objection=self._objection_to_submitting(caller, site),
+            is_trusted=not self._doubt(caller, site),
+            is_operator=self.permits(caller, Verb.CONTROL, site),
+            vos=tuple(sorted(own_vos)) if vos else None,
+        )
+
     def visible(self, caller: Caller, site: Site, jobs: list[Job]) -> list[Job]:
         """Return the jobs that the caller may list, less whatever of them it may not inspect."""
         if self.permits(caller, Verb.INSPECT, site):
@@ -248,6 +263,8 @@ def verb_for_change(before: Site, after: Site) -> Verb:
     """Judge a change to the site by what it does, however it was asked for."""
     old, new = before.settings, after.settings
     if any(getattr(old, name) != getattr(new, name) for name in _PROGRAMS):
+        return Verb.INSTALL
+    if old.grid_sources != new.grid_sources:
         return Verb.INSTALL
     for name, queue in after.queues.items():
         if queue.shell not in (STARTER_QUEUE.shell, before.queues.get(name, STARTER_QUEUE).shell):

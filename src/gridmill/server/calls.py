@@ -12,6 +12,7 @@ from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, State
 from gridmill.model.text import printable
+from gridmill.server.brokerlink import BrokerLink
 from gridmill.server.connection import Connection
 from gridmill.server.core import offer
 from gridmill.server.dialect import Dialects
@@ -25,7 +26,10 @@ _encode = msgpack.Encoder().encode
 
 
 class Calls:
-    def __init__(self, dialects: Dialects, agent_pid: Callable[[str], int | None]) -> None:
+    def __init__(
+        self, dialects: Dialects, agent_pid: Callable[[str], int | None], broker: BrokerLink
+    ) -> None:
+        self._broker = broker
         self._dialects = dialects
         self._agent_pid = agent_pid
 
@@ -81,6 +85,8 @@ class Calls:
                 from gridmill.server.operations import brokers
 
                 return await brokers.answer(session, request)
+            case api.ToBroker():
+                await self._broker.relay(connection, session, request)
             case api.Import():
                 return await self._dialects.adopt(request, session)
         return None
@@ -127,7 +133,7 @@ class Calls:
         ]
         host, addresses = session.services.own_host, cluster.site.trust.addresses
         server = api.ServerInfo(os.getpid(), cluster.site.name, __version__, host, addresses)
-        return api.Status(server, nodes, counts)
+        return api.Status(server, nodes, counts, self._broker.process())
 
 
 async def _query(connection: Connection, session: Session, request: api.Query) -> object:

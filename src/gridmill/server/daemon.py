@@ -18,6 +18,7 @@ from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
 from gridmill.server.access import Access
 from gridmill.server.accounting import AccountingLog
+from gridmill.server.brokerlink import BrokerLink
 from gridmill.server.calls import Calls
 from gridmill.server.clients import Clients
 from gridmill.server.dialect import Dialects
@@ -101,7 +102,8 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
         links.ask,
         Turns(engine),
     )
-    clients = Clients(services, dialects, Calls(dialects, links.agent_pid))
+    broker = stack.enter_context(closing(BrokerLink(home)))
+    clients = Clients(services, dialects, Calls(dialects, links.agent_pid, broker))
     stack.callback(asyncio.create_task(keep_house(engine, accounting)).cancel)
     if role.listen or role.database:
         from gridmill.server import network

@@ -71,7 +71,7 @@ class Session:
         self.warnings: list[str] = []
         """What came of a change after it was made, for the command to print."""
         self._engine = services.engine
-        self._request_id = request_id
+        self.request_id = request_id
         self._steps = 0
         self._comments: dict[Hashable, str] = {}
         self._explainer: tuple[int, Explainer] | None = None
@@ -220,7 +220,7 @@ class Session:
         the result is that of the first time, and nothing changes.
         """
         self._steps += 1
-        name = b"k" + key.encode() if key else b"r%b/%d" % (self._request_id, self._steps)
+        name = b"k" + key.encode() if key else b"r%b/%d" % (self.request_id, self._steps)
         if receipt := self._engine.receipt(name, self.caller.uid):
             result = msgpack.decode(receipt.reply, type=result_type)
         else:

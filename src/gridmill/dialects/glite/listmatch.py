@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gridmill.dialects.glite.jobs import WIDTH, titled_rule
 from gridmill.grid import Match
 from gridmill.model.text import printable
 
-_RULE_WIDTH = 74
 _LEAST_ID_WIDTH = 41
 
 
@@ -27,23 +27,21 @@ class Layout(NamedTuple):
             heading = f"{heading:{width}}*Rank*"
             rows = [f"{ce:{width}}{match.rank}" for ce, match in zip(ces, matches, strict=True)]
         lines = (
-            self.rule * _RULE_WIDTH,
+            self.rule * WIDTH,
             "\t\t     COMPUTING ELEMENT IDs LIST ",
             " The following CE(s) matching your job requirements have been found:",
             "",
             f"\t{heading}",
             *(self.bullet + row for row in rows),
-            self.rule * _RULE_WIDTH,
+            self.rule * WIDTH,
         )
         return "\n".join(lines)
 
     def _failure(self) -> str:
-        title = f"{self.command} failure"
-        side = "=" * (_RULE_WIDTH // 2 - len(title) // 2 - 1)
         lines = (
-            f"{side} {title} {side}",
+            titled_rule(f"{self.command} failure"),
             "No Computing Element matching your job requirements has been found!",
-            "=" * _RULE_WIDTH,
+            "=" * WIDTH,
         )
         return "\n".join(lines)
 

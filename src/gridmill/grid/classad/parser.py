@@ -47,20 +47,20 @@ _HINTS = {
 }
 
 
-def parse_ad(text: str) -> AdOf:
+def parse_ad(text: str, most_characters: int = limits.JDL_CHARACTERS) -> AdOf:
     """Parse a whole JDL, with or without its outer brackets."""
-    return _Parser(text).whole_ad()
+    return _Parser(text, 0, most_characters).whole_ad()
 
 
 def parse_expression(text: str, depth: int = 0) -> Node:
     """Parse an expression that counts as nested `depth` levels deep already."""
-    return _Parser(text, depth).whole_expression()
+    return _Parser(text, depth, limits.JDL_CHARACTERS).whole_expression()
 
 
 class _Parser:
-    def __init__(self, text: str, depth: int = 0) -> None:
-        if len(text) > limits.JDL_CHARACTERS:
-            raise JdlError(f"over the limit of {limits.JDL_CHARACTERS:,} characters of JDL")
+    def __init__(self, text: str, depth: int, most_characters: int) -> None:
+        if len(text) > most_characters:
+            raise JdlError(f"over the limit of {most_characters:,} characters of JDL")
         if not text.isascii() and (found := lexer.UNENCODABLE.search(text)):
             raise JdlError("this is not Unicode text", Position.of(found.start(), text))
         self._text = text

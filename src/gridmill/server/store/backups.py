@@ -6,7 +6,7 @@ that holds a checksum of the others. Rows are streamed in both directions.
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -26,8 +26,11 @@ _APPLICATION_ID = int.from_bytes(b"gmbk")
 _SEAL_TABLE = "backup"
 
 
-def save(source: Database, path: Path) -> None:
-    """Copy the state as it is at one moment to an empty file, which the caller is to sync."""
+def save(source: Database, path: Path, add: Callable[[Database], None] = lambda _: None) -> None:
+    """Copy the state as it is at one moment to an empty file, which the caller is to sync.
+
+    `add` may put further tables in it, which `load` leaves alone.
+    """
     with closing(Sqlite(path, "rw")) as backup:
         backup.run("PRAGMA journal_mode = OFF")
         backup.run("PRAGMA synchronous = OFF")
@@ -36,6 +39,7 @@ def save(source: Database, path: Path) -> None:
                 if not readable_version(source):
                     raise SetupError(f"{source.name} holds nothing to back up")
                 _copy(source, backup)
+            add(backup)
             checksum = _checksum(backup)
             backup.run(f"CREATE TABLE {_SEAL_TABLE} (checksum INTEGER NOT NULL)")
             backup.run(f"INSERT INTO {_SEAL_TABLE} VALUES (?)", checksum)

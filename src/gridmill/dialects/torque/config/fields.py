@@ -193,6 +193,7 @@ _allocation_rule = _matching(
     "$pe_slots, $fill_up, $round_robin or a number of slots for each host",
 )
 _program = _matching("""/[^"']*""", "an absolute path")
+_source = _matching("""(/|ldap://)[^"',+]*""", "the absolute path of an LDIF file, or ldap://HOST")
 _address = _matching(r"\w[\w.@+-]*", "a mail address or domain")
 _group = _matching("""[^"']+""", "the name of a group")
 _grid_name = _published(LABEL.pattern, "a name of letters, digits, '.', '_' and '-'")
@@ -274,6 +275,7 @@ SERVER: Mapping[str, Field] = {
     "host_groups": _LABELS,
     "configuration": _map(_entry),
     "ce_prefix": Field(_ce_prefix),
+    "grid_sources": Field(_source, Form.LIST),
     "vo_groups": _map(_vo),
     **{
         f"site_{name}": Field(parse, path=("details", name))

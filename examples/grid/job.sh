@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "$GLITE_WMS_JOBID ran on $(hostname)"

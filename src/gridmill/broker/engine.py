@@ -1,0 +1,81 @@
+"""The core together with its store and its clock. Nothing is sent or shown before it is stored."""
+
+import asyncio
+import random
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from gridmill.broker.core.dispatch import Dispatcher
+from gridmill.broker.core.job import Batch, Job, parse_id
+from gridmill.broker.core.ledger import Ledger
+from gridmill.broker.core.market import Market
+from gridmill.broker.sandboxes import Inputs, Outputs
+from gridmill.broker.store import Store
+from gridmill.model.offer import Offer
+
+_JOBS_PER_TURN = 500
+
+
+def pieces(numbers: range) -> Iterator[range]:
+    """Cut up work on many jobs, so that others can have a turn in between."""
+    return (numbers[at : at + _JOBS_PER_TURN] for at in range(0, len(numbers), _JOBS_PER_TURN))
+
+
+class Engine:
+    def __init__(self, store: Store, ldif: Callable[[Offer], str]) -> None:
+        self.store = store
+        self.inputs = Inputs(store.database)
+        self.outputs = Outputs(store.database)
+        self.ledger = Ledger()
+        self.market = Market(ldif, random.Random())
+        self.dispatcher = Dispatcher(self.ledger, self.market)
+        self.stirred = asyncio.Event()
+        """There may be jobs to match or to send."""
+        self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
+        with self.changing():
+            for batch, wants, jobs in store.unended():
+                self.dispatcher.admit(batch, wants, jobs)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Store what is done within, where there must be no `await`.
+
+        If that raises `StoreError`, the changes stay in memory and go with the next commit.
+        """
+        ledger = self.ledger
+        ledger.now = time.time()
+        yield
+        self.stirred.set()
+        if ledger.changed:
+            self.store.commit(ledger.changed.values(), ledger.closed, ledger.now)
+            for number in self._watchers.keys() & ledger.changed.keys():
+                for watcher in self._watchers[number] if number not in ledger.jobs else ():
+                    watcher.set()
+            ledger.changed.clear()
+            ledger.closed.clear()
+
+    def find(self, job_id: str) -> tuple[Batch, Job] | None:
+        """Return a job as it is stored."""
+        token, index = parse_id(job_id)
+        batch = self.store.batch(token)
+        if batch is None or index >= batch.count:
+            return None
+        return batch, self.store.jobs(batch.numbers[index : index + 1])[0]
+
+    async def stored(self, numbers: range) -> AsyncIterator[list[Job]]:
+        for some in pieces(numbers):
+            yield self.store.jobs(some)
+            await asyncio.sleep(0)
+
+    async def until_ended(self, numbers: Iterable[int]) -> None:
+        for number in filter(self.ledger.jobs.__contains__, numbers):
+            watchers, watcher = self._watchers[number], asyncio.Event()
+            watchers.add(watcher)
+            try:
+                await watcher.wait()
+            finally:
+                watchers.remove(watcher)
+                if not watchers:
+                    del self._watchers[number]

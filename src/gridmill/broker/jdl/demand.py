@@ -1,0 +1,41 @@
+"""Boiling a job down to a JDL of just what matching can reach, which like jobs then share."""
+
+from collections.abc import Iterable
+
+from gridmill.broker.jdl.ad import Ad
+from gridmill.grid.classad.syntax import AdOf, Name, walk
+from gridmill.grid.job import SETTINGS
+from gridmill.grid.reach import Reach
+
+_SETTINGS = frozenset(SETTINGS) - {"type", "jobtype"}
+_OUTER = "EnclosingAd"
+"""A node's text has its parent's attributes in an ad of this name, which stands for `root`."""
+
+
+def demand_text(ad: Ad) -> str:
+    own, reach = _reached(ad, ad.definitions.keys() & _SETTINGS)
+    outer = ad.outer
+    wanted = [key for key in outer.definitions if reach.may_read(key)] if outer else []
+    wanted = [key for key in wanted if key != "nodes"]
+    if outer is None or not wanted:
+        return ";\n".join(map(ad.written, own)) or "Requirements = true"
+    lines = [_renaming(ad, key, ("root", "parent")) for key in own]
+    lines += (f"'{key}' = {_OUTER}.'{key}'" for key in wanted if key not in ad)
+    theirs = (key for key in _reached(outer, wanted)[0] if key != "nodes")
+    enclosed = "; ".join(_renaming(outer, key, ("root",)) for key in theirs)
+    return ";\n".join([*lines, f"{_OUTER} = [{enclosed}]"])
+
+
+def _reached(ad: Ad, keys: Iterable[str]) -> tuple[list[str], Reach]:
+    """Return these attributes with all that they may read."""
+    reach = Reach((ad.definitions[key].expression for key in keys), AdOf(0, 0, ad.definitions))
+    return sorted(reach.attributes.union(keys)), reach
+
+
+def _renaming(ad: Ad, key: str, names: tuple[str, ...]) -> str:
+    """Return a definition's text, with the enclosing ad in place of these names."""
+    definition, text = ad.definitions[key], ad.written(key)
+    found = [node for node in walk(definition) if isinstance(node, Name) and node.key in names]
+    for node in sorted(found, key=lambda node: -node.start):
+        text = text[: node.start - definition.start] + _OUTER + text[node.end - definition.start :]
+    return text

@@ -1,0 +1,217 @@
+"""Answering users' requests, which the server has vouched for."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing, suppress
+
+from msgspec import DecodeError, msgpack
+
+from gridmill.broker import api
+from gridmill.broker.api import GridJob, GridState
+from gridmill.broker.core.job import Batch, Job
+from gridmill.broker.directory import Directory, Listing
+from gridmill.broker.engine import Engine, pieces
+from gridmill.broker.explain import Explainer
+from gridmill.broker.intake import Intake
+from gridmill.broker.liaisons import Liaisons
+from gridmill.link import dial
+from gridmill.link.api import Reply
+from gridmill.link.broker import Relayed, Standing, read_frame
+from gridmill.link.locate import host_name
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.limits import JOBS_PER_REQUEST, enforce
+from gridmill.model.text import quoted, to_bytes
+from gridmill.server.store.database import StoreError
+
+_encode = msgpack.Encoder().encode
+_decode_relayed = msgpack.Decoder(Relayed).decode
+_decode_request = msgpack.Decoder(api.Request).decode
+
+log = logging.getLogger(__name__)
+
+
+class Requests:
+    def __init__(self, engine: Engine, liaisons: Liaisons) -> None:
+        self._engine = engine
+        self._liaisons = liaisons
+        self._intake = Intake(engine, host_name())
+        self._directory = Directory()
+        self._explainer = Explainer(engine, liaisons)
+
+    def protocol(self) -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._serve)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        gone = (ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError)
+        with closing(writer), suppress(*gone):
+            relayed = _decode_relayed((await read_frame(reader))[1])
+            try:
+                async for result in self._results(relayed, reader):
+                    writer.write(dial.frame(dial.REPLY, _encode(Reply(result, more=True))))
+                    await writer.drain()
+                    await asyncio.sleep(0)
+                writer.write(dial.frame(dial.EXIT, b""))
+            except gone:
+                raise
+            except Exception as error:
+                writer.write(dial.frame(dial.REFUSAL, _encode(_refusal(error))))
+
+    async def _results(
+        self, relayed: Relayed, reader: asyncio.StreamReader
+    ) -> AsyncIterator[object]:
+        engine, standing = self._engine, relayed.standing
+        try:
+            request = _decode_request(relayed.request)
+        except (DecodeError, ValueError, RecursionError) as error:
+            raise RefusedError(Fault.USAGE, f"malformed request: {error}") from None
+        if standing.objection and isinstance(request, api.Lacking | api.Upload | api.Submit):
+            raise RefusedError(Fault.BAD_USER, standing.objection)
+        match request:
+            case api.Lacking(digests):
+                enforce(len(digests), api.IDS_PER_REQUEST, "files in one request")
+                yield engine.inputs.lacking(standing.uid, digests, time.time())
+            case api.Upload(chunks):
+                enforce(len(chunks), api.IDS_PER_REQUEST, "chunks in one request")
+                await engine.inputs.take(standing.uid, chunks, time.time())
+            case api.Submit():
+                await self._liaisons.refresh()
+                yield await self._intake.take(standing, relayed.request_id, request)
+            case api.Start(job_id):
+                self._start(self._find(job_id, standing.owns)[1])
+            case api.Query(None):
+                for infos in self._all_of(standing):
+                    yield infos
+            case api.Query(list(ids)):
+                async for found in self._each(ids, standing.oversees):
+                    yield [self._info(*each) for each in found]
+            case api.QueryNodes(job_id):
+                batch, job = self._find(job_id, standing.oversees)
+                async for nodes in engine.stored(job.node_numbers):
+                    yield [self._info(batch, node) for node in nodes]
+            case api.Wait():
+                yield await self._wait(request, standing, reader)
+            case api.Cancel(ids):
+                await self._cancel(await self._numbers(ids, standing.oversees))
+            case api.Read(ids, place):
+                enforce(len(ids), api.IDS_PER_REQUEST, "jobs in one request")
+                jobs = (self._find(job_id, standing.owns)[1] for job_id in ids)
+                yield engine.outputs.read((job.number if job.outputs else 0 for job in jobs), place)
+            case api.Clear(ids):
+                async for found in self._each(ids, standing.owns):
+                    with engine.changing():
+                        for _, job in found:
+                            engine.ledger.clear(job)
+            case api.Why(job_id):
+                listing = await self._directory.listing(relayed.sources)
+                await self._liaisons.refresh()
+                yield await self._explainer.explain(*self._find(job_id, standing.oversees), listing)
+            case api.Summarize():
+                yield self._summary()
+            case api.Publish():
+                listing = await self._directory.listing(relayed.sources)
+                await self._liaisons.refresh()
+                yield self._publication(listing)
+
+    def _find(self, job_id: str, is_allowed: Callable[[int], bool]) -> tuple[Batch, Job]:
+        if (found := self._engine.find(job_id)) is None:
+            raise RefusedError(Fault.UNKNOWN_JOB, f"there is no job {quoted(job_id.strip())}")
+        if not is_allowed(found[0].uid):
+            raise RefusedError(Fault.UNAUTHORIZED, f"{job_id.strip()} belongs to another user")
+        return found
+
+    async def _each(
+        self, ids: list[str], is_allowed: Callable[[int], bool]
+    ) -> AsyncIterator[list[tuple[Batch, Job]]]:
+        enforce(len(ids), JOBS_PER_REQUEST, "jobs in one request")
+        for places in pieces(range(len(ids))):
+            yield [self._find(ids[place], is_allowed) for place in places]
+            await asyncio.sleep(0)
+
+    async def _numbers(self, ids: list[str], is_allowed: Callable[[int], bool]) -> list[int]:
+        return [job.number async for found in self._each(ids, is_allowed) for _, job in found]
+
+    def _all_of(self, standing: Standing) -> Iterator[list[GridJob]]:
+        store = self._engine.store
+        for batch in store.batches_of(standing.uid) if standing.is_trusted else ():
+            for numbers in pieces(batch.numbers):
+                yield [self._info(batch, job) for job in store.jobs(numbers, with_nodes=False)]
+
+    def _start(self, stored: Job) -> None:
+        if stored.parent:
+            raise RefusedError(Fault.WRONG_STATE, "a node is started with its parent")
+        with self._engine.changing():
+            if job := self._engine.ledger.jobs.get(stored.number):
+                self._engine.ledger.start(job)
+
+    async def _wait(
+        self, request: api.Wait, standing: Standing, reader: asyncio.StreamReader
+    ) -> bool:
+        numbers = await self._numbers(request.ids, standing.oversees)
+        ended = asyncio.create_task(self._engine.until_ended(numbers))
+        hung_up = asyncio.create_task(reader.read(1))
+        try:
+            await asyncio.wait(
+                [ended, hung_up],
+                timeout=request.timeout_seconds,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            return ended.done()
+        finally:
+            ended.cancel()
+            hung_up.cancel()
+
+    async def _cancel(self, numbers: list[int]) -> None:
+        engine, live = self._engine, self._engine.ledger.jobs
+        families = (
+            range(n, live[n].node_numbers.stop) for n in dict.fromkeys(numbers) if n in live
+        )
+        everyone = [number for family in families for number in family]
+        for places in pieces(range(len(everyone))):
+            with engine.changing():
+                for job in filter(None, (live.get(everyone[place]) for place in places)):
+                    engine.dispatcher.cancel(job)
+            await asyncio.sleep(0)
+
+    def _info(self, batch: Batch, job: Job) -> GridJob:
+        has_destination = job.is_at_site or job.has_ended
+        return GridJob(
+            batch.id(job.number),
+            job.state,
+            batch.owner,
+            job.events,
+            job.name,
+            job.nodes,
+            self._explainer.reason(job),
+            job.ce if has_destination else "",
+            job.exit_code,
+            job.outputs,
+            job.tags,
+        )
+
+    def _summary(self) -> api.Summary:
+        market = self._engine.market
+        sites = [
+            api.SiteInfo(name, len(each.offer.queues), "") for name, each in market.terms.items()
+        ]
+        sites += (api.SiteInfo(name, 0, trouble) for name, trouble in market.troubles.items())
+        states = Counter(job.state for job in self._engine.ledger.jobs.values() if not job.nodes)
+        jobs = {state: states[state] for state in GridState if states[state]}
+        return api.Summary(sorted(sites, key=lambda site: site.name), jobs)
+
+    def _publication(self, listing: Listing) -> api.Publication:
+        market = self._engine.market
+        live = [(site, market.ldif(offer)) for site, offer in market.offers().items() if site]
+        texts = [(name, to_bytes(text)) for name, text in (*live, *listing.texts.items())]
+        return api.Publication(texts, [*market.troubles.values(), *listing.troubles])
+
+
+def _refusal(error: Exception) -> tuple[Fault, str]:
+    if isinstance(error, RefusedError):
+        return error.fault, error.detail
+    if isinstance(error, StoreError):
+        return Fault.SYSTEM, f"the broker cannot use its state: {error}"
+    log.exception("a request failed")
+    return Fault.SYSTEM, "the broker failed on this request; its log has the cause"
