@@ -96,6 +96,7 @@ _START = Target(0.5, "Grid Engine", _grid_engine)
 _COMMAND = Target(1.25, "bare Python", _bare_python)
 _LISTING = Target(0.5, "best peer", best_peer)
 _MEMORY = Target(0.5, "fastest lister", _fastest_lister)
+_LAUNCH = Target(1, "srun", best_peer)
 _POLLED = Target(0.5, "its quiet rate", lambda _: 100)
 
 _DIALECT_COMMANDS = {
@@ -142,6 +143,7 @@ ROWS = (
     Row("Submit command, gridmill by uv, ms", "commands", "submit_ms", _COMMAND, Variant.UV),
     Row("Status command, gridmill by pip, ms", "commands", "status_ms", _COMMAND),
     Row("Status command, gridmill by uv, ms", "commands", "status_ms", _COMMAND, Variant.UV),
+    Row("Run {size:,} tasks in a job, by srun or pbsdsh, ms", "tasks", "launch_ms", _LAUNCH),
     Row("List {size:,} jobs, ms", "listing", "list_ms", _LISTING),
     Row("Server memory at {size:,} jobs, MB", "listing", "server_mb", _MEMORY),
     *(

@@ -27,6 +27,7 @@ SETTLE_S = 0.25
 SCHEDULING_CYCLE_S = 1  # The peers are all set to this.
 LISTINGS = 9
 FULL_LISTINGS = 5
+LAUNCHES = 7
 POLLERS = 20
 POLLED_S = 6
 QUIET_S = 3
@@ -164,6 +165,21 @@ def named_listing(system: System, jobs: int) -> Figures:
     return _time_full_listings(system, jobs)
 
 
+def tasks(system: System, count: int) -> Figures:
+    """Time, inside one job, its launcher running a program on every slot, with their output."""
+    submit, launcher = system.parallel_job(SCRIPT, count)
+    launch = f"date +%s%N; {launcher} /bin/echo {GREETING}; date +%s%N; sleep {SETTLE_S}"
+    _write_script("\n".join([*[launch] * LAUNCHES, "echo done"]))
+    log = _log(_job_number(output(submit)))
+    _wait_for("the launches", lambda: log.exists() and log.read_text().endswith("done\n"))
+    lines = log.read_text().splitlines()
+    if lines.count(GREETING) != count * LAUNCHES or len(lines) != (count + 2) * LAUNCHES + 1:
+        raise BenchmarkError(f"expected {count} greetings from each launch, and no more, in {log}")
+    times_ns = [int(line) for line in lines if line.isdigit()]
+    spans = zip(times_ns[::2], times_ns[1::2], strict=True)
+    return {"launch_ms": median((end - start) / 1e6 for start, end in spans)}
+
+
 def polled(system: System, jobs: int) -> Figures:
     """Count the tasks that an array runs beside held jobs: in quiet, and while clients list them.
 
@@ -194,7 +210,7 @@ MEASURES: dict[str, Callable[[System, int], Figures]] = {
     measure.__name__: measure
     for measure in (
         *(array, separate, latency, commands, listing),
-        *(dialect_commands, full_listing, named_listing, polled),
+        *(dialect_commands, full_listing, named_listing, polled, tasks),
     )
 }
 

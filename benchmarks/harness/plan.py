@@ -17,6 +17,7 @@ class Setting:
     quick_size: int
     extra_variants: tuple[Variant, ...] = ()  # Those of gridmill that could change the figure.
     tries_slot_counts: bool = False
+    needs_its_size_in_slots: bool = False
     systems: tuple[str, ...] = tuple(SYSTEMS)
 
 
@@ -30,6 +31,7 @@ SETTINGS = {
     "dialect_commands": Setting(40, 5, systems=("gridengine", SUBJECT)),
     "full_listing": Setting(10_000, 200, systems=_LISTERS),
     "named_listing": Setting(10_000, 200, systems=_LISTERS),
+    "tasks": Setting(256, 16, systems=("slurm", SUBJECT), needs_its_size_in_slots=True),
     "polled": Setting(10_000, 200, systems=_LISTERS),
 }
 
@@ -42,6 +44,7 @@ def plan(systems: Sequence[str], measures: Sequence[str], *, quick: bool) -> Ite
         for system in (name for name in systems if name in setting.systems):
             extra_variants = setting.extra_variants if system == SUBJECT else ()
             tries_slot_counts = setting.tries_slot_counts and not quick
+            usual_slots = size if setting.needs_its_size_in_slots else USUAL_SLOTS
             for variant in (Variant.STANDARD, *extra_variants):
-                for slots in SYSTEMS[system].array_slots if tries_slot_counts else (USUAL_SLOTS,):
+                for slots in SYSTEMS[system].array_slots if tries_slot_counts else (usual_slots,):
                     yield Trial(system, variant, slots, measure, size)

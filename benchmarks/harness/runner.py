@@ -61,6 +61,8 @@ class Runner:
         venv = self._uv_venv if trial.variant is Variant.UV else self._pip_venv
         return {
             "PEER_SLOTS": str(trial.slots),
+            # Slurm holds several for each task of a step.
+            "PEER_OPEN_FILES": "4096" if trial.measure == "tasks" else "1024",
             "PEER_GRIDMILL_VENV": str(venv),
             "PEER_GRIDMILL_LOGIN_SHELL": str(trial.variant is Variant.LOGIN_SHELL).lower(),
         }

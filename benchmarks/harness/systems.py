@@ -65,6 +65,10 @@ class System(ABC):
         """Return a command, which from now on is in Grid Engine's dialect."""
         raise BenchmarkError(f"{self.title} has no {name}")
 
+    def parallel_job(self, script: str, slots: int) -> tuple[Command, str]:
+        """Return what submits a job of many slots, and what in it runs a program on each."""
+        raise BenchmarkError(f"{self.title} has no launcher of tasks here")
+
     def python(self) -> Path:
         """Return the interpreter whose bare start the commands are compared with."""
         return Path(sys.executable)
@@ -104,6 +108,9 @@ class Slurm(System):
 
     def full_listings(self) -> dict[str, tuple[Command, str]]:
         return {"full": (["/usr/bin/scontrol", "show", "job"], " JobName=")}
+
+    def parallel_job(self, script: str, slots: int) -> tuple[Command, str]:
+        return self._sbatch("--output=%x.o%j", f"--ntasks={slots}", script), "/usr/bin/srun"
 
     def server_pid(self) -> int:
         return _oldest_process("slurmctld")
@@ -225,6 +232,10 @@ class Gridmill(System):
             "sge_xml": [qstat, "-xml", "-r"],
             "full": [qstat, "-f"],
         }
+
+    def parallel_job(self, script: str, slots: int) -> tuple[Command, str]:
+        submit: Command = [self._bin / "qsub", "-j", "oe", "-l", f"procs={slots}", script]
+        return submit, str(self._bin / "pbsdsh")
 
     def grid_engine_command(self, name: str) -> Path:
         os.environ["GRIDMILL_DIALECT"] = "sge"

@@ -49,6 +49,9 @@ def test_qsub_says_what_torque_says_and_takes_only_the_directives_of_a_script(sh
         terminal.expect(f"qsub: job {job} ready")
         answer = terminal.answer_to("$PBS_JOBNAME $PBS_ENVIRONMENT" + " $(pbsdsh echo x | xargs)")
         assert answer == "talk PBS_INTERACTIVE x x"
+        for dialect in ("torque", "pbspro"):
+            shown = shared.attributes(job, env={"GRIDMILL_DIALECT": dialect})
+            assert shown["interactive"] == "True"
         assert "interactive" in shared.refused("qrerun", "-f", job)
         terminal.type("exit\r")
         terminal.expect(f"qsub: job {job} completed")

@@ -79,7 +79,8 @@ def test_a_terminal_on_one_host_reaches_a_shell_on_another_and_takes_it_along(la
         job = terminal.expect(r"waiting for job (\S+) to start")[1]
         host, user, pid = terminal.answer_to("$(hostname) $(stat -Lc %U /dev/stdin) $$").split()
         assert (host, user) == ("n1", users.ana.name)
-        terminal.resize(50, 70)
+        with login.crashed("agent"):
+            terminal.resize(50, 70)
         eventually(lambda: terminal.answer_to("$(stty size)") == "50 70")
         terminal.process.kill()
         assert head.wait_until_finished(job).cause is Cause.CANCELLED

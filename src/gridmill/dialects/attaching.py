@@ -36,9 +36,9 @@ async def attach(invocation: Invocation) -> int:
 async def _join(invocation: Invocation, job: Job, *, is_first: bool) -> None:
     """Return only if the job has ended. Otherwise its line is all that this request is for."""
     session = invocation.session
-    terminals = session.services.terminals()
+    lines, host = session.services.task_lines(), session.caller.host or session.services.own_host
     try:
-        await invocation.while_connected(terminals.until_ready(job.key))
+        await invocation.while_connected(lines.until_ready(job.key))
     except ConnectionResetError:
         await _hang_up(invocation, job)
         raise
@@ -46,7 +46,7 @@ async def _join(invocation: Invocation, job: Job, *, is_first: bool) -> None:
     if job.outcome is None:
         if is_first:
             _report(invocation, job, "qsub: job {} ready\n\n")
-        if await terminals.carry(invocation.hand_over(), job):
+        if await lines.carry_terminal(invocation.hand_over(), host, job):
             await _hang_up(invocation, job)
         raise ConnectionResetError
 

@@ -37,6 +37,7 @@ JOBS_PER_REQUEST = 200_000
 REQUEST_BYTES = 64 * MIB
 REQUEST_BYTES_PER_USER = 4 * REQUEST_BYTES
 CONNECTIONS_PER_USER = 512
+TASK_LINES = 4096
 
 
 def enforce(amount: int, limit: int, what: str) -> None:

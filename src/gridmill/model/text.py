@@ -23,6 +23,13 @@ def printable(text: str) -> str:
     return text if text.isprintable() else _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def host_named(name: str, hosts: list[str]) -> str | None:
+    """Return the host that someone means, who may have dropped its domain or added one."""
+    short = name.partition(".")[0].lower()
+    alike = (host for host in hosts if host.partition(".")[0].lower() == short)
+    return name if name in hosts else next(alike, None)
+
+
 def quoted(text: str) -> str:
     """Return a bad value as an error message shows it: in quotes, and not at any length."""
     if len(text) > _QUOTED_CHARACTERS:

@@ -98,7 +98,7 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
         links.accounts,
         programs,
         role.name,
-        lines.terminals,
+        lines.tasks,
         links.ask,
         Turns(engine),
     )

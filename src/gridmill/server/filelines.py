@@ -15,7 +15,7 @@ from gridmill.server.nodelink import NodeLinks
 from gridmill.server.orders import destination_of, host_of
 
 if TYPE_CHECKING:
-    from gridmill.server.tasklines import Terminals
+    from gridmill.server.tasklines import TaskLines
 
 _COURIERS_PER_USER = 8
 """On one host. A user's dead mount holds up that user alone."""
@@ -25,6 +25,7 @@ class FileLines:
     def __init__(self, links: NodeLinks) -> None:
         self._links = links
         self._engine = links.engine
+        self._tasks: TaskLines | None = None
         self._turns = defaultdict[tuple[str, int], asyncio.Semaphore](
             lambda: asyncio.Semaphore(_COURIERS_PER_USER)
         )
@@ -34,15 +35,11 @@ class FileLines:
         if not self._links.answer(courier.host, ticket, courier):
             courier.transport.close()
 
-    async def on_reach(self, caller: "FileLine", reach: files.Reach) -> None:
-        from gridmill.server.tasklines import on_reach  # Many sites have no parallel jobs.
+    def tasks(self) -> "TaskLines":
+        from gridmill.server.tasklines import TaskLines  # Many sites have no use for it.
 
-        await on_reach(self._links, caller, reach)
-
-    def terminals(self) -> "Terminals":
-        from gridmill.server.tasklines import Terminals
-
-        return Terminals(self._links)
+        self._tasks = self._tasks or TaskLines(self._links)
+        return self._tasks
 
     async def on_visit(self, visitor: "FileLine", visit: files.Visit) -> None:
         """Join a job's node to a courier for one of that job's files, for as long as both stay."""
@@ -123,7 +120,7 @@ class FileLine(Line):
             if isinstance(first, files.Visit):
                 self._visit = asyncio.create_task(self._lines.on_visit(self, first))
             elif isinstance(first, files.Reach):
-                self._visit = asyncio.create_task(self._lines.on_reach(self, first))
+                self._visit = asyncio.create_task(self._lines.tasks().on_reach(self, first))
             elif isinstance(first, files.Answer):
                 self._lines.on_answer(self, first.ticket)
             else:

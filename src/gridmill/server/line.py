@@ -27,6 +27,7 @@ class Line(asyncio.Protocol):
     def join(self, other: "Line", greeting: bytes) -> None:
         for one, far in ((self, other), (other, self)):
             one._other, one._forwarder = far, Forwarder(far.transport)
+            one.was_hung_up_on = far.closed.done()
             one.transport.write(greeting)
         if self.closed.done() or other.closed.done():
             self.transport.close()

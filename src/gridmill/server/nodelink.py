@@ -59,7 +59,7 @@ class NodeLinks:
         """The connection on which each node last said hello."""
         self.open: set[NodeLink] = set()
         self.starts: dict[JobKey, asyncio.Future[None]] = {}
-        """Each is done, and removed, when a node next reports that this job has started."""
+        """Each is done, and removed, when its job may have started on a node."""
 
     def deliver(self, effects: list[Effect]) -> None:
         frames: dict[NodeLink, list[bytes]] = {}
@@ -97,6 +97,10 @@ class NodeLinks:
         """Return whether anyone was waiting for this from one of a host's nodes."""
         links = self.named.values() if host == self.own_host else [self.named.get(host)]
         return any(link and link.host == host and link.answer(ticket, result) for link in links)
+
+    def note_start(self, key: JobKey) -> None:
+        if awaited := self.starts.pop(key, None):
+            awaited.set_result(None)
 
     def agent_pid(self, node: str) -> int | None:
         return self.named[node].pid if node in self.named else None
@@ -189,8 +193,7 @@ class NodeLink(asyncio.Protocol):
                 # Only where a run spans nodes can an order follow from this.
                 may_order = report.run in engine.cluster.conditions.musters
                 runs.on_started(engine.edit() if may_order else engine.cluster, name, report)
-                if awaited := self._links.starts.pop(report.run.job, None):
-                    awaited.set_result(None)
+                self._links.note_start(report.run.job)
             case Measured() if name:
                 if runs.on_measured(engine.cluster, name, report):
                     sisters.stop_for_cpu_time(engine.edit(), engine.cluster.jobs[report.run.job])

@@ -29,7 +29,7 @@ from gridmill.server.store import Receipt
 from gridmill.server.turns import SLICE_SECONDS, Turns
 
 if TYPE_CHECKING:
-    from gridmill.server.tasklines import Terminals
+    from gridmill.server.tasklines import TaskLines
 
 Result = TypeVar("Result")
 
@@ -47,7 +47,7 @@ class Services(NamedTuple):
     accounts: Accounts
     programs: Programs
     own_host: str
-    terminals: "Callable[[], Terminals]"
+    task_lines: "Callable[[], TaskLines]"
     ask_node: Callable[[str, Confirm, float], Awaitable[object]]
     turns: Turns
 

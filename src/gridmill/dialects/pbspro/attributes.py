@@ -140,6 +140,7 @@ def job_attributes(batch: Batch, *, typed: bool) -> Attributes:
     yield "comment", batch.comments.map(printable)
     yield "Error_Path", torque.output_paths(batch, "e", _destination)
     yield "Output_Path", torque.output_paths(batch, "o", _destination)
+    yield "interactive", spec.interactive.map(lambda is_so: "True" if is_so else None)
     yield "Join_Path", details.join
     yield "Keep_Files", details.keep
     yield "Mail_Points", spec.mail_points.where(details)

@@ -76,6 +76,7 @@ def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
     yield "exec_gpus", run.map(_exec_gpus)
     yield "Execution_Time", moment(spec.start_after)
     yield "Hold_Types", hold_types(jobs)
+    yield "interactive", spec.interactive.otherwise(None)
     yield "Join_Path", details.join
     yield "Keep_Files", details.keep
     yield "Mail_Points", spec.mail_points.where(details)

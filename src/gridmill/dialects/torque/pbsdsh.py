@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.text import quoted
+from gridmill.model.text import host_named, quoted
 
 SYNTAX = Syntax(
     "pbsdsh",
@@ -41,11 +41,9 @@ def chosen_slots(arguments: Arguments, hosts: list[str]) -> list[Slot]:
     if arguments.has("u"):
         slots = sorted({slot.host: slot for slot in reversed(slots)}.values())
     if (host := arguments.get("h")) is not None:
-        short = host.partition(".")[0].lower()
-        alike = [slot for slot in slots if slot.host.partition(".")[0].lower() == short]
-        if not alike:
+        if (named := host_named(host, hosts)) is None:
             raise RefusedError(Fault.BAD_VALUE, f"the job has no slot on {quoted(host)}")
-        return [next((slot for slot in alike if slot.host == host), alike[0])]
+        return [Slot(hosts.index(named), named)]
     if (index := arguments.get("n")) is not None:
         return [slots[_number("n", index, 0, len(slots) - 1)]]
     if (copies := arguments.get("c")) is not None:

@@ -23,7 +23,6 @@ from gridmill.node.tasks.workplace import Workplace
 _STARTS_PER_TURN = 16
 """Between these, the shepherd takes orders and watches the run's limits."""
 _ARRIVING_BYTES = 32 * limits.MIB
-_MOST_SESSIONS = 4096
 _ENDING = "the job is ending"
 
 _Handler = Callable[[int, bytes, bytes], None]
@@ -97,14 +96,14 @@ class Switchboard:
 
     def tend(self) -> bool:
         """Start tasks, and report those that have ended. Return whether to come back at once."""
-        starts = 0
+        starts, before = 0, len(self._sessions)
         for name, session in list(self._sessions.items()):
             if session.unstarted and starts < _STARTS_PER_TURN:
                 starts += self._start_some(session)
             session.note_ends()
             if session.is_spent:
                 del self._sessions[name]
-        return bool(starts)
+        return bool(starts) or len(self._sessions) < before
 
     def answer(self, ticket: bytes, *, is_terminal: bool) -> None:
         """Take a line from the server. If that fails, the command asks for another."""
@@ -210,7 +209,7 @@ class Switchboard:
         count += sum(len(each.running) + len(each.unstarted) for each in others)
         if start.most_tasks is not None and count > start.most_tasks:
             return f'host "{start.node}" didn\'t accept task: {start.why_no_more}'
-        if count > limits.MPI_PROCESSES or len(others) >= _MOST_SESSIONS:
+        if count > limits.MPI_PROCESSES or len(others) >= limits.TASK_LINES:
             return f"the job has too many tasks on {start.node}"
         return ""
 
