@@ -61,6 +61,23 @@ CASES = {
     "signal": "run -N k -b y 'kill -9 $$'",
     "h_rt": "run -l h_rt=3 -e /dev/null -b y sleep 600",
     "status 99": """echo 'echo $RESTARTED; [ $RESTARTED = 1 ] || exit 99' > s; run s""",
+    "tasks": r"""cat > s <<'E'
+        try() { "$@"; echo "status $?"; }
+        export A=1; mkdir sub; cd sub
+        try qrsh -inherit $HOSTNAME 'echo "a  b" [$A] $NSLOTS $PE; pwd; echo no >&2; exit 3' 2>err
+        try qrsh -inherit -V -cwd $HOSTNAME 'echo $A; pwd'
+        try qrsh -inherit -v B=2 $HOSTNAME echo '$B'
+        try qrsh -inherit -noshell $HOSTNAME echo '$A'
+        try qrsh -inherit $HOSTNAME 'kill -9 $$'
+        echo fed | try qrsh -inherit $HOSTNAME cat
+        try qrsh -inherit $HOSTNAME
+        try qrsh -inherit nohost true 2>/dev/null
+        try qrsh -inherit $HOSTNAME qrsh -inherit $HOSTNAME true 2>/dev/null
+E
+        qsub -cwd -sync y -j y -pe smp 2 s >/dev/null 2>&1; try qrsh -inherit localhost true""",
+    "qrsh": """try qrsh -now n -cwd 'echo $JOB_NAME $ENVIRONMENT; tty; pwd; exit 4'
+        echo fed | try qrsh -now n -cwd cat; try qrsh -now n -cwd 'kill -9 $$'
+        fails qrsh -t 1-2 true; fails qrsh -pe smp 999 true""",
     "hold_jid": """qsub -cwd -N first -o log -j y -b y 'echo first; exit 1'
         run -hold_jid 'fir*,999999' -o log -j y -b y echo second""",
     "hold_jid_ad": """qsub -cwd -terse -t 1-2 -N ad -o '$TASK_ID' -j y -b y echo first
