@@ -119,6 +119,7 @@ _POLLED_LISTINGS = {
     "sge": "gridmill's Grid Engine qstat",
     "sge_xml": "gridmill's qstat -xml -r",
     "full": "gridmill's qstat -f",
+    "json": "gridmill's qstat -f -F json",
 }
 
 ROWS = (

@@ -231,6 +231,7 @@ class Gridmill(System):
             "sge": [qstat, "-s", "a"],  # As plain `qstat` is with GRIDMILL_DIALECT=sge.
             "sge_xml": [qstat, "-xml", "-r"],
             "full": [qstat, "-f"],
+            "json": [qstat, "-f", "-F", "json"],
         }
 
     def parallel_job(self, script: str, slots: int) -> tuple[Command, str]:

@@ -31,22 +31,39 @@ def test_like_jobs_are_listed_together_as_each_is_alone(cluster, options):
 
 def test_jobs_that_are_all_different_keep_their_own_details(cluster):
     ids = cluster.client.submit_many([f"#PBS -N j{n}\ntrue" for n in range(450)], hold=True)
-    paths = re.findall(r"<Output_Path>[^<]*/([^/<]*)<", cluster.ok("qstat", "-x"))
+    listing = cluster.ok("qstat", "-x")
+    paths = re.findall(r"<Output_Path>[^<]*/([^/<]*)<", listing)
     assert paths == [f"j{n}.o{number(job)}" for n, job in enumerate(ids)]
+    with cluster.crashed("server"):
+        pass
+    assert cluster.ok("qstat", "-x") == listing
 
 
-@pytest.mark.parametrize(("dialect", "held"), [("torque", " H "), ("sge", " hqw ")])
-def test_a_listing_that_many_poll_shows_a_change_at_once(cluster, dialect, held):
+@pytest.mark.parametrize(
+    ("dialect", "options", "held"),
+    [("torque", [], " H "), ("sge", [], " hqw "), ("torque", ["-f"], "job_state = H")],
+)
+def test_a_listing_that_many_poll_shows_a_change_at_once(cluster, dialect, options, held):
     cluster.qmgr("set server scheduling = false")
     ids = cluster.client.submit_many(["true"] * 300)
 
     def count(_=None):
-        return cluster.ok("qstat", env={"GRIDMILL_DIALECT": dialect}).count(held)
+        return cluster.ok("qstat", *options, env={"GRIDMILL_DIALECT": dialect}).count(held)
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(count, range(16))) == {0}
     cluster.ok("qhold", ids[7])
     assert count() == 1
+
+
+def test_a_full_listing_that_many_poll_is_each_callers_own_and_gives_todays_reasons(site, users):
+    site.qmgr("set server scheduling = false")
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: site.qsub("true", "-v", "KEY=secret", user=users.ana), range(25)))
+        list(pool.map(lambda _: site.ok("qstat", "-f", user=users.ana), range(16)))
+    assert "secret" not in site.ok("qstat", "-f", user=users.ben)
+    site.ok("qstop", "batch")
+    assert site.ok("qstat", "-f", user=users.ana).count("queue batch is stopped") == 25
 
 
 def test_text_that_like_jobs_share_shows_nothing_private_to_others(site, users):

@@ -15,6 +15,7 @@ from gridmill.dialects.pbspro import attributes as pbspro
 from gridmill.dialects.pbspro.layouts import Json, Lines
 from gridmill.dialects.torque import attributes as torque
 from gridmill.dialects.torque.render import Text, Xml
+from gridmill.link import dial
 from gridmill.model.details import Details, Output
 from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
@@ -34,6 +35,7 @@ from gridmill.model.outcome import Cause, Outcome, Usage
 
 OWNERS = [Owner(uid, name, uid, name) for uid, name in enumerate(["ana", "ben"])]
 PIECES = ["a", "run-17", "x" * 23, "/", ",", " ", "<&>", '"', "\\", "|", "é", "%s{}", "\n", "\x85"]
+PIECES += ["%b", "\0"]
 RESOURCES = [(("walltime", "01:00:00"),), (("mem", "2gb"), ("nodes", "2:ppn=2"))]
 LAYOUTS = {
     "torque -f": (torque.job_attributes, Text("Job Id: ", wrap=True)),
@@ -55,7 +57,7 @@ def some_job(chance, number, oddity):
         return rarely("".join(chance.choices(PIECES, k=chance.randrange(most))), "usual")
 
     def data(most=9):
-        return text(most).encode() + rarely(b"\xff", b"")
+        return text(most).replace("\0", "").encode() + rarely(b"\xff", b"")
 
     def output():
         return Output(data(), rarely(b"/dev/null", data(5)), rarely("far", ""))
@@ -98,14 +100,15 @@ def listed(layout_name, jobs):
     describe, layout = LAYOUTS[layout_name]
     columns = (Column(list(values)) for values in zip(*jobs, strict=True))
     ids = [job.id("head1") for job, *_ in jobs]
-    return "".join(layout.records(ids, describe(Batch(*columns, "head1", UTC, 2e9))))
+    rows = layout.records(ids, describe(Batch(*columns, "head1", UTC, 2e9)))
+    return b"".join(dial.expanded(rows.encode())).decode()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("oddity", [0, 0.02, 0.5, 1])
 def test_jobs_are_listed_together_as_each_is_alone(layout, oddity):
     chance = random.Random(f"{layout} {oddity}")
-    for size in (2, 3, 3, 130):
+    for size in (2, 3, 3, 40):
         jobs = [some_job(chance, number, oddity) for number in range(1, size + 1)]
         assert listed(layout, jobs) == "".join(listed(layout, [job]) for job in jobs)
 

@@ -77,10 +77,11 @@ class Relay:
         held = b""
         while True:
             kind, body = connection.receive()
-            if kind == dial.STDOUT:
-                held += body
-                if self._has_printed or len(held) > _HELD_OUTPUT_BYTES:
-                    held = self._print(held)
+            if kind in (dial.STDOUT, dial.ROWS):
+                for output in dial.expanded(body) if kind == dial.ROWS else [body]:
+                    held += output
+                    if self._has_printed or len(held) > _HELD_OUTPUT_BYTES:
+                        held = self._print(held)
             elif kind == dial.STDERR:
                 held = self._print(held)
                 write_all(2, body)

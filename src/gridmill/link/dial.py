@@ -11,6 +11,8 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from gridmill.link.munge import Munge, Seals
 
 PROTOCOL = b"\x02"
@@ -30,6 +32,7 @@ REPLY = b"R"  # to a call
 REFUSAL = b"!"  # of the connection itself, in words
 STDOUT = b"1"
 STDERR = b"2"
+ROWS = b"3"  # more of STDOUT, to be `expanded`
 EXIT = b"X"
 FOLLOW = b"W"  # instead of EXIT: the job whose end is to be asked for, with FOLLOWER
 ATTACH = b"T"  # likewise: the interactive job to ask for with ATTACHER, and if it has a terminal
@@ -53,6 +56,8 @@ LENGTH_BYTES = 4
 PATIENCE_SECONDS = 20.0
 """How long a client waits for a server that died to come back."""
 
+_ROWS_AT_A_TIME = 32
+"""About what a pipe holds."""
 _RESTART_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 0.25
 _O_PATH_DIRECTORY = posix.O_PATH | posix.O_DIRECTORY
@@ -64,6 +69,19 @@ class NoServerError(Exception):
 
 def frame(kind: bytes, body: bytes) -> bytes:
     return (len(body) + 1).to_bytes(LENGTH_BYTES) + kind + body
+
+
+def expanded(rows: bytes) -> "Iterator[bytes]":
+    """Yield, in pieces, the text of rows that have most of it in common.
+
+    They come as their count, a `%` template, and each of its columns' cells, all parted by NULs.
+    """
+    size, template, *cells = rows.split(b"\0")
+    count = int(size)
+    for start in range(0, count, _ROWS_AT_A_TIME):
+        end = min(start + _ROWS_AT_A_TIME, count)
+        columns = [cells[top + start : top + end] for top in range(0, len(cells), count)]
+        yield b"".join(map(template.__mod__, zip(*columns, strict=True)))
 
 
 def peer_of(connection: _socket.socket) -> tuple[int, int]:

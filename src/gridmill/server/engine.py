@@ -17,6 +17,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
 from gridmill.model.site import Site
+from gridmill.server.bulk import BulkReader
 from gridmill.server.core import dispatch
 from gridmill.server.core.cluster import Changes, Cluster, Effect
 from gridmill.server.recorder import Recorder
@@ -64,6 +65,7 @@ class Engine:
     def __init__(self, store: Store, recorder: Recorder) -> None:
         self._recorder = recorder
         self.store = store
+        self.bulk = BulkReader(store)
         self.cluster = self._load()
         self.turns = 0
         """How many times the cluster may have changed."""
@@ -141,6 +143,7 @@ class Engine:
         except Exception as error:
             self._undo(error)
         else:
+            self.bulk.note_stored(self._attachments.blobs)
             self._attachments = Attachments()
             self._end_turn()
             self._announce(changes)

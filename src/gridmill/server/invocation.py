@@ -14,7 +14,7 @@ from gridmill.server.connection import Connection
 from gridmill.server.session import Session
 
 _MOST_MESSAGES = 10_000
-_PIECE_CHARACTERS = 128 * 1024
+_PIECE_CHARACTERS = 32 * 1024
 
 
 class Invocation:
@@ -41,6 +41,11 @@ class Invocation:
     def write(self, text: str) -> None:
         self._stdout.append(text)
         self._unsent_characters += len(text)
+
+    def write_rows(self, rows: str) -> None:
+        """Write what `dial.expanded` makes of this, which is left to the command to do."""
+        self._connection.write(_frame(dial.STDOUT, self._stdout) + _frame(dial.ROWS, [rows]))
+        self._unsent_characters += len(rows)
 
     def warn(self, message: str) -> None:
         """Print `command: message` on stderr, after all output."""

@@ -19,7 +19,6 @@ from gridmill.model.job import Job, State
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.server.access import Access, Caller, Verb
-from gridmill.server.bulk import read_in_runs
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.explain import Explainer, comment_likeness, run_comment
 from gridmill.server.core.table import implied_task
@@ -167,14 +166,14 @@ class Session:
         return frozenset(uid for uid, job in samples.items() if self.may(Verb.INSPECT, job))
 
     def private_halves(
-        self, jobs: list[Job]
+        self, jobs: list[Job], owners: frozenset[int]
     ) -> Iterator[tuple[list[Details | None], list[bytes | None]]]:
-        """Yield, for some jobs at a time, what `details` gives, and their packed environments."""
-        store, owners = self._engine.store, self.inspectable_owners(jobs)
+        """Yield, in runs, the details and packed environments of the `inspectable_owners`' jobs."""
+        bulk = self._engine.bulk
         digests = [job.details if job.owner.uid in owners else None for job in jobs]
-        for details in read_in_runs(store, digests, _decode_details):
+        for details in bulk.runs(digests, _decode_details):
             start, digests = 0, [each.environment if each else None for each in details]
-            for environments in read_in_runs(store, digests, bytes):
+            for environments in bulk.runs(digests, bytes):
                 yield details[start : start + len(environments)], environments
                 start += len(environments)
 

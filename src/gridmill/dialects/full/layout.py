@@ -1,8 +1,7 @@
 """Records of attributes as text, in whichever layout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import inf
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gridmill.dialects.full.column import Column
@@ -12,8 +11,8 @@ Attributes = Iterable[tuple[str, Column | str | Mapping[str, Column]]]
 
 _Part = str | Sequence[str]
 """Some of each record's text: the same for all, or one for each."""
-_RECORDS_AT_A_TIME = 128
-"""Their text stays in the processor's cache on its way out, and needs no fresh memory."""
+_SHORT_CHARACTERS = 150
+"""Longer texts are worth searching for repeats."""
 
 
 def plain_except(special: str) -> bytes:
@@ -40,29 +39,21 @@ class Layout(ABC):
     def around_group(self, name: str) -> tuple[str, str]:
         return "", ""
 
-    def room(self, before: str) -> float:
-        """Return the length of the longest text that is sure not to be wrapped."""
-        return inf
-
-    def wrapped(self, before: str, text: str) -> str:
-        return text
+    def wrapped(self, before: str, texts: Sequence[str]) -> Sequence[str]:
+        return texts
 
     def literals(self, values: Sequence[Any]) -> list[str]:
         """Return values that are not text as they are written."""
         return list(map(str, values))
 
-    def records(self, ids: list[str], attributes: Attributes) -> Iterator[str]:
-        """Yield their text, some records at a time."""
+    def records(self, ids: list[str], attributes: Attributes) -> str:
+        """Return them for `Invocation.write_rows`. Every layout escapes a NUL."""
         start, opening, end = self.around_record()
         body = self._enclosed(opening, self._entries(attributes, ""), end, len(ids))
-        template = _merged([start, self._shown(ids), *body])
-        pieces: list[Any] = template * len(ids)
-        for position, part in enumerate(template):
-            if not isinstance(part, str):
-                pieces[position :: len(template)] = part
-        step = len(template) * _RECORDS_AT_A_TIME
-        for first in range(0, len(pieces), step):
-            yield "".join(pieces[first : first + step])
+        parts = _merged([start, self._shown(ids), *body])
+        template = [part.replace("%", "%%") if isinstance(part, str) else "%b" for part in parts]
+        columns = ["\0".join(part) for part in parts if not isinstance(part, str)]
+        return "\0".join([str(len(ids)), "".join(template), *columns])
 
     def _entries(self, attributes: Attributes, group: str) -> list[_Part]:
         parts: list[_Part] = []
@@ -90,16 +81,14 @@ class Layout(ABC):
         return [[f"{before}{following()}{after}" if each or each == 0 else "" for each in values]]
 
     def _shown(self, texts: Sequence[str], before: str = "") -> Sequence[str]:
-        """Most need neither escapes nor wrapping, which one look at them all can tell."""
-        distinct = set(texts)
-        whole = "".join(distinct)
-        is_plain = whole.isascii() and not whole.encode().translate(None, self.plain)
-        shown: Iterable[str] = distinct if is_plain else map(self.escaped, distinct)
-        if before and (not is_plain or max(map(len, distinct)) > self.room(before)):
-            shown = [self.wrapped(before, text) for text in shown]
-        elif is_plain:
-            return texts
-        return list(map(dict(zip(distinct, shown, strict=True)).__getitem__, texts))
+        """Most need no escapes, which one look at them all can tell."""
+        whole = "".join(texts)
+        if len(whole) > _SHORT_CHARACTERS * len(texts) and len(distinct := set(texts)) < len(texts):
+            shown = dict(zip(distinct, self._shown(list(distinct), before), strict=True))
+            return list(map(shown.__getitem__, texts))
+        if not whole.isascii() or whole.encode().translate(None, self.plain):
+            texts = list(map(self.escaped, texts))
+        return self.wrapped(before, texts) if before else texts
 
     def _enclosed(self, opening: str, parts: list[_Part], end: str, size: int) -> list[_Part]:
         first, separator = parts[0], self.separator

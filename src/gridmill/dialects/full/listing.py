@@ -50,7 +50,7 @@ class FullListing:
         self._now = time.time()
 
     def rows(self, jobs: list[Job]) -> Iterator[str]:
-        """Yield the text of some jobs, in parts of no great length."""
+        """Yield some jobs' records for `Invocation.write_rows`, in parts of no great length."""
         if not jobs:
             return
         session = self._session
@@ -59,13 +59,15 @@ class FullListing:
         yield from pages(
             (self._style, self._zone, owners),
             jobs,
-            self._rendered(jobs, comments),
+            self._rendered(jobs, comments, owners),
             (comments, is_timeless or int(self._now)),
         )
 
-    def _rendered(self, jobs: list[Job], comments: list[str]) -> Iterator[str]:
+    def _rendered(
+        self, jobs: list[Job], comments: list[str], owners: frozenset[int]
+    ) -> Iterator[str]:
         server, start = self._session.server_name, 0
-        for details, environments in self._session.private_halves(jobs):
+        for details, environments in self._session.private_halves(jobs, owners):
             some, start = slice(start, start + len(details)), start + len(details)
             batch = Batch(
                 Column(jobs[some]),
@@ -77,4 +79,4 @@ class FullListing:
                 self._now,
             )
             ids = [job.id(server) for job in jobs[some]]
-            yield from self._layout.records(ids, self._describe(batch))
+            yield self._layout.records(ids, self._describe(batch))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 
 from gridmill.dialects.full.listing import FullListing
 from gridmill.dialects.pbspro.attributes import job_attributes
@@ -10,8 +10,10 @@ from gridmill.dialects.pbspro.command import VERSION, output_format
 from gridmill.dialects.pbspro.layouts import Json, Lines, indented
 from gridmill.dialects.syntax import Arguments, Option
 from gridmill.dialects.torque import render
+from gridmill.link import dial
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.text import printable
+from gridmill.model.job import Job
+from gridmill.model.text import printable, to_bytes, to_text
 from gridmill.server.invocation import Invocation
 
 Attributes = dict[str, str | int | list[str] | Mapping[str, str | int]]
@@ -52,8 +54,15 @@ class Listing:
             self.write(indented(envelope, 0).removesuffix("}\n}"))
             self._needless = Json.separator
 
-    def of_jobs(self) -> FullListing:
-        """Return what renders jobs for `write`."""
+    def rows(self, jobs: list[Job]) -> Iterator[str]:
+        """Return the jobs for `Invocation.write_rows`, but write the first of a JSON document."""
+        if self._needless and jobs:
+            (first,), jobs = self._of_jobs.rows(jobs[:1]), jobs[1:]
+            self.write(to_text(b"".join(dial.expanded(to_bytes(first)))))
+        return self._of_jobs.rows(jobs)
+
+    @cached_property
+    def _of_jobs(self) -> FullListing:
         text = render.Text(self._heading, wrap=self._wrap)
         return FullListing(
             self._invocation.session,

@@ -46,7 +46,8 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         return 0
     session, status = invocation.session, 0
     listing = Listing(invocation, arguments, "Jobs", "Job Id: ")
-    show = listing.of_jobs().rows if arguments.has("fF") else _table(invocation, arguments)
+    show = listing.rows if arguments.has("fF") else _table(invocation, arguments)
+    write = invocation.write_rows if arguments.has("fF") else invocation.write
     wanted = _filter(arguments)
     seen: set[JobKey] = set()
     for operand in arguments.operands or [""]:
@@ -64,7 +65,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
                 if len(arguments.operands) > 1:
                     seen.update(job.key for job in jobs)
                 for text in show(jobs):
-                    listing.write(text)
+                    write(text)
                     await invocation.flush_if_long()
         except RefusedError as error:
             own_status = QSTAT.report(invocation, [Failure.of(operand, error)])

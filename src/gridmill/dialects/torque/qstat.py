@@ -54,6 +54,7 @@ class _Layout(NamedTuple):
     """Printed before the first row, if there is one."""
     document: tuple[str, str] = ("", "")
     """Printed around each operand's rows, even if there are none."""
+    write: Callable[[Invocation, str], None] = Invocation.write
 
 
 async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
@@ -72,7 +73,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         invocation.write(layout.document[0])
         async for piece in pieces:
             for text in layout.rows(list(filter(wanted, piece)) if wanted else piece):
-                invocation.write(header + text)
+                layout.write(invocation, header + text)
                 header = ""
                 await invocation.flush_if_long()
         invocation.write(layout.document[1])
@@ -124,11 +125,11 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
         document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
         describe = partial(job_attributes, dated=False)
         full = FullListing(session, None, describe, render.Xml(), "torque -x")
-        return _Layout(full.rows, document=document)
+        return _Layout(full.rows, document=document, write=Invocation.write_rows)
     if arguments.has("f"):
         text = render.Text("Job Id: ", wrap=wrap)
         full = FullListing(session, invocation.zone, job_attributes, text, ("torque -f", wrap))
-        return _Layout(full.rows)
+        return _Layout(full.rows, write=Invocation.write_rows)
     if arguments.has(_WIDE_OPTIONS):
         return _Layout(partial(map, wide), tables.wide_header(server))
     brief = partial(tables.rows, server=server)

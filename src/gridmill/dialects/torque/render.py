@@ -1,6 +1,6 @@
 """Lists of attributes as text and as XML."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gridmill.dialects.full.layout import Layout, plain_except
 from gridmill.dialects.markup import xml_text
@@ -26,11 +26,19 @@ class Text(Layout):
     def around(self, name: str, value: object, group: str) -> tuple[str, str]:
         return f"    {group}.{name} = " if group else f"    {name} = ", "\n"
 
-    def room(self, before: str) -> float:
-        return _LINE_COLUMNS - 1 - len(before) if self._wrap else super().room(before)
-
-    def wrapped(self, before: str, text: str) -> str:
-        return _wrapped(text, len(before)) if self._wrap else text
+    def wrapped(self, before: str, texts: Sequence[str]) -> Sequence[str]:
+        column, longest = len(before), max(map(len, texts))
+        if not self._wrap or column + longest < _LINE_COLUMNS:
+            return texts
+        if 0 < (end := _BREAK_COLUMN - column) >= longest - _LINE_CHARACTERS:
+            # The same, for the usual long path: one word, on two lines.
+            return [
+                f"{text[:end]}\n\t{text[end:]}"
+                if len(text) > end and "," not in text
+                else _wrapped(text, column)
+                for text in texts
+            ]
+        return [_wrapped(text, column) for text in texts]
 
 
 class Xml(Layout):
@@ -51,7 +59,7 @@ def as_text(heading: str, attributes: Iterable[tuple[str, str]], *, wrap: bool) 
     layout, text = Text("", wrap=wrap), f"{heading}\n"
     for name, value in attributes:
         before, after = layout.around(name, value, "")
-        text += before + layout.wrapped(before, printable(value)) + after
+        text += before + layout.wrapped(before, [printable(value)])[0] + after
     return text + "\n"
 
 

@@ -49,9 +49,10 @@ _CONDITIONS_SHOWN = 10
 
 def comment_likeness(job: Job) -> Hashable:
     """Waiting jobs that share this wait for the same reason."""
-    own = (
-        job.key if job.depends != NO_DEPENDS else job.key.number if job.array or job.is_task else 0
-    )
+    key, depends = job.key, job.depends
+    own: Hashable = key.number if job.array or key.task != WHOLE else 0
+    if depends != NO_DEPENDS:
+        own = key if own or depends.gang_size or depends.gang_leader else depends
     spec = job.spec
     return (
         job.state,
