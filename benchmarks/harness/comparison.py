@@ -92,6 +92,7 @@ def _fastest_lister(comparison: Comparison) -> float | None:
 
 
 _THROUGHPUT = Target(5, "best peer", best_peer)
+_SANDBOXES = Target(2, "HTCondor", best_peer)
 _START = Target(0.5, "Grid Engine", _grid_engine)
 _COMMAND = Target(1.25, "bare Python", _bare_python)
 _LISTING = Target(0.5, "best peer", best_peer)
@@ -132,6 +133,20 @@ ROWS = (
         more_is_better=True,
     ),
     Row("{size:,} separate jobs, jobs/s", "separate", "jobs_per_s", more_is_better=True),
+    Row(
+        "{size:,} jobs with sandboxes, jobs/s",
+        "sandboxes",
+        "jobs_per_s",
+        _SANDBOXES,
+        more_is_better=True,
+    ),
+    Row(
+        "Sandboxes, gridmill with a login shell, jobs/s",
+        "sandboxes",
+        "jobs_per_s",
+        variant=Variant.LOGIN_SHELL,
+        more_is_better=True,
+    ),
     Row("Submit to start, ms", "latency", "start_ms", _START),
     Row(
         "Submit to start, gridmill with a login shell, ms",

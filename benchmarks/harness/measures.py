@@ -20,8 +20,10 @@ from harness.systems import Gridmill, System
 from harness.trial import BenchmarkError, Figures
 
 SCRIPT = "job.sh"
+DATA = "data.txt"
 GREETING = "hello"
 POLL_INTERVAL_S = 0.02
+SANDBOX_POLL_S = 0.5
 STALL_LIMIT_S = 60
 SETTLE_S = 0.25
 SCHEDULING_CYCLE_S = 1  # The peers are all set to this.
@@ -55,6 +57,21 @@ def separate(system: System, jobs: int) -> Figures:
     _wait_until_done(system, logs)
     elapsed_s = time.perf_counter() - start
     _check_greetings(logs)
+    return {"jobs_per_s": jobs / elapsed_s}
+
+
+def sandboxes(system: System, jobs: int) -> Figures:
+    """Time jobs whose files are transferred, from their submission until all output is here."""
+    _write_script(f'read -r word <{DATA}; echo "$word $1"')
+    Path(DATA).write_text(f"{GREETING}\n")
+    start = time.perf_counter()
+    job = system.submit_with_sandbox(SCRIPT, DATA, jobs)
+    while not system.fetch_sandboxes(job):
+        time.sleep(SANDBOX_POLL_S)
+    elapsed_s = time.perf_counter() - start
+    found = sorted(path.read_text() for path in Path.cwd().rglob("*.out"))
+    if found != sorted(f"{GREETING} {index}\n" for index in range(jobs)):
+        raise BenchmarkError(f"expected {jobs} different greetings, got {len(found)}: {found[:3]}")
     return {"jobs_per_s": jobs / elapsed_s}
 
 
@@ -209,7 +226,7 @@ def polled(system: System, jobs: int) -> Figures:
 MEASURES: dict[str, Callable[[System, int], Figures]] = {
     measure.__name__: measure
     for measure in (
-        *(array, separate, latency, commands, listing),
+        *(array, separate, sandboxes, latency, commands, listing),
         *(dialect_commands, full_listing, named_listing, polled, tasks),
     )
 }

@@ -25,6 +25,7 @@ _LISTERS = ("slurm", "gridengine", SUBJECT)
 SETTINGS = {
     "array": Setting(2000, 100, (Variant.LOGIN_SHELL,), tries_slot_counts=True),
     "separate": Setting(300, 20),
+    "sandboxes": Setting(1000, 100, (Variant.LOGIN_SHELL,), systems=("htcondor", SUBJECT)),
     "latency": Setting(15, 3, (Variant.LOGIN_SHELL,)),
     "commands": Setting(100, 10, (Variant.UV,)),
     "listing": Setting(10_000, 200),

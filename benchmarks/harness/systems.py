@@ -57,6 +57,14 @@ class System(ABC):
         """Return the listings of every attribute, each with a text that it has once for a job."""
         raise BenchmarkError(f"{self.title} has no full listing here")
 
+    def submit_with_sandbox(self, script: str, data: str, jobs: int) -> str:
+        """Submit jobs that are each sent two files and given their index, and return an id."""
+        raise BenchmarkError(f"{self.title} transfers no files")
+
+    def fetch_sandboxes(self, job: str) -> bool:
+        """If they have all ended, see that each one's `*.out` is in or below this folder."""
+        return not self.unfinished_rows(output(self.status_command(job)))
+
     def polled_listings(self) -> dict[str, Command]:
         """Return the listings that clients are made to poll. Each has a line or more for a job."""
         return {"default": self.list_command()}
@@ -190,6 +198,13 @@ class HTCondor(System):
             lines = [*self._description(script), "hold=True", *queues]
             output([*self._SUBMIT, "-"], stdin="\n".join(lines) + "\n")
 
+    def submit_with_sandbox(self, script: str, data: str, jobs: int) -> str:
+        description = [
+            *(f"executable={script}", "arguments=$(Process)", "output=$(Process).out"),
+            *("should_transfer_files=YES", f"transfer_input_files={data}"),
+        ]
+        return output([*self._SUBMIT, *description, "-queue", str(jobs)]).partition(".")[0]
+
     def _description(self, script: str, suffix: str = "") -> list[str]:
         log = f"{script}.o$(Cluster){suffix}"
         # Like the others, run in place on a shared file system.
@@ -237,6 +252,20 @@ class Gridmill(System):
     def parallel_job(self, script: str, slots: int) -> tuple[Command, str]:
         submit: Command = [self._bin / "qsub", "-j", "oe", "-l", f"procs={slots}", script]
         return submit, str(self._bin / "pbsdsh")
+
+    def submit_with_sandbox(self, script: str, data: str, jobs: int) -> str:
+        Path("job.jdl").write_text(
+            f'JobType = "parametric"; Parameters = {jobs}; Executable = "{script}";'
+            f'Arguments = "_PARAM_"; InputSandbox = {{"{script}", "{data}"}};'
+            'StdOutput = "_PARAM_.out"; OutputSandbox = {"_PARAM_.out"};'
+        )
+        return output([self._bin / "glite-wms-job-submit", "--nomsg", "job.jdl"]).strip()
+
+    def fetch_sandboxes(self, job: str) -> bool:
+        if "Done" not in output([self._bin / "glite-wms-job-status", "--nonodes", job]):
+            return False
+        output([self._bin / "glite-wms-job-output", "--noint", "--dir", "fetched", job])
+        return True
 
     def grid_engine_command(self, name: str) -> Path:
         os.environ["GRIDMILL_DIALECT"] = "sge"
