@@ -388,7 +388,7 @@ def _cleared_up(
     record: RunRecord, ended: Ended, parcel: Parcel | None, shortfall: Shortfall
 ) -> Ended:
     if parcel and record.sandbox:
-        shortfall = Shortfall(sandbox.pack_up(parcel, record))
+        shortfall = Shortfall(sandbox.pack_up(parcel, record, ended.outcome))
     if not shortfall.has_leftovers:
         _clear_scratch(record)
     if parcel is None:

@@ -17,6 +17,7 @@ from gridmill.link.home import Home
 from gridmill.link.node import Item, RunId
 from gridmill.model import limits
 from gridmill.model.attempt import FILE_NAME
+from gridmill.model.outcome import DECLINED, Outcome
 from gridmill.model.text import printable, to_text
 from gridmill.node.identity import Account, account_of, acting_as
 from gridmill.node.records import RunRecord
@@ -42,7 +43,7 @@ def unpack(home: Home, record: RunRecord, account: Account, is_stopped: IsStoppe
     return folder
 
 
-def pack_up(parcel: Parcel, record: RunRecord) -> str:
+def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome) -> str:
     """Hand over the output sandbox, and remove the folder. Return what went wrong."""
     assert record.sandbox is not None
     try:
@@ -50,7 +51,8 @@ def pack_up(parcel: Parcel, record: RunRecord) -> str:
         with acting_as(account.uid, account.gid, account.groups):
             folder = _folder(record, account)
             try:
-                _send(parcel.home, record.run, harvest(folder, record.sandbox.outputs))
+                if outcome.cause not in DECLINED:
+                    _send(parcel.home, record.run, harvest(folder, record.sandbox.outputs))
             except TransferError:
                 with parcel.adding_tree(0) as file:
                     file.writelines(map(pack, harvest(folder, record.sandbox.outputs)))
