@@ -7,6 +7,8 @@ import pytest
 from gridmill.model.attempt import Submitter, Verdict
 from gridmill.model.errors import UnreachableError
 from harness.attempts import Sender
+from harness.jdl import shell, submit
+from harness.waiting import eventually
 
 ZOE = Submitter(0, "zoe")
 
@@ -129,3 +131,17 @@ def test_parting_cancels_the_jobs_that_are_left(shared, far, sender, users, by):
         far.ok("gridmill", "sites", "revoke", "hub")
         assert "no longer, paired" in shared.ok("gridmill", "sites")
     assert far.wait_until_finished(job).comment == "deleted by its broker"
+
+
+def test_vo_is_mapped_once_the_brokers_own_site_has_checked_membership(site, far, users):
+    pair(site, far)
+    map_to(far, users.cyd.name, "--vo", "demo")
+    site.qmgr("set queue batch enabled = false")
+    jdl = shell("id -un", 'VirtualOrganisation = "demo";')
+    unchecked = submit(site, jdl, user=users.ben)
+    site.qmgr(f"set server vo_groups.demo = {users.lab}")
+    member = submit(site, jdl, user=users.ana)
+    eventually(lambda: "Done (Success)" in site.ok("glite-wms-job-status", member, user=users.ana))
+    site.ok("glite-wms-job-output", "--nosubdir", "--dir", "got", member, user=users.ana)
+    assert (site.work / "got/out").read_text() == users.cyd.name + "\n"
+    assert "Waiting" in site.ok("glite-wms-job-status", unchecked, user=users.ben)
