@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+from harness import slurm as real_slurm
 from harness import users as accounts
 from harness.cluster import Cluster
 
@@ -115,3 +116,26 @@ def users(root):
 def site(users, new_cluster):
     """An installation that root started, for those users."""
     return new_cluster(commands=users.commands).up()
+
+
+@pytest.fixture(scope="session")
+def slurm(namespaces):
+    """Real Slurm, started once. See `harness.slurm` for its partitions."""
+    if not real_slurm.is_installed():
+        pytest.skip("needs Slurm: benchmarks/peers/slurm install")
+    peer = real_slurm.Slurm()
+    try:
+        yield peer.up()
+    finally:
+        peer.close()
+
+
+@pytest.fixture
+def slurm_site(slurm, users):
+    """Like `site`, with the queue `far` as well, which runs on Slurm's default partition."""
+    cluster = real_slurm.SlurmSite(slurm, commands=users.commands)
+    try:
+        yield cluster.up()
+    finally:
+        cluster.close()
+        slurm.reset()

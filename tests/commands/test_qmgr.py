@@ -11,6 +11,7 @@ VALUES = {
     "shell": "/bin/bash",
     "shell_start_mode": "unix_behavior",
     "queue_type": "Execution",
+    "engine": "native",
     "state": "offline",
     "note": "'disk \"sdb\"; see #4, soon'",
     "submit_filter": "'/opt/site filter'",

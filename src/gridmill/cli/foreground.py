@@ -54,9 +54,10 @@ def _serve() -> None:
     if not role.database:
         _do_without_ssl()
     from gridmill.dialects.registry import DIALECTS
+    from gridmill.engines.start import delegate
     from gridmill.server.daemon import serve
 
-    serve(home, role, DIALECTS)
+    serve(home, role, DIALECTS, delegate)
 
 
 def _serve_node(name: str, *, in_own_scope: bool = False) -> None:

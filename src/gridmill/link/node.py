@@ -197,6 +197,8 @@ class Attend(_Message, frozen=True):
     umask: int
     is_submit_host: bool
     """On any other, the owner must be someone who can log in."""
+    harvest: tuple[bytes, ...] | None = None
+    """The path is a JDL job's folder, and these are its outputs, to be sent as its node would."""
 
 
 class Execute(_Message, frozen=True):

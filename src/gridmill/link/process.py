@@ -17,7 +17,17 @@ from gridmill.model.errors import GridmillError, SetupError
 PACKAGE_PARENT = str(Path(__file__).parents[2])
 """The folder from which this gridmill was imported."""
 
-_INHERITED_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HOME", "LD_LIBRARY_PATH", "TMPDIR", "TZ")
+CALLERS_PATH = "GRIDMILL_CALLERS_PATH"
+"""The PATH from which a daemon was started. It is searched only for an engine's commands."""
+
+_INHERITED_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "SLURM_CONF",
+    "TMPDIR",
+    "TZ",
+)
 _STOP_SECONDS = 10.0
 _POLL_SECONDS = 0.005
 _LAST_WORDS_BYTES = 8192
@@ -34,6 +44,7 @@ def spawn_daemon(
     """Run `module.main()` in a session of its own, clear of the caller's Python settings."""
     bootstrap = f"import sys; sys.path.append({PACKAGE_PARENT!a}); import {module} as m; m.main()"
     environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
+    environment[CALLERS_PATH] = os.environ.get("PATH", "")
     with log_path.open("ab") as log_file:
         return subprocess.Popen(
             [*wrapper, sys.executable, "-I", "-X", "utf8", "-c", bootstrap, *arguments],

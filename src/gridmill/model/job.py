@@ -168,6 +168,23 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
         return len(self.shares) > 1 and not self.ending
 
 
+class Handover(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A job is with its queue's engine, waiting or running: see `server.core.delegation`."""
+
+    target: tuple[str, str]
+    """The queue's, at the time."""
+    folder: bytes
+    position: int
+    """Its bundle, and its place there. Private, like `Details`."""
+    as_of: float = 0.0
+    """The job's `changed_at`, at the time."""
+    stop: Stop | None = None
+    """It was deleted while it seemed to wait."""
+    engine_id: str = ""
+    reason: str = ""
+    """What the engine calls it, and why it waits there. The engine would tell these again."""
+
+
 class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     """A plain job, an array or one task. An array's `state` is that of its pending tasks."""
 
@@ -198,6 +215,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     outcome: Outcome | None = None
     history: tuple[tuple[float, str], ...] = ()
     """The latest of what has happened to it besides submission, its last run and its end."""
+    handover: Handover | None = None
 
     @property
     def request(self) -> Request:

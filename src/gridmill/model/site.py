@@ -17,6 +17,8 @@ from gridmill.model.text import quoted
 from gridmill.model.trust import Trust
 
 DIALECTS = ("torque", "pbspro", "sge")
+NATIVE = "native"
+ENGINES = (NATIVE, "slurm")
 ALL_HOSTS = "allhosts"
 """The host group that holds every node, until the site defines it."""
 
@@ -174,6 +176,18 @@ class Queue(Rules, frozen=True, kw_only=True):
     """Empty: that of the configuration."""
     notify: int = 60
     """Seconds from the warning that a job has asked for to its kill."""
+    engine: str = NATIVE
+    engine_queue: str = ""
+    """The engine's partition. Empty: its default one."""
+
+    @property
+    def is_delegated(self) -> bool:
+        """Its jobs run on another batch system, and on none of the site's nodes."""
+        return self.engine != NATIVE and not self.routes
+
+    @property
+    def target(self) -> tuple[str, str]:
+        return self.engine, self.engine_queue
 
 
 class Declaration(Struct, frozen=True, omit_defaults=True):

@@ -68,7 +68,7 @@ class Locks:
             lock, mask = lock_of(self._site, queue), self._pool.everything
             if lock:
                 mask = mask_of(lock.admitted(load.node for load in self._pool.by_position))
-            self._of_queue[name] = 0 if queue.routes else mask
+            self._of_queue[name] = 0 if queue.routes or queue.is_delegated else mask
         return self._of_queue[name]
 
     def closed_to(self, job: Job) -> list[Closure]:

@@ -193,7 +193,9 @@ class Scheduler:
     def _count_run(self, job: Job, sign: int) -> None:
         assert job.run is not None
         request, started_at = job.request, job.run.started_at
-        if sign > 0:
+        if job.handover:  # An engine's nodes are not in the pool.
+            end = started_at + (request.walltime_seconds or UNLIMITED_SECONDS)
+        elif sign > 0:
             seconds = self.seconds_held(request, job.spec.queue, notify=job.spec.notify)
             end = started_at + min(seconds, UNLIMITED_SECONDS)
             self.pool.take(job.key, job.run.shares, request.countables, end)
@@ -203,7 +205,8 @@ class Scheduler:
 
 
 def is_candidate(job: Job) -> bool:
-    return job.state is State.QUEUED and (job.array is None or job.array.pending.size > 0)
+    is_free = job.state is State.QUEUED and job.handover is None
+    return is_free and (job.array is None or job.array.pending.size > 0)
 
 
 def countables(settings: Settings) -> dict[str, int]:

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
@@ -39,10 +40,13 @@ _BACKLOG = 4096
 _YOUNG_OBJECTS = 5_000
 """Jobs hold no cycles, so the collector can leave them alone for much longer than usual."""
 
+Delegate = Callable[[NodeLinks, Programs, Home, Role], Coroutine[None, None, None]]
+"""Looks after the queues that run on an engine, for as long as the server runs."""
+
 log = logging.getLogger(__name__)
 
 
-def serve(home: Home, role: Role, dialects: Dialects) -> None:
+def serve(home: Home, role: Role, dialects: Dialects, delegate: Delegate) -> None:
     """Run until SIGTERM."""
     lock = take_lock(home.server_lock)
     if lock is None:
@@ -52,11 +56,11 @@ def serve(home: Home, role: Role, dialects: Dialects) -> None:
     raise_file_limit()
     gc.set_threshold(_YOUNG_OBJECTS)
     with suppress(asyncio.CancelledError):
-        asyncio.run(_run(home, role, dialects))
+        asyncio.run(_run(home, role, dialects, delegate))
     log.info("stopped")
 
 
-async def _run(home: Home, role: Role, dialects: Dialects) -> None:
+async def _run(home: Home, role: Role, dialects: Dialects, delegate: Delegate) -> None:
     this = asyncio.current_task()
     assert this is not None
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -69,13 +73,16 @@ async def _run(home: Home, role: Role, dialects: Dialects) -> None:
         else:
             store = open_file(home.database, new_site(role.name))
         stack.enter_context(closing(store))
-        await _open(home, role, store, dialects, stack)
+        links, programs = await _open(home, role, store, dialects, stack)
+        stack.callback(asyncio.create_task(delegate(links, programs, home, role)).cancel)
         take_lock(readiness(home.server_lock))
         announce_started()
         await asyncio.Future()
 
 
-async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack: ExitStack) -> None:
+async def _open(
+    home: Home, role: Role, store: Store, dialects: Dialects, stack: ExitStack
+) -> tuple[NodeLinks, Programs]:
     """Start serving, and leave on the stack what it takes to stop."""
     loop, programs = asyncio.get_running_loop(), Programs()
     accounting = AccountingLog(home.accounting, store)
@@ -124,3 +131,4 @@ async def _open(home: Home, role: Role, store: Store, dialects: Dialects, stack:
     # Without its socket, clients know that the server was stopped and did not crash.
     stack.callback(home.socket.unlink, missing_ok=True)
     log.info("serving %s as %s", home.path, site.name)
+    return links, programs

@@ -76,8 +76,11 @@ class Orders:
         )
 
     def _packed_payload(self, digest: bytes) -> bytes:
+        return pack(self.payload(digest))
+
+    def payload(self, digest: bytes) -> Payload:
         details = self._engine.details(digest)
-        payload = Payload(
+        return Payload(
             self._engine.blob(details.script),
             self._engine.environment(details),
             details.arguments,
@@ -85,7 +88,6 @@ class Orders:
             details.start_folder,
             details.umask,
         )
-        return pack(payload)
 
 
 def destination_of(item: Item, details: Details, layout: Layout) -> Destination | None:

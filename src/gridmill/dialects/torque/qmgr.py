@@ -20,6 +20,7 @@ from gridmill.model.text import printable, quoted, to_text
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import site as operations
+from gridmill.server.operations.engines import new_troubles
 
 _LANGUAGE = (
     "A command is VERB OBJECT [NAME,...] [ATTRIBUTE = VALUE,...]. The verbs are create, delete, "
@@ -69,7 +70,8 @@ class _Manager:
             if self.has_quit:
                 break
         await self._commit()
-        for warning in advice.new_warnings(before, self._session.site):
+        warnings = advice.new_warnings(before, self._session.site)
+        for warning in warnings + await new_troubles(self._session, before):
             self._invocation.warn(f"warning: {warning}")
 
     async def _take(self, line: str) -> None:

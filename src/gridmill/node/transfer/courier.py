@@ -13,7 +13,7 @@ from gridmill.link.home import Home
 from gridmill.link.node import Attend
 from gridmill.link.process import wait_until
 from gridmill.node.identity import Account, account_of, acting_as
-from gridmill.node.transfer import trees
+from gridmill.node.transfer import sandbox, trees
 from gridmill.node.transfer.line import Line, TransferError, digest_of, meeting
 from gridmill.node.userfiles import expanded, open_output, output_path
 
@@ -31,7 +31,9 @@ def attend(home: Home, order: Attend) -> None:
             with acting_as(account.uid, account.gid, account.groups), ExitStack() as stack:
                 stack.callback(os.umask, os.umask(order.umask))
                 path = _path_of(order, account)
-                if order.item.kind == "output":
+                if order.harvest is not None:
+                    sandbox.hand_in(line, sandbox.harvest(os.path.realpath(path), order.harvest))
+                elif order.item.kind == "output":
                     _take_output(line, path)
                 elif order.item.kind == "stageout":
                     _take_tree(line, path)

@@ -21,7 +21,7 @@ from gridmill.model.outcome import DECLINED, Outcome
 from gridmill.model.text import printable, to_text
 from gridmill.node.identity import Account, account_of, acting_as
 from gridmill.node.records import RunRecord
-from gridmill.node.transfer.line import TransferError, chunks_of, meeting
+from gridmill.node.transfer.line import Line, TransferError, chunks_of, meeting
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import IsStopped, stage_in
 from gridmill.node.userfiles import remove_scratch
@@ -67,10 +67,14 @@ def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome) -> str:
 def _send(home: Home, run: RunId, messages: Iterable[files.Message]) -> None:
     """While the server answers, this spares the node all the syncs of a parcel."""
     with meeting(home, files.Visit(run, Item("stageout", 0)), _ANSWER_SECONDS) as line:
-        line.send(files.Prepare())
-        line.expect(files.Prepared)
-        line.send_all(chain([files.Put(into=True)], messages))
-        line.expect(files.End)
+        hand_in(line, messages)
+
+
+def hand_in(line: Line, messages: Iterable[files.Message]) -> None:
+    line.send(files.Prepare())
+    line.expect(files.Prepared)
+    line.send_all(chain([files.Put(into=True)], messages))
+    line.expect(files.End)
 
 
 def harvest(folder: bytes, patterns: Iterable[bytes]) -> Iterator[files.Message]:

@@ -115,9 +115,9 @@ async def serve_node(
     try:
         await line.send(files.Met())
         if item.kind == "stagein":
-            await _give_inputs(engine, sandbox, line)
+            await give_inputs(engine, sandbox, line)
         else:
-            await _take_outputs(engine, job, line)
+            await take_outputs(engine, job, line)
     except (*BROKEN, RefusedError, StoreError):
         pass  # The node comes again.
     finally:
@@ -142,7 +142,7 @@ async def outputs(engine: Engine, standings: list[Standing]) -> AsyncIterator[li
     yield batch
 
 
-async def _give_inputs(engine: Engine, sandbox: Sandbox, line: Exchange[files.Message]) -> None:
+async def give_inputs(engine: Engine, sandbox: Sandbox, line: Exchange[files.Message]) -> None:
     now_ns = time.time_ns()
     sizes = engine.store.attempts.input_sizes(file.stored_as for file in sandbox.inputs)
     for name, stored_as, mode in sandbox.inputs:
@@ -166,7 +166,7 @@ def _pieces(engine: Engine, name: bytes, size: int) -> Iterator[bytes]:
         yield data
 
 
-async def _take_outputs(engine: Engine, job: Job, line: Exchange[files.Message]) -> None:
+async def take_outputs(engine: Engine, job: Job, line: Exchange[files.Message]) -> None:
     await line.expect(files.Prepare)
     await line.send(files.Prepared(b""))
     await line.expect(files.Put)

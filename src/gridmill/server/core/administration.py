@@ -91,6 +91,8 @@ def run_now(cluster: Cluster, job: Job, host: str | None, by: str) -> None:
         raise RefusedError(Fault.WRONG_STATE, f"invalid state for job - {job.shown_state.upper()}")
     if cluster.site.queues[job.spec.queue].routes:
         raise RefusedError(Fault.WRONG_STATE, "it is in a routing queue")
+    if job.handover or cluster.site.queues[job.spec.queue].is_delegated:
+        raise RefusedError(Fault.WRONG_STATE, "only its queue's engine can start it")
     pool, within = cluster.scheduler.pool, -1
     if host:
         names = {cluster.site.node(name.partition("/")[0]).name for name in host.split("+")}

@@ -90,6 +90,8 @@ def has_room_now(cluster: Cluster, job: Job) -> bool:
     scheduler = cluster.scheduler
     demands = [scheduler.claim(job).starting_at(cluster.now)]
     is_started = cluster.site.queues[job.spec.queue].started
+    if (queue := cluster.site.queues[job.spec.queue]).is_delegated:
+        return is_started and cluster.delegated.free_slots(queue) >= job.request.slots
     return is_started and place(scheduler.pool, Now(scheduler.pool), demands) is not None
 
 
@@ -210,6 +212,7 @@ def _check_gang(cluster: Cluster, job: Job, depends: Depends, joining: list[JobK
     if job.array or job.is_task:
         raise RefusedError(Fault.BAD_DEPENDENCY, "an array cannot start together with other jobs")
     if depends.gang_leader is None:
+        policy.check_feasible(cluster, [Entry(job.spec.queue, job.resources)])
         return
     if depends.gang_size:
         raise RefusedError(Fault.BAD_DEPENDENCY, "a job takes synccount or syncwith, not both")

@@ -20,6 +20,7 @@ from gridmill.model.site import Site
 from gridmill.scheduler.nodes import NodeLoad
 from gridmill.scheduler.state import Scheduler
 from gridmill.server.core.conditions import Conditions, Muster
+from gridmill.server.core.delegated import Delegated
 from gridmill.server.core.table import Archive, JobTable
 from gridmill.server.core.watches import Watches
 
@@ -57,6 +58,7 @@ class Cluster:
         self.finished: defaultdict[str, deque[tuple[float, int]]] = defaultdict(deque)
         """For each queue, when its listed jobs finished, and their numbers, oldest first."""
         self.conditions = Conditions()
+        self.delegated = Delegated()
         self._records: list[Record] = []
         self._effects: list[Effect] = []
         self._committed_site = site
@@ -107,6 +109,9 @@ class Cluster:
     def tell_run(self, job: Job, order: Order) -> None:
         """Queue an order for every node on which a job runs."""
         assert job.run is not None
+        if job.handover:
+            self.delegated.tell(order)
+            return
         for share in job.run.shares:
             self.tell(share.node, order)
 
@@ -156,6 +161,8 @@ class Cluster:
     def _replace(self, job: Job, old: Job | None) -> None:
         self.jobs.put(job, old)
         self.scheduler.replace(old and self._as_scheduled(old, -1), self._as_scheduled(job, 1))
+        if job.handover or (old and old.handover):
+            self.delegated.note(job)
         if job.depends is not (old.depends if old else NO_DEPENDS):
             self.watches.index(job)
         if old and self.unrouted and (group := self.unrouted.get(likeness := _route_likeness(old))):

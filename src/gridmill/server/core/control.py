@@ -40,6 +40,9 @@ def cancel(
     for member in members:
         if member.state is State.RUNNING:
             halt(cluster, member, Cause.CANCELLED, detail, grace_seconds)
+        elif member.handover:
+            stop = Stop(Cause.CANCELLED, detail, kill_delay(cluster, member))
+            lifecycle.wait(cluster, replace(member, handover=replace(member.handover, stop=stop)))
         else:
             lifecycle.finish(cluster, member, outcome)
     parent = cluster.jobs.get(job.key)
@@ -83,7 +86,7 @@ def signal(cluster: Cluster, job: Job, number: int) -> None:
     running = _running(cluster, job)
     for member in running:
         assert member.run is not None
-        if not cluster.loads[member.run.shares[0].node].connected:
+        if not (member.handover or cluster.loads[member.run.shares[0].node].connected):
             raise RefusedError(Fault.WRONG_STATE, "its node is down")
     for member in running:
         cluster.tell_run(member, Signal(run_id(member), number))
@@ -170,6 +173,8 @@ def _check_running_change(job: Job, wanted: Submission) -> None:
         signals = (spec.warning_seconds, spec.notify)
         return (resources, spec.account, spec.start_after, spec.environment, signals)
 
+    if job.handover and wanted.spec.resources != job.spec.resources:
+        raise RefusedError(Fault.JOB_RUNNING, "its limits were fixed when its engine started it")
     if "walltime" in dict(job.spec.resources).keys() - dict(wanted.spec.resources).keys():
         raise RefusedError(Fault.JOB_RUNNING, "a running job's time limit cannot be taken away")
     if (

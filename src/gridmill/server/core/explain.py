@@ -24,7 +24,7 @@ from gridmill.scheduler.placement import place
 from gridmill.scheduler.promises import Promise, Promises
 from gridmill.scheduler.state import Breach
 from gridmill.scheduler.views import Empty, Now, View
-from gridmill.server.core import dependencies, overruns, policy, routing, wording
+from gridmill.server.core import delegation, dependencies, overruns, policy, routing, wording
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.wording import counted, some_of
 
@@ -63,6 +63,7 @@ def comment_likeness(job: Job) -> Hashable:
         spec.account,
         spec.start_after,
         job.resources,
+        job.handover,
         own,
     )
 
@@ -71,6 +72,8 @@ def run_comment(cluster: Cluster, job: Job) -> str:
     """Return what is unusual about a running job, if anything."""
     assert job.run is not None
     run = job.run
+    if job.handover:
+        return delegation.run_comment(cluster, job)
     silent = [
         share.node
         for share in run.shares[: 1 if run.ending else None]
@@ -157,7 +160,7 @@ class Explainer:
             if run.undelivered:
                 remedy = f"it is tried again and again; to give up: qdel -p {self._name(job.key)}"
             return Explanation(summary, details, remedy)
-        if comment:
+        if comment and not job.handover:
             remedy = "it is settled when its nodes return, or an operator runs: gridmill lost NODE"
         if seconds := job.request.walltime_seconds:
             details.append(f"its walltime is up at {format_time(run.started_at + seconds)}")
@@ -209,6 +212,8 @@ class Explainer:
         if not cluster.site.settings.scheduling:
             remedy = 'have an operator run: qmgr -c "set server scheduling = true"'
             return Explanation("scheduling is switched off", [], remedy)
+        if queue.is_delegated or job.handover:
+            return delegation.explain_wait(cluster, job)
         return self._of_queued(job, brief=brief)
 
     def _of_dependent(self, job: Job) -> Explanation:

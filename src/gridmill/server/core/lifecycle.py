@@ -47,8 +47,8 @@ def update(cluster: Cluster, job: Job) -> None:
         wait(cluster, job)
 
 
-def start(cluster: Cluster, job: Job, shares: tuple[Share, ...]) -> None:
-    """Start a plain job, a task, or an array's next pending task."""
+def start(cluster: Cluster, job: Job, shares: tuple[Share, ...], since: float = 0.0) -> None:
+    """Start a plain job, a task, or an array's next pending task; or note when an engine has."""
     if job.array:
         array, index = job.array, job.array.pending.first
         array = replace(
@@ -68,11 +68,12 @@ def start(cluster: Cluster, job: Job, shares: tuple[Share, ...]) -> None:
         depends=NO_DEPENDS,
         attempt=job.attempt + 1,
         run_count=job.run_count + 1,
-        run=Run(cluster.now, shares),
+        run=Run(since or cluster.now, shares),
     )
     cluster.put(job)
     cluster.record(Happening.STARTED, job)
-    cluster.start_run(job)
+    if not job.handover:
+        cluster.start_run(job)
 
 
 def requeue(cluster: Cluster, job: Job, reason: str, *, ran: bool) -> None:

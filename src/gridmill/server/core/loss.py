@@ -6,7 +6,7 @@ from gridmill.link.node import Forget
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.outcome import Cause, Outcome
-from gridmill.server.core import runs
+from gridmill.server.core import delegation, runs
 from gridmill.server.core.cluster import Cluster, run_id
 
 
@@ -26,6 +26,8 @@ def give_up_node(cluster: Cluster, node: str, why: str) -> None:
 def purge(cluster: Cluster, job: Job, by: str, *, running_too: bool) -> None:
     """After a job has been deleted, stop waiting for its output or, `running_too`, its node."""
     for member in cluster.jobs.tasks_of(job.key.number) if job.array else [job]:
+        if running_too and (current := cluster.jobs.get(member.key)) and current.handover:
+            delegation.purge(cluster, current, by)
         for node in (share.node for share in member.run.shares) if member.run else ():
             current = runs.current(cluster, node, run_id(member))
             if not (current and current.run and current.run.stop):

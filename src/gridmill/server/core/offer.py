@@ -16,12 +16,13 @@ from msgspec.structs import replace
 from gridmill.model import acl
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
-from gridmill.model.job import WAITING, Job, Owner, Spec
+from gridmill.model.job import WAITING, Job, Owner, Spec, State
 from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer, Wait
+from gridmill.model.partition import Machine
 from gridmill.model.resources import magnitude, request_of
 from gridmill.model.site import Queue, Site
 from gridmill.scheduler.forecast import Claim
-from gridmill.scheduler.outlook import Outlook, behind_limit, shortest
+from gridmill.scheduler.outlook import NEVER, Outlook, behind_limit, shortest
 from gridmill.scheduler.parties import Party
 from gridmill.server.core import policy
 from gridmill.server.core.cluster import Cluster
@@ -37,6 +38,8 @@ class _Equipment(NamedTuple):
     nodes: int
     memory_bytes: int
     software_tags: tuple[str, ...]
+    machines: frozenset[Machine]
+    """An engine's, besides the site's own nodes."""
 
 
 class _Prospect(NamedTuple):
@@ -60,7 +63,8 @@ def describe(cluster: Cluster, version: str, machine: str) -> Offer:
         machine=machine,
         details=replace(details, name=details.name or site.name),
         ce_prefix=site.settings.ce_prefix or f"{site.name}:2119/jobmanager-gridmill-",
-        slots=survey.slots(cluster.scheduler.pool.in_service),
+        slots=survey.slots(cluster.scheduler.pool.in_service)
+        + _in_service({machine for each in equipment.values() for machine in each.machines}),
         queues=[survey.queue(site.queues[name], set_names[equipment[name]]) for name in published],
         node_sets=sorted(survey.node_sets(set_names), key=lambda each: each.name),
         omissions=[
@@ -95,25 +99,30 @@ class _Survey:
             self._nodes(queue),
             _least(map(self._memory_bytes, routes)) or 0,
             _distinct(sorted(tag for tag in tags[0] if tag.lower() in common)),
+            self._machines(queue),
         )
 
     def node_sets(self, names: dict[_Equipment, str]) -> Iterator[NodeSet]:
         """A node is counted in the narrowest of its sets, and of those in the largest by memory."""
-        counted = 0
+        counted, counted_machines = 0, set[Machine]()
         for each in sorted(names, key=lambda each: (each.nodes.bit_count(), -each.memory_bytes)):
             own, counted = each.nodes & ~counted, counted | each.nodes
+            machines = each.machines - counted_machines
+            counted_machines |= machines
+            sizes = [load.node.slots for load in self._pool.loads_in(each.nodes)]
             yield NodeSet(
                 names[each],
                 each.memory_bytes,
-                _least(load.node.slots for load in self._pool.loads_in(each.nodes)) or 0,
+                _least(sizes + [machine.slots for machine in each.machines]) or 0,
                 each.software_tags,
-                own.bit_count(),
-                self.slots(own),
+                own.bit_count() + len(machines),
+                self.slots(own) + sum(machine.slots for machine in machines),
             )
 
     def queue(self, queue: Queue, node_set: str) -> QueueOffer:
         settings, routes = self._site.settings, _routes(self._site, queue)
         slots = self.slots(self._nodes(queue) & self._pool.in_service)
+        slots += _in_service(self._machines(queue))
         limiting = routes or [(queue,)]
         widest = _greatest(map(self._widest, limiting))
         return QueueOffer(
@@ -124,7 +133,7 @@ class _Survey:
             priority=queue.priority,
             slots=slots,
             default_walltime_seconds=_least(map(self._default_seconds, limiting)),
-            max_walltime_seconds=_greatest(self._most(each, "walltime") for each in limiting),
+            max_walltime_seconds=_greatest(map(self._longest, limiting)),
             max_running_jobs=_least([queue.max_running, settings.max_running]),
             max_jobs=queue.max_queuable,
             max_slots_per_job=min(slots, widest or slots),
@@ -142,25 +151,33 @@ class _Survey:
         maxima = self._site.settings.resources_max
         return _least(_amount(maxima | each.resources_max, resource) for each in route)
 
+    def _longest(self, route: _Route) -> int | None:
+        partition = self._cluster.delegated.partition(route[-1])
+        engines = partition.max_walltime_seconds if partition else None
+        return _least([self._most(route, "walltime"), engines])
+
     def _widest(self, route: _Route) -> int | None:
         maxima = (self._most(route, name) for name in ("procs", "procct", "ncpus"))
         return _least([*maxima, *(each.max_slots for each in route)])
 
     def _default_seconds(self, route: _Route) -> int | None:
         default = self._probe(route[-1]).request.walltime_seconds
-        return _least([default, self._most(route, "walltime")])
+        return _least([default, self._longest(route)])
 
     def _memory_bytes(self, route: _Route) -> int | None:
         runner = route[-1]
         sizes = [load.node.memory_bytes for load in self._pool.loads_in(self._nodes(runner))]
+        sizes += [machine.memory_bytes for machine in self._machines(runner)]
         default = self._probe(runner).request.memory_bytes
         usual = default or self._most((runner,), "mem") or _least(sizes)
         return _least([usual, self._most(route, "mem"), max(sizes, default=None)])
 
     def _is_moving(self, route: _Route) -> bool:
         """Tell whether a job that is in the first queue of a route can get to run."""
+        partition = self._cluster.delegated.partition(route[-1])
         return (
             self._site.settings.scheduling
+            and (partition.is_up if partition else not route[-1].is_delegated)
             and all(each.started for each in route)
             and all(map(_takes_jobs, route[1:]))
         )
@@ -170,6 +187,10 @@ class _Survey:
         return reduce(
             or_, (locks.of_queue(each[-1].name) for each in _routes(self._site, queue)), 0
         )
+
+    def _machines(self, queue: Queue) -> frozenset[Machine]:
+        runners = (route[-1] for route in _routes(self._site, queue))
+        return frozenset[Machine]().union(*map(self._cluster.delegated.machines, runners))
 
     def _probe(self, queue: Queue, group: str = _ANYONE) -> Job:
         now, resources = self._cluster.now, policy.resources_in(self._site, queue.name, ())
@@ -235,12 +256,27 @@ class _Survey:
         return min(free_slots, room or free_slots), wait
 
     def _prospect(self, queue: Queue) -> _Prospect:
+        if queue.is_delegated:
+            return self._prospect_on_engine(queue)
         if queue.name not in self._prospects:
             claim = self._cluster.scheduler.claim(self._probe(queue))
             wait = self._outlook.wait(claim)
             free_slots = self._outlook.free_slots(claim) if wait.expected_seconds == 0 else 0
             self._prospects[queue.name] = _Prospect(claim, free_slots, wait)
         return self._prospects[queue.name]
+
+    def _prospect_on_engine(self, queue: Queue) -> _Prospect:
+        """Of the engine's other jobs, only the slots that they hold are known."""
+        cluster, slots = self._cluster, _in_service(self._machines(queue))
+        claim, at_once = cluster.scheduler.claim(self._probe(queue)), Wait(0, 0)
+        spare = cluster.delegated.free_slots(queue) - cluster.jobs.counts[queue.name, State.QUEUED]
+        if spare > 0:
+            return _Prospect(claim, spare, at_once)
+        return _Prospect(claim, 0, behind_limit(at_once, claim, slots, -spare) if slots else NEVER)
+
+
+def _in_service(machines: Iterable[Machine]) -> int:
+    return sum(machine.slots_in_service for machine in machines)
 
 
 def _takes_jobs(queue: Queue) -> bool:

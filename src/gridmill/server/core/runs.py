@@ -237,7 +237,7 @@ def _brief(text: str) -> str:
 def current(cluster: Cluster, node: str, run: RunId) -> Job | None:
     """Return the job if this is its present run, and this node's: nodes report only on theirs."""
     job = cluster.jobs.get(run.job)
-    if job and job.state is State.RUNNING and job.attempt == run.attempt:
+    if job and job.state is State.RUNNING and job.attempt == run.attempt and not job.handover:
         assert job.run is not None
         if job.run.spans_nodes:
             return job if node in cluster.muster(job).nodes and node not in job.run.lost else None

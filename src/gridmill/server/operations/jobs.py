@@ -19,6 +19,7 @@ from gridmill.server.core import administration, control, loss, policy
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
+from gridmill.server.operations.engines import until_recalled
 from gridmill.server.operations.submitting import check_targets
 from gridmill.server.session import Failure, Session
 
@@ -216,6 +217,7 @@ async def _each(
     failures, remaining = [], iter(job_ids)
     while piece := list(islice(remaining, _JOBS_PER_COMMIT)):
         failures += await session.once(partial(act, piece), list[Failure])
+    await until_recalled(session, done)
     return failures
 
 

@@ -49,6 +49,10 @@ def of_rules(site: Site) -> Iterator[str]:
         for attribute in _FOR_RUNNING_JOBS if queue.routes else ():
             if getattr(queue, attribute):
                 yield f"{attribute} has no effect on {subject}, which only routes"
+        if queue.is_delegated and lock_of(site, queue):
+            yield f"neednodes and acl_hosts do not bind {subject}, which runs on {queue.engine}"
+        if queue.engine_queue and not queue.is_delegated:
+            yield f"engine_queue has no effect on {subject} until it has engine = slurm"
 
 
 def _of_users(site: Site, subject: str, entries: tuple[str, ...]) -> Iterator[str]:
@@ -61,7 +65,7 @@ def _of_users(site: Site, subject: str, entries: tuple[str, ...]) -> Iterator[st
 def _of_locks(site: Site) -> Iterator[str]:
     reach: dict[str, list[str]] = {}
     for queue in site.queues.values():
-        if not queue.routes:
+        if not (queue.routes or queue.is_delegated):
             admitted = lock_of(site, queue).admitted(site.nodes.values())
             reach[queue.name] = list(compress(site.nodes, admitted))
     open_queues = [name for name in reach if not _is_restricted(site.queues[name])]

@@ -10,6 +10,7 @@ from gridmill.model import configuration, limits, parameters
 from gridmill.model.chunks import LABEL, parse_nodes
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import BUILT_IN, DERIVED, canonical
+from gridmill.model.site import ENGINES
 from gridmill.model.text import quoted
 from gridmill.model.units import (
     LARGEST_COUNT,
@@ -192,6 +193,7 @@ _allocation_rule = _matching(
     r"\$pe_slots|\$fill_up|\$round_robin|[1-9][0-9]{0,4}",
     "$pe_slots, $fill_up, $round_robin or a number of slots for each host",
 )
+_engine = _matching("|".join(ENGINES), " or ".join(ENGINES))
 _program = _matching("""/[^"']*""", "an absolute path")
 _source = _matching("""(/|ldap://)[^"',+]*""", "the absolute path of an LDIF file, or ldap://HOST")
 _address = _matching(r"\w[\w.@+-]*", "a mail address or domain")
@@ -317,6 +319,8 @@ QUEUE: Mapping[str, Field] = {
     "shell": Field(_program),
     "shell_start_mode": Field(configuration.start_mode),
     "notify": _SECONDS,
+    "engine": Field(lambda text: _engine(text.lower())),
+    "engine_queue": Field(_matching(LABEL.pattern, "the name of a partition")),
     "enabled": _BOOLEAN,
     "started": _BOOLEAN,
 }

@@ -1,0 +1,109 @@
+"""Keeping an eye on the engine: one poll for all jobs, and now and then a look at its nodes."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from gridmill.engines.clerk import Clerk, Poll
+from gridmill.engines.interface import EngineError
+from gridmill.engines.packer import Packer
+from gridmill.model.job import Job
+from gridmill.model.partition import Partition
+from gridmill.model.site import Site
+from gridmill.model.text import quoted
+from gridmill.server.core import delegation
+
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10.0
+_QUIET_SHARE = 0.2
+"""The pause between polls, as a share of the time for which nothing has happened."""
+_PAUSE_PER_POLL = 10
+"""However much happens, the engine spends only about a tenth of its time on our questions."""
+_SURVEY_SECONDS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(self, packer: Packer) -> None:
+        self._packer = packer
+        self._state, self._engine = packer.links.engine, packer.engine
+        self._clerks: dict[int, Clerk] = {}
+        self._news = asyncio.Event()
+        self._news_at = time.monotonic()
+        self._surveyed_at = 0.0
+
+    async def keep(self) -> None:
+        self._state.site_watchers.append(self._on_site)
+        self._state.job_watchers.append(self._on_jobs)
+        while True:
+            self._news.clear()
+            if time.monotonic() > self._surveyed_at + _SURVEY_SECONDS:
+                await self._survey()
+            began = time.monotonic()
+            await self._poll()
+            await self._rest(
+                min(_PAUSE_PER_POLL * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
+            )
+
+    async def _rest(self, least_seconds: float) -> None:
+        await asyncio.sleep(max(least_seconds, _SHORTEST_PAUSE_SECONDS))
+        more = min(_QUIET_SHARE * (time.monotonic() - self._news_at), _LONGEST_PAUSE_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._news.wait(), more)
+
+    def _on_site(self, _: Site) -> None:
+        self._surveyed_at = 0.0
+        self._on_news()
+
+    def _on_jobs(self, jobs: list[Job]) -> None:
+        cluster = self._state.cluster
+        queues = {queue.name for queue in cluster.site.queues.values() if queue.is_delegated}
+        if cluster.delegated.signals or any(
+            job.handover or job.spec.queue in queues for job in jobs
+        ):
+            self._on_news()
+
+    def _on_news(self) -> None:
+        self._news_at = time.monotonic()
+        self._news.set()
+        self._wake_clerks(None)
+
+    async def _survey(self) -> None:
+        self._surveyed_at = time.monotonic()
+        queues = self._state.cluster.site.queues.values()
+        targets = {queue.target for queue in queues if queue.is_delegated}
+        try:
+            partitions = await self._engine.survey() if targets else {}
+            found = {target: _chosen(partitions, *target) for target in targets}
+        except EngineError as error:
+            found = dict.fromkeys(targets, str(error))
+        delegated = self._state.cluster.delegated
+        for target, trouble in found.items():
+            if isinstance(trouble, str) and trouble != delegated.surveys.get(target):
+                log.warning("%s", trouble)
+        if found != delegated.surveys:
+            self._state.notice(lambda cluster: setattr(cluster.delegated, "surveys", found))
+
+    async def _poll(self) -> None:
+        began, uids = time.monotonic(), list(self._state.cluster.delegated.handed)
+        try:
+            poll = Poll(began, await self._engine.poll(uids, ended=False)) if uids else None
+        except EngineError:
+            poll = None  # The survey says why.
+        self._wake_clerks(poll)
+
+    def _wake_clerks(self, poll: Poll | None) -> None:
+        cluster = self._state.cluster
+        for uid in delegation.waiting_uids(cluster).union(cluster.delegated.handed):
+            if uid not in self._clerks:
+                self._clerks[uid] = Clerk(uid, self._packer)
+            self._clerks[uid].wake(poll)
+
+
+def _chosen(partitions: dict[str, Partition], engine: str, name: str) -> Partition | str:
+    if name in partitions:
+        return partitions[name]
+    lack = f"no partition {quoted(name)}" if name else "no default partition"
+    choice = ", ".join(sorted(filter(None, partitions))) or "none"
+    return f"{engine.title()} has {lack}; for the queue's engine_queue there is {choice}"
