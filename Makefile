@@ -14,7 +14,7 @@ test: .venv/complete
 	$(BIN)/python -m pytest --numprocesses 3 $(PYTEST_OPTIONS)
 
 test-clients: .venv/complete .venv-clients/complete
-	$(BIN)/python -m pytest --numprocesses 4 --no-skips tests/clients $(PYTEST_OPTIONS)
+	$(BIN)/python -m pytest --numprocesses 6 --no-skips tests/clients $(PYTEST_OPTIONS)
 
 lint: .venv/complete
 	$(BIN)/ruff check .

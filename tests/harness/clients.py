@@ -14,7 +14,13 @@ class Tool(NamedTuple):
     """The GRIDMILL_DIALECT that it needs, because some command of its shows no dialect."""
 
 
+# Those that wait longest come first, so that the others run meanwhile.
 TOOLS = (
+    Tool("PSI/J", "psij", "pbs_classic", "torque"),
+    Tool("PSI/J", "psij", "pbs", "pbspro"),
+    Tool("batchspawner", "batchspawner", "TorqueSpawner", "torque"),
+    Tool("batchspawner", "batchspawner", "PBSSpawner", "pbspro", "pbspro"),
+    Tool("batchspawner", "batchspawner", "GridengineSpawner", "sge"),
     Tool("Toil", "toil", "torque", "torque"),
     Tool("Toil", "toil", "grid_engine", "sge", "sge"),
     Tool("Snakemake", "snakemake", "cluster-generic", "torque"),
@@ -25,14 +31,9 @@ TOOLS = (
     Tool("dask-jobqueue", "dask", "SGECluster", "sge"),
     Tool("ipyparallel", "ipyparallel", "pbs", "torque"),
     Tool("ipyparallel", "ipyparallel", "sge", "sge"),
-    Tool("PSI/J", "psij", "pbs_classic", "torque"),
-    Tool("PSI/J", "psij", "pbs", "pbspro"),
     Tool("AiiDA", "aiida", "core.torque", "torque"),
     Tool("AiiDA", "aiida", "core.pbspro", "pbspro", "pbspro"),
     Tool("AiiDA", "aiida", "core.sge", "sge"),
-    Tool("batchspawner", "batchspawner", "TorqueSpawner", "torque"),
-    Tool("batchspawner", "batchspawner", "PBSSpawner", "pbspro", "pbspro"),
-    Tool("batchspawner", "batchspawner", "GridengineSpawner", "sge"),
 )
 
 # Most need Java, R or Ruby. tests/commands/test_replayed_clients.py sends what they send.
