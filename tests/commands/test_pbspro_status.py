@@ -167,3 +167,12 @@ def test_qselect_leaves_out_history_and_knows_subjobs(shared):
     assert selected() == selected("-xJ") == selected("-l", "ncpus.eq.1") == [array]
     assert selected("-H") == selected("-x", "-s", "F") == [done]
     assert selected("-T") == [task(array, 1), task(array, 2)]
+
+
+def test_a_range_of_subjobs_names_each_of_them(shared):
+    array = shared.qsub("true", "-h", "-J", "1-6")
+    shared.ok("qdel", task(array, "1-5:2"))
+
+    shown = described(shared, task(array, "1-4"))
+    assert [each["job_state"] for each in shown.values()] == list("XHXH")
+    assert "over the limit" in shared.refused("qdel", task(array, "1-60000"))

@@ -57,6 +57,8 @@ class IndexSet(Struct, frozen=True, gc=False, array_like=True):
 
     def difference(self, other: "IndexSet") -> "IndexSet":
         """This takes a step per span, or per index where a span with gaps cuts another."""
+        if len(other) == 1:  # A command may name thousands of tasks, one by one.
+            return self.without(other.first) if other.first in self else self
         kept: list[range] = []
         for first, last, step in self.spans:
             rest = range(first, last + 1, step)

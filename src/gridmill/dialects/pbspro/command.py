@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gridmill import __version__
 from gridmill.dialects.choice import Claim
+from gridmill.dialects.pbspro.subjobs import names_range
 from gridmill.dialects.syntax import Arguments, Syntax
 from gridmill.dialects.torque import command as torque
 from gridmill.model.errors import Fault, RefusedError
@@ -44,8 +45,8 @@ def _complaint(session: Session, failure: Failure) -> tuple[str, int]:
 
 
 def claim_by(syntax: Syntax, letters: str) -> Callable[[list[str]], Claim]:
-    """Claim what has one of these options, which no other dialect has."""
-    return claim_when(syntax, lambda arguments: arguments.has(letters))
+    """Claim what has one of these options, or a range of subjobs: no other dialect has."""
+    return claim_when(syntax, lambda arguments: arguments.has(letters) or names_range(arguments))
 
 
 def claim_when(syntax: Syntax, is_own: Callable[[Arguments], bool]) -> Callable[[list[str]], Claim]:

@@ -7,6 +7,7 @@ from gridmill.dialects.pbspro import joboptions
 from gridmill.dialects.pbspro.attributes import resource_list, state_letter
 from gridmill.dialects.pbspro.command import Command, claim_by, claim_when
 from gridmill.dialects.pbspro.qstat import with_subjobs
+from gridmill.dialects.pbspro.subjobs import taking_ranges
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import jobcontrol, qalter, qselect
 from gridmill.dialects.torque.command import job_operands
@@ -110,12 +111,12 @@ async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
 
 
 COMMANDS = (
-    Command(_QDEL, _qdel, claim=_claim_qdel),
-    Command(_QRERUN, _qrerun, claim=claim_by(_QRERUN, "W")),
+    Command(_QDEL, taking_ranges(_qdel), claim=_claim_qdel),
+    Command(_QRERUN, taking_ranges(_qrerun), claim=claim_by(_QRERUN, "W")),
     Command(_QALTER, _qalter, claim=claim_when(_QALTER, joboptions.has_own_option)),
     Command(_QSELECT, _qselect, claim=claim_by(_QSELECT, "xHJT")),
     *(
-        Command(command.syntax, command.run)
+        Command(command.syntax, taking_ranges(command.run), claim=claim_by(command.syntax, ""))
         for command in jobcontrol.COMMANDS
         if command.syntax.name in ("qhold", "qrls", "qsig")
     ),

@@ -8,6 +8,7 @@ from gridmill.dialects.pbspro import tables
 from gridmill.dialects.pbspro.attributes import exec_host, state_letter
 from gridmill.dialects.pbspro.command import FINISHED_STATUS, VERSION, Command, claim_by
 from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Listing, grouped
+from gridmill.dialects.pbspro.subjobs import taking_ranges
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import qstat as torque
 from gridmill.dialects.torque.command import queue_in
@@ -74,7 +75,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
     return status
 
 
-QSTAT = Command(_SYNTAX, _qstat, claim=claim_by(_SYNTAX, "HJw"))
+QSTAT = Command(_SYNTAX, taking_ranges(_qstat), claim=claim_by(_SYNTAX, "HJw"))
 
 
 def _is_history(session: Session, job: Job) -> bool:
