@@ -15,8 +15,10 @@ from harness.network import Network
 TOOLS = Path(__file__).parents[2] / ".venv-clients" / "bin"
 DRIVERS = Path(__file__).parent / "drivers"
 _PATIENCE_SECONDS = 300
+# /usr/local/sbin is on the PATH that sudo sets, and hides no interpreter.
 _INSTALL = """
 mount -t tmpfs none /usr/local/sbin && ln -s "$1"/q* "$1"/pbs* "$1"/tracejob /usr/local/sbin
+ln -s "$4"/*-singleuser /usr/local/sbin
 mount -t tmpfs none "${3%/*}" && ln -s "$2" "$3"
 """
 
@@ -24,7 +26,7 @@ mount -t tmpfs none "${3%/*}" && ln -s "$2" "$3"
 class Workstation(Host):
     def install(self):
         """Set the machine up as a site is, where no variable is needed to find gridmill."""
-        where = (OWN_COMMANDS, self.home.path, os.fsdecode(MACHINE_HOME))
+        where = (OWN_COMMANDS, self.home.path, os.fsdecode(MACHINE_HOME), TOOLS)
         self.ok("/bin/sh", "-ec", _INSTALL, "sh", *where)
         # Jobs start, and some leave their output, in the account's home.
         accounts = self.machine.etc / "passwd"
