@@ -54,7 +54,7 @@ def test_check_says_each_scripts_dialect_and_wishes_and_submits_nothing(shared):
         "#PBS -l licences=1",
         "#PBS -W depend=afterok:999999",
         "#PBS -W group_list=nonesuch",
-        "#PBS -I",
+        "#PBS -D /root",
         "#PBS -l select=9:ncpus=4",
         "#$ -pe orte 2",
         "#$ -pe smp 64",
@@ -126,6 +126,10 @@ def test_check_says_that_grid_engine_would_not_use_the_shell_of_the_first_line(s
     ignored, named = check(shared, "#!/bin/sh\n#$ -cwd\n", "#!/bin/sh\n#$ -S /bin/sh\n")
 
     assert (lines(ignored["remarks"]), named["remarks"]) == ([1], [])
+
+
+def test_check_says_that_an_interactive_job_runs_no_script(shared):
+    assert "not run" in check(shared, "#PBS -I\ntrue\n")[0]["remarks"][0]["text"]
 
 
 def test_check_points_out_an_empty_file(shared):

@@ -146,6 +146,8 @@ def _unread_lines(script: bytes, reader: Reader) -> Iterator[Remark]:
 
 
 def _remarks_on(draft: Draft) -> Iterator[Remark]:
+    if draft.spec.interactive:
+        yield Remark(None, "the job is an interactive shell; the script's commands are not run")
     located = {notice for _, notice in draft.line_notices}
     yield from (_remark(notice) for notice in draft.notices if notice not in located)
     yield from (Remark(line, printable(notice)) for line, notice in draft.line_notices)
