@@ -19,6 +19,7 @@ from gridmill.node.containment.run import Containment
 from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, as_node, spawning_as
 from gridmill.node.records import RunRecord
+from gridmill.node.spool import write_spool_file
 from gridmill.node.tasks.workplace import Workplace
 from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.diversion import divert
@@ -82,12 +83,12 @@ class Launch:
             command = command_for(direct, shell, login, input_path)
         with ExitStack() as stack:
             try:
-                _write_spool_file(script, payload.script, 0o700, account.uid)
-                _write_spool_file(
+                write_spool_file(script, payload.script, 0o700, account.uid)
+                write_spool_file(
                     self._spool + b"/hosts", self._start.layout.host_file, 0o644, os.geteuid()
                 )
                 for name, content in self._start.layout.files.items():
-                    _write_spool_file(self._spool + b"/" + name, content, 0o644, os.geteuid())
+                    write_spool_file(self._spool + b"/" + name, content, 0o644, os.geteuid())
                 stdin = self._open_stdin(command.stdin, stack)
                 stack.enter_context(acting_as(account.uid, account.gid, account.groups))
                 os.mkdir(self._record.scratch, 0o700)
@@ -204,7 +205,7 @@ class Launch:
         if not content:
             return DEVNULL
         path = self._spool + b"/stdin"
-        _write_spool_file(path, content, 0o600, os.geteuid())
+        write_spool_file(path, content, 0o600, os.geteuid())
         return stack.enter_context(open(path, "rb")).fileno()
 
     def _open_outputs(self, account: Account, variables: Environment) -> None:
@@ -294,34 +295,3 @@ def _open_input(path: bytes, stack: ExitStack) -> int:
     stack.callback(os.close, descriptor)
     os.set_blocking(descriptor, True)
     return descriptor
-
-
-def _write_spool_file(path: bytes, content: bytes, mode: int, uid: int) -> None:
-    """Write over the last job's file if that is safe: a new one takes several times as long."""
-    descriptor = _reopen(path, mode, uid)
-    is_new = descriptor is None
-    if descriptor is None:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        written = 0
-        while written < len(content):
-            written += os.write(descriptor, content[written:])
-        os.ftruncate(descriptor, written)
-        if is_new:
-            os.fchmod(descriptor, mode)
-            os.fchown(descriptor, uid, -1)
-    finally:
-        os.close(descriptor)
-
-
-def _reopen(path: bytes, mode: int, uid: int) -> int | None:
-    """Open a file only if it is this user's, and has been neither linked nor opened up."""
-    try:
-        found = os.lstat(path)
-        if (found.st_uid, found.st_mode, found.st_nlink) == (uid, stat.S_IFREG | mode, 1):
-            return os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError:
-        pass
-    return None

@@ -8,7 +8,6 @@ It listens on a socket of its own and keeps its last report until told to move o
 launcher, after a crash or an upgrade, connects and loses nothing.
 """
 
-import logging
 import os
 import select
 import shutil
@@ -17,7 +16,6 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -25,10 +23,7 @@ from msgspec.structs import replace
 from gridmill.link.channel import Channel
 from gridmill.link.home import Home
 from gridmill.link.node import (
-    Attend,
     Ended,
-    Execute,
-    Executed,
     Halt,
     HangUp,
     Measured,
@@ -39,22 +34,20 @@ from gridmill.link.node import (
     Started,
 )
 from gridmill.link.process import boot_id
-from gridmill.link.programs import run_as
 from gridmill.model.job import Stop
 from gridmill.model.outcome import DECLINED, OVERRUNS, Cause, Outcome
 from gridmill.model.text import printable
+from gridmill.node.chores import carry_out, cleared_up
 from gridmill.node.containment.run import Containment
 from gridmill.node.containment.warden import Warden
 from gridmill.node.family import Children, Family, Strays
-from gridmill.node.identity import acting_as, become_shepherd
+from gridmill.node.identity import become_shepherd
 from gridmill.node.launch import Launch, LaunchError
 from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import (
     SHEPHERD_ORDERS,
     Adopt,
     Begin,
-    Deliver,
-    Done,
     Errand,
     Holding,
     Retire,
@@ -62,11 +55,8 @@ from gridmill.node.records import (
     ShepherdOrder,
 )
 from gridmill.node.tasks.switchboard import Hosted, Switchboard
-from gridmill.node.transfer import courier, sandbox
-from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import Shortfall, stage_out
-from gridmill.node.userfiles import remove_scratch
 
 _QUIET_START_SECONDS = 0.03
 """A run that is over this soon is reported once instead of twice."""
@@ -79,8 +69,6 @@ _NO_TERMINAL = Stop(Cause.CANCELLED, "it lost touch with its terminal", 1)
 _IDLE_CHECK_SECONDS = 5.0
 _SHUTDOWN_SECONDS = 3.0
 """A machine that goes down sends SIGTERM to every process within this time."""
-
-log = logging.getLogger(__name__)
 
 
 class Shepherd:
@@ -122,7 +110,7 @@ class Shepherd:
                     break
                 case errand:
                     self._run = self._report = None
-                    done = _carry_out(errand, self._home)
+                    done = carry_out(errand, self._home)
                     if self._launcher:
                         self._launcher.send(done)
         self._address.unlink(missing_ok=True)
@@ -175,7 +163,7 @@ class Shepherd:
                 launch.remove_transient_outputs()
         launch.close()
         ended = replace(ended, output_starts=launch.output_starts)
-        return _cleared_up(record, ended, parcel, shortfall)
+        return cleared_up(record, ended, parcel, shortfall)
 
     def _adopt(self, record: RunRecord) -> Ended:
         if record.boot_id == boot_id():
@@ -191,7 +179,7 @@ class Shepherd:
             ended = Ended(record.run, outcome)
         shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
         parcel = Parcel(self._home, record)
-        return _cleared_up(record, ended, parcel, self._stage_out(record, parcel))
+        return cleared_up(record, ended, parcel, self._stage_out(record, parcel))
 
     def _stage_out(self, record: RunRecord, parcel: Parcel) -> Shortfall:
         """Only a deletion that comes meanwhile cuts it short: the job's results are at stake."""
@@ -368,47 +356,7 @@ class Shepherd:
             self._launcher.send(report)
 
 
-def _carry_out(errand: Errand, home: Home) -> Done:
-    match errand:
-        case Attend():
-            courier.attend(home, errand)
-            return Done()
-        case Execute(ticket, owner, command, stdin):
-            return Done(Executed(ticket, run_as(owner, command, stdin)))
-        case Deliver(record):
-            try:
-                return Done(outputs=Parcel(home, record).deliver())
-            except TransferError as error:
-                return Done(trouble=str(error), reason=error.reason)
-            except OSError as error:
-                return Done(trouble=f"on its node: {error.strerror}", reason=str(error.errno))
-
-
-def _cleared_up(
-    record: RunRecord, ended: Ended, parcel: Parcel | None, shortfall: Shortfall
-) -> Ended:
-    if parcel and record.sandbox:
-        shortfall = Shortfall(sandbox.pack_up(parcel, record, ended.outcome))
-    if not shortfall.has_leftovers:
-        _clear_scratch(record)
-    if parcel is None:
-        return ended
-    if ended.outcome.cause in DECLINED:
-        parcel.discard()
-    detail = "; ".join(filter(None, [ended.outcome.detail, shortfall.detail]))
-    outcome = replace(ended.outcome, detail=detail)
-    return replace(ended, outcome=outcome, undelivered="" if parcel.seal() else None)
-
-
 def _outcome(stop: Stop | None, returncode: int | None) -> Outcome:
     if stop:
         return Outcome(stop.cause, time.time(), returncode, stop.detail)
     return Outcome(Cause.EXITED, time.time(), returncode)
-
-
-def _clear_scratch(record: RunRecord) -> None:
-    try:
-        with acting_as(record.owner.uid, record.owner.gid, []), suppress(FileNotFoundError):
-            remove_scratch(record.scratch)
-    except (OSError, RecursionError) as error:
-        log.warning("could not remove %s: %r", os.fsdecode(record.scratch), error)
