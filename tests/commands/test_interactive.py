@@ -76,7 +76,8 @@ def test_a_dropped_connection_ends_the_job(shared, how):
 def test_a_job_that_still_waits_goes_with_its_command(shared, number):
     with Terminal(shared, "qsub", "-I", "-h") as terminal:
         job = terminal.expect(r"waiting for job (\S+) to start")[1]
-        eventually(lambda: is_waiting_for_the_server(terminal.process.pid))
+        if number == signal.SIGKILL:
+            eventually(lambda: is_waiting_for_the_server(terminal.process.pid))
         terminal.process.send_signal(number)
         assert shared.wait_until_finished(job).cause is Cause.CANCELLED
 

@@ -5,7 +5,7 @@ import pytest
 from gridmill.link.node import Measured
 from gridmill.model.job import State
 from gridmill.model.outcome import Cause, Usage
-from gridmill.server.core import control, loss, runs
+from gridmill.server.core import control, loss, runs, sisters
 from gridmill.server.core.cluster import run_id
 from harness.simulation import ModelNode, Simulation
 
@@ -59,6 +59,9 @@ def test_live_usage_is_the_sum_over_the_nodes_and_so_is_what_cput_limits(world):
         for node, *used in reports
     ]
     assert (is_over, world.job(job).run.usage) == ([False, False, False, True], Usage(1, 11, 150))
+    world.event(sisters.stop_for_cpu_time, world.job(job))
+    assert world.states(job) == [State.FINISHED]
+    assert world.job(job).outcome.cause is Cause.CPU_TIME
 
 
 @pytest.mark.parametrize(("status", "run_count"), [(0, 1), (1, 2)])

@@ -18,6 +18,7 @@ class Terminal:
         self.resize(*size)
         self.process = cluster.popen(
             name,
+            *["-v", f"HOME={cluster.work}"],  # Not the real one's profiles, nor its history.
             *arguments,
             env={"TERM": "vt220"} | (env or {}),
             prefix=["setsid", "--ctty"],

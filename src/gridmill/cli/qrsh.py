@@ -5,7 +5,7 @@ import posix
 from gridmill.cli import relay
 
 _FLAGS = (b"-inherit", b"-cwd", b"-noshell", b"-nostdin", b"-V", b"-verbose")
-_WITH_VALUE = (b"-v", b"-wd", b"-now", b"-N")
+_WITH_VALUE = (b"-v", b"-wd", b"-N")
 _USAGE = 'error: usage with "-inherit" option: "qrsh -inherit ... <host> <command> [args]"'
 
 

@@ -95,8 +95,7 @@ class Relay:
                 from gridmill.cli.terminal import attach
 
                 connection.close()
-                self._print(held)
-                return attach(self._name, body)
+                return attach(self._name, body, held)
             elif kind == dial.JOINED:
                 self._print(held)
                 self.line = connection.socket.detach()

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from gridmill.cli import launching
-from gridmill.cli.relay import Relay
+from gridmill.cli.relay import Relay, write_all
 from gridmill.cli.sessions import Session, SessionError, attend, pass_stdin, read_stdin
 from gridmill.link import dial, sessions
 
@@ -88,7 +88,7 @@ class _Attachment:
         return Relay(dial.ATTACHER, [self._job, stage, self._name.encode()])
 
 
-def attach(name: str, order: bytes) -> int:
+def attach(name: str, order: bytes, unprinted: bytes) -> int:
     """Be a job's terminal or streams until it ends, and return the command's exit status."""
     job, terminal, stdin = order.split(b" ")
     has_terminal = posix.isatty(0) if terminal == b"auto" else terminal == b"y"
@@ -97,6 +97,7 @@ def attach(name: str, order: bytes) -> int:
         if _signal.getsignal(number) != _signal.SIG_IGN:
             _signal.signal(number, _signal.default_int_handler)
     try:
+        write_all(1, unprinted)  # Whoever has seen the job's id can count on an interrupt to work.
         try:
             attachment.attend(has_terminal=has_terminal, has_stdin=stdin == b"y")
         except SessionError as error:
