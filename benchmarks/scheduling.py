@@ -129,22 +129,42 @@ def ended(run: RunId) -> Ended:
     return Ended(run, Outcome(Cause.EXITED, time.time(), 0), Usage(600, 600))
 
 
+def end_one(cluster: Cluster, live: list[Job], chance: random.Random) -> float:
+    job = live.pop(chance.randrange(len(live)))
+    cluster.now += 1
+    start = time.perf_counter()
+    runs.on_ended(cluster, job.run.shares[0].node, ended(run_id(job)))
+    settle(cluster)
+    seconds = time.perf_counter() - start
+    live += [job for job in cluster.take_changes().jobs if job.state is State.RUNNING]
+    return seconds
+
+
+def time_select(options: argparse.Namespace) -> dict[str, str]:
+    """Time passes while a queue's first job wants a tenth of the nodes, in chunks of two sizes."""
+    chance = random.Random(options.seed)
+    cluster = waiting_cluster("", options.nodes, 8 * options.nodes, chance)
+    settle(cluster)
+    cluster.take_changes()
+    select = f"select=10:ncpus=12:mem=20gb+{options.nodes // 5}:ncpus=7,walltime=1:00:00"
+    spec, live = Spec("wide", "batch", merged(parse_resources(select))), running(cluster)
+    admission.submit(cluster, [Submission(Owner(4999, "newcomer", 100, "group0"), spec, b"")])
+    seconds = [end_one(cluster, live, chance) for _ in range(options.ends // 10)]
+    return {
+        "after one job ends, median": milliseconds(statistics.median(seconds)),
+        "at most": milliseconds(max(seconds)),
+    }
+
+
 def time_core(policy: str, options: argparse.Namespace) -> dict[str, str]:
     chance = random.Random(options.seed)
     # As many more as will have started by the end, so that the number waiting never falls short.
     cluster = waiting_cluster(policy, options.nodes, options.jobs + 8 * options.nodes, chance)
     filling = settle(cluster)
     cluster.take_changes()
-    live, after_end = running(cluster), []
+    live = running(cluster)
     started = len(live)
-    for _ in range(options.ends):
-        job = live.pop(chance.randrange(len(live)))
-        cluster.now += 1
-        start = time.perf_counter()
-        runs.on_ended(cluster, job.run.shares[0].node, ended(run_id(job)))
-        settle(cluster)
-        after_end.append(time.perf_counter() - start)
-        live += [job for job in cluster.take_changes().jobs if job.state is State.RUNNING]
+    after_end = [end_one(cluster, live, chance) for _ in range(options.ends)]
     for job in chance.sample(live, len(live) // 50):  # So that there is room, in scattered pieces.
         runs.on_ended(cluster, job.run.shares[0].node, ended(run_id(job)))
     restarted = Cluster(cluster.site, list(cluster.jobs), cluster.next_number, lambda _: None)
@@ -226,6 +246,15 @@ def slowest_reply(home: Home, work: Callable[[], object]) -> float:
         return float(poller.communicate()[0])
 
 
+def pair_arrays(home: Home, tasks: int) -> None:
+    with Client(home.path) as client:
+        options = ["-t", f"1-{tasks}", "-h", "-N", "paired"]
+        client.submit("#$ -cwd\ntrue", options=options)
+        second = client.submit("#$ -hold_jid_ad paired\ntrue", options=options[:2])
+        last = second.replace("[]", f"[{tasks}]")
+        assert wait_until(lambda: f"[{tasks}]" in client.why(last).summary, 120)
+
+
 def time_server(policy: str, options: argparse.Namespace) -> dict[str, str]:
     chance = random.Random(options.seed)
     cluster = waiting_cluster(
@@ -251,12 +280,14 @@ def time_server(policy: str, options: argparse.Namespace) -> dict[str, str]:
             home, lambda: ends.extend(nodes.end_one(chance) for _ in range(options.ends))
         )
         nodes.receive(0.5)
+        while_pairing = slowest_reply(home, lambda: pair_arrays(home, options.jobs // 2))
         with Client(home.path) as client:
             assert client.status().jobs[State.RUNNING] == len(nodes.live) > 0
     return {
         "Server: from a job's end to its commit, median": milliseconds(statistics.median(ends)),
         "Server: slowest reply while jobs end": milliseconds(while_ending),
         "Server: slowest reply while the cluster fills": milliseconds(while_filling),
+        "Server: slowest reply while -hold_jid_ad pairs two arrays": milliseconds(while_pairing),
     }
 
 
@@ -279,6 +310,8 @@ def main() -> None:
     print("| |", " | ".join(POLICIES), "|\n|---|" + "---|" * len(POLICIES))
     for row in columns[0]:
         print("|", " | ".join([row, *(column[row] for column in columns)]), "|")
+    figures = ", ".join(map(" ".join, time_select(options).items()))
+    print(f"\nWhile a select= of several chunk sizes waits: {figures}.")
 
 
 if __name__ == "__main__":

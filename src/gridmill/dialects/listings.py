@@ -72,9 +72,18 @@ class _Pages:
         self._characters = 0
 
     def texts(
-        self, style: Hashable, jobs: list[Job], texts: Iterable[str], circumstances: object = None
+        self,
+        style: Hashable,
+        jobs: list[Job],
+        texts: Iterable[str],
+        circumstances: object = None,
+        *,
+        crowded: bool = False,
     ) -> Iterator[str]:
-        """Yield the `texts`, which should be lazy, and depend only on the other arguments."""
+        """Yield the `texts`, which are lazy and depend only on the style, jobs and circumstances.
+
+        If `crowded`, other listings wait for their turns, and so cannot be read as often as asked.
+        """
         if len(jobs) < _SHORTEST_PAGE_JOBS:
             yield from texts
             return
@@ -83,7 +92,7 @@ class _Pages:
             yield from page.texts
             return
         kept: list[str] = []
-        room = self._room(page) if page.is_polled() else -1
+        room = self._room(page) if crowded or page.is_polled() else -1
         for text in texts:
             if (room := room - len(text)) >= 0:
                 kept.append(text)
@@ -105,7 +114,7 @@ class _Pages:
 
     def _sweep(self) -> None:
         since = time.monotonic() - _KEPT_SECONDS
-        self._pages = {key: page for key, page in self._pages.items() if page.readings[0] > since}
+        self._pages = {key: page for key, page in self._pages.items() if page.readings[-1] > since}
         self._characters = sum(len(text) for page in self._pages.values() for text in page.texts)
         if self._pages:
             asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._sweep)

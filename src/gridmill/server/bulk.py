@@ -9,7 +9,7 @@ from gridmill.server.store import Store
 
 Value = TypeVar("Value")
 
-_RUN_BYTES = 512 * 1024
+_RUN_BYTES = 256 * 1024
 _BLOBS_PER_QUERY = 50
 _SMALL_BYTES = 512
 _MOST_RECENT_BLOBS = 16_384

@@ -45,7 +45,8 @@ class Invocation:
     def write_rows(self, rows: str) -> None:
         """Write what `dial.expanded` makes of this, which is left to the command to do."""
         self._connection.write(_frame(dial.STDOUT, self._stdout) + _frame(dial.ROWS, [rows]))
-        self._unsent_characters += len(rows)
+        count, template, cells = rows.split("\0", 2)
+        self._unsent_characters += int(count) * len(template) + len(cells)
 
     def warn(self, message: str) -> None:
         """Print `command: message` on stderr, after all output."""
@@ -58,9 +59,9 @@ class Invocation:
     async def flush_if_long(self) -> None:
         """Send a long listing's output so far, and give the other clients a turn."""
         if self._unsent_characters > _PIECE_CHARACTERS:
-            self._unsent_characters = 0
+            characters, self._unsent_characters = self._unsent_characters, 0
             self._connection.write(_frame(dial.STDOUT, self._stdout))
-            await self.session.take_turns(self._connection.drain())
+            await self.session.take_turns(self._connection.drain(), characters)
 
     async def take_turns(self) -> None:
         await self.session.take_turns()

@@ -25,7 +25,7 @@ from gridmill.server.core.table import implied_task
 from gridmill.server.engine import Engine
 from gridmill.server.programs import Programs
 from gridmill.server.store import Receipt
-from gridmill.server.turns import SLICE_SECONDS, Turns
+from gridmill.server.turns import SECONDS_PER_CHARACTER, SLICE_SECONDS, Turns
 
 if TYPE_CHECKING:
     from gridmill.server.tasklines import TaskLines
@@ -36,6 +36,7 @@ PIECE_JOBS = 1000
 """The most jobs in a piece of a listing."""
 _USUAL_PIECE_JOBS = 661
 """A prime, so that no stride of numbers or indices misses all its multiples."""
+_COMMENTS_AT_A_TIME = 100
 _decode_details = msgpack.Decoder(Details).decode
 _RECEIPT_SECONDS = 24 * 3600
 
@@ -130,9 +131,10 @@ class Session:
                 await self.take_turns()
             yield self.visible(piece)
 
-    async def take_turns(self, waiting: Awaitable[None] | None = None) -> None:
-        """After `waiting` for something, make way for others if this request has had its turn."""
+    async def take_turns(self, waiting: Awaitable[None] | None = None, characters: int = 0) -> None:
+        """Make way for others if this request has had its turn, after `waiting` for its output."""
         self._worked_seconds += time.thread_time() - self._resumed_at
+        self._worked_seconds += characters * SECONDS_PER_CHARACTER
         if waiting:
             await waiting
         if self._worked_seconds > SLICE_SECONDS:
@@ -201,8 +203,12 @@ class Session:
             comment = self._comments[likeness] = self.explainer().comment(job)
         return comment
 
-    def comments(self, jobs: list[Job]) -> list[str]:
-        return list(map(self.comment, jobs))
+    async def comments(self, jobs: list[Job]) -> list[str]:
+        comments: list[str] = []
+        for start in range(0, len(jobs), _COMMENTS_AT_A_TIME):
+            comments += map(self.comment, jobs[start : start + _COMMENTS_AT_A_TIME])
+            await self.take_turns()
+        return comments
 
     async def wait(self, keys: Iterable[JobKey]) -> None:
         for position, key in enumerate(keys, 1):

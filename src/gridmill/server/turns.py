@@ -1,12 +1,15 @@
 """Long answers share the server's loop, with each other and with its real work."""
 
 import asyncio
+import os
 import time
 
 from gridmill.server.engine import Engine
 
-SLICE_SECONDS = 0.002
+SLICE_SECONDS = 0.004
 """A request makes way once it has worked for this long."""
+SECONDS_PER_CHARACTER = 2.5e-9 / len(os.sched_getaffinity(0))
+"""What printing and reading an answer takes from the machine, which may also run the jobs."""
 _LONGEST_CHARGE_SECONDS = 0.05
 """A request that has waited for something cannot tell its own time from others'."""
 _SHARE = 0.35
@@ -21,6 +24,8 @@ class Turns:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self.waiting = 0
+        """How many requests stand in line."""
         self._line = asyncio.Lock()
         self._commits = engine.turns
         self._busy_until = 0.0
@@ -34,5 +39,9 @@ class Turns:
         if now < self._busy_until:
             charge = min(worked_seconds, _LONGEST_CHARGE_SECONDS) / _SHARE
             self._next_at = max(self._next_at, now - _BURST_SECONDS) + charge
-        async with self._line:
-            await asyncio.sleep(max(self._next_at - time.monotonic(), 0))
+        self.waiting += 1
+        try:
+            async with self._line:
+                await asyncio.sleep(max(self._next_at - time.monotonic(), 0))
+        finally:
+            self.waiting -= 1

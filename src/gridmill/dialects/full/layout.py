@@ -23,7 +23,7 @@ class Layout(ABC):
     plain = plain_except("")
     """The characters that need no escape."""
     separator = ""
-    """What the entries of a record or a group start with, except for the first."""
+    """What each record, and each entry of a record or a group, starts with unless it is first."""
 
     @abstractmethod
     def around_record(self) -> tuple[str, str, str]:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from gridmill.dialects.full.column import Column
 from gridmill.dialects.full.layout import Attributes, Layout
 from gridmill.dialects.listings import pages
+from gridmill.link import dial
 from gridmill.model.job import Job, State
-from gridmill.server.session import Session
+from gridmill.model.text import to_bytes, to_text
+from gridmill.server.invocation import Invocation
 
 
 class Batch(NamedTuple):
@@ -35,32 +37,40 @@ class Batch(NamedTuple):
 class FullListing:
     def __init__(
         self,
-        session: Session,
-        zone: tzinfo | None,
+        invocation: Invocation,
         describe: Callable[[Batch], Attributes],
         layout: Layout,
         style: Hashable,
     ) -> None:
         """Listings of the same `style` must give a batch the same text."""
-        self._session = session
-        self._zone = zone
+        self._invocation = invocation
+        self._session, self._zone = invocation.session, invocation.zone
         self._describe = describe
         self._layout = layout
         self._style = style
         self._now = time.time()
+        self._is_first = True
 
-    def rows(self, jobs: list[Job]) -> Iterator[str]:
-        """Yield some jobs' records for `Invocation.write_rows`, in parts of no great length."""
-        if not jobs:
-            return
-        session = self._session
-        comments, owners = session.comments(jobs), session.inspectable_owners(jobs)
+    async def show(self, jobs: list[Job]) -> None:
+        invocation, separator = self._invocation, self._layout.separator
+        if jobs and separator and self._is_first:
+            (first,), jobs, self._is_first = await self._records(jobs[:1]), jobs[1:], False
+            text = to_text(b"".join(dial.expanded(to_bytes(first))))
+            invocation.write(text.removeprefix(separator))
+        for records in await self._records(jobs) if jobs else ():
+            invocation.write_rows(records)
+            await invocation.flush_if_long()
+
+    async def _records(self, jobs: list[Job]) -> Iterator[str]:
+        comments = await self._session.comments(jobs)
+        owners = self._session.inspectable_owners(jobs)
         is_timeless = State.RUNNING not in [job.state for job in jobs]
-        yield from pages(
+        return pages(
             (self._style, self._zone, owners),
             jobs,
             self._rendered(jobs, comments, owners),
             (comments, is_timeless or int(self._now)),
+            crowded=self._session.services.turns.waiting > 1,
         )
 
     def _rendered(

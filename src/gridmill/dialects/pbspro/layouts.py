@@ -25,7 +25,7 @@ class Json(Layout):
 
     @staticmethod
     def member(name: str, value: object) -> str:
-        return f",{_RECORD}{indented(name, 0)}: {indented(value, 2)}"
+        return f"{_RECORD}{indented(name, 0)}: {indented(value, 2)}"
 
     def around_record(self) -> tuple[str, str, str]:
         return f',{_RECORD}"', '": {', _RECORD + "}"

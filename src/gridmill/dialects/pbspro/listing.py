@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
+from itertools import starmap
 
 from gridmill.dialects.full.listing import FullListing
 from gridmill.dialects.pbspro.attributes import job_attributes
@@ -10,10 +11,8 @@ from gridmill.dialects.pbspro.command import VERSION, output_format
 from gridmill.dialects.pbspro.layouts import Json, Lines, indented
 from gridmill.dialects.syntax import Arguments, Option
 from gridmill.dialects.torque import render
-from gridmill.link import dial
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.job import Job
-from gridmill.model.text import printable, to_bytes, to_text
+from gridmill.model.text import printable
 from gridmill.server.invocation import Invocation
 
 Attributes = dict[str, str | int | list[str] | Mapping[str, str | int]]
@@ -42,8 +41,6 @@ class Listing:
         self._format, self._wrap = output_format(arguments), not arguments.has("w1")
         self._as_text = as_text
         self._lines = Lines(heading, self._delimiter)
-        self._needless = ""
-        """What the next member starts with, but should not."""
         if self._format == "json":
             envelope = {
                 "timestamp": int(time.time()),
@@ -51,38 +48,24 @@ class Listing:
                 "pbs_server": invocation.session.server_name,
                 collection: {},
             }
-            self.write(indented(envelope, 0).removesuffix("}\n}"))
-            self._needless = Json.separator
+            invocation.write(indented(envelope, 0).removesuffix("}\n}"))
 
-    def rows(self, jobs: list[Job]) -> Iterator[str]:
-        """Return the jobs for `Invocation.write_rows`, but write the first of a JSON document."""
-        if self._needless and jobs:
-            (first,), jobs = self._of_jobs.rows(jobs[:1]), jobs[1:]
-            self.write(to_text(b"".join(dial.expanded(to_bytes(first)))))
-        return self._of_jobs.rows(jobs)
-
-    @cached_property
-    def _of_jobs(self) -> FullListing:
+    def of_jobs(self) -> FullListing:
         text = render.Text(self._heading, wrap=self._wrap)
         return FullListing(
-            self._invocation.session,
-            self._invocation.zone,
+            self._invocation,
             partial(job_attributes, typed=self._format == "json"),
             {"json": Json(), "dsv": self._lines}.get(self._format, text),
             ("pbspro -f", self._format, self._delimiter, self._wrap),
         )
 
-    def write(self, text: str) -> None:
-        self._invocation.write(text.removeprefix(self._needless))
-        self._needless = ""
-
-    def add(self, members: Mapping[str, Attributes]) -> None:
-        for name, attributes in members.items():
-            self.write(self._rendered(name, attributes))
+    def show(self, members: Mapping[str, Attributes]) -> None:
+        separator = Json.separator if self._format == "json" else ""
+        self._invocation.write(separator.join(starmap(self._rendered, members.items())))
 
     def close(self) -> None:
         if self._format == "json":
-            self.write("\n    }\n}\n")
+            self._invocation.write("\n    }\n}\n")
 
     def _rendered(self, name: str, attributes: Attributes) -> str:
         if self._format == "json":

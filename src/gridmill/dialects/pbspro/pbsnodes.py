@@ -75,7 +75,7 @@ def _show(invocation: Invocation, arguments: Arguments) -> None:
     nodes = {load.node.name: describe(session, load) for load in loads}
     if arguments.has("F") or not arguments.has("lSj"):
         listing = Listing(invocation, arguments, "nodes", "Name=", _as_text)
-        listing.add(nodes)
+        listing.show(nodes)
         listing.close()
     elif arguments.has("l"):
         for load in loads:

@@ -1,7 +1,8 @@
 """PBS Pro's `qstat`."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from gridmill.dialects.listings import page
 from gridmill.dialects.pbspro import tables
@@ -47,8 +48,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         return 0
     session, status = invocation.session, 0
     listing = Listing(invocation, arguments, "Jobs", "Job Id: ")
-    show = listing.rows if arguments.has("fF") else _table(invocation, arguments)
-    write = invocation.write_rows if arguments.has("fF") else invocation.write
+    show = listing.of_jobs().show if arguments.has("fF") else _table(invocation, arguments)
     wanted = _filter(arguments)
     seen: set[JobKey] = set()
     for operand in arguments.operands or [""]:
@@ -65,9 +65,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
                 jobs = [job for job in piece if wanted(job) and job.key not in seen]
                 if len(arguments.operands) > 1:
                     seen.update(job.key for job in jobs)
-                for text in show(jobs):
-                    write(text)
-                    await invocation.flush_if_long()
+                await show(jobs)
         except RefusedError as error:
             own_status = QSTAT.report(invocation, [Failure.of(operand, error)])
             status = status or own_status
@@ -120,7 +118,7 @@ def _filter(arguments: Arguments) -> Callable[[Job], bool]:
     )
 
 
-def _table(invocation: Invocation, arguments: Arguments) -> Callable[[list[Job]], Iterator[str]]:
+def _table(invocation: Invocation, arguments: Arguments) -> torque.Show:
     session, server, now = invocation.session, invocation.session.server_name, time.time()
     is_brief, is_wide = not arguments.has(_ALTERNATE_OPTIONS), arguments.has("w")
     if is_brief:
@@ -144,14 +142,11 @@ def _table(invocation: Invocation, arguments: Arguments) -> Callable[[list[Job]]
             lines.append(printable(session.comment(job)) or " -- ")
         return separator.join(lines) + "\n"
 
-    def show(jobs: list[Job]) -> Iterator[str]:
-        nonlocal header
-        if jobs:
-            rows = [page(("pbspro", is_wide), jobs, brief)] if is_brief else map(alternate, jobs)
-            yield header + "".join(rows)
-            header = ""
-
-    return show
+    if is_brief:
+        return torque.table(
+            invocation, header, lambda jobs: [page(("pbspro", is_wide), jobs, brief)]
+        )
+    return torque.table(invocation, header, partial(map, alternate))
 
 
 def _show_site(invocation: Invocation, arguments: Arguments) -> None:
@@ -173,5 +168,5 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
         invocation.write(table)
         return
     listing = Listing(invocation, arguments, collection, f"{collection}: ")
-    listing.add(members)
+    listing.show(members)
     listing.close()

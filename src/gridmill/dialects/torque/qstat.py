@@ -1,7 +1,7 @@
 """`qstat`."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -47,14 +47,13 @@ _SYNTAX = Syntax(
 _WIDE_OPTIONS = "airunsGM"
 MEMORY_UNITS = {"G": ("gb", 2**30), "M": ("mw", 8 * 2**20)}
 
+Show = Callable[[list[Job]], Awaitable[None]]
+
 
 class _Layout(NamedTuple):
-    rows: Callable[[list[Job]], Iterable[str]]
-    header: str = ""
-    """Printed before the first row, if there is one."""
+    show: Show
     document: tuple[str, str] = ("", "")
     """Printed around each operand's rows, even if there are none."""
-    write: Callable[[Invocation, str], None] = Invocation.write
 
 
 async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
@@ -63,7 +62,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         return 0
     session = invocation.session
     layout, wanted = _layout(invocation, arguments), _filter(session, arguments)
-    header, failures = layout.header, []
+    failures = []
     for operand in arguments.operands or [""]:
         try:
             pieces = jobs_named(session, operand, tasks=arguments.has("t"))
@@ -72,10 +71,7 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
             continue
         invocation.write(layout.document[0])
         async for piece in pieces:
-            for text in layout.rows(list(filter(wanted, piece)) if wanted else piece):
-                layout.write(invocation, header + text)
-                header = ""
-                await invocation.flush_if_long()
+            await layout.show(list(filter(wanted, piece)) if wanted else piece)
         invocation.write(layout.document[1])
     return report(invocation, failures)
 
@@ -124,16 +120,27 @@ def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
     if arguments.has("x"):
         document = (render.XML_DECLARATION + "<Data>", "</Data>\n")
         describe = partial(job_attributes, dated=False)
-        full = FullListing(session, None, describe, render.Xml(), "torque -x")
-        return _Layout(full.rows, document=document, write=Invocation.write_rows)
+        return _Layout(FullListing(invocation, describe, render.Xml(), "torque -x").show, document)
     if arguments.has("f"):
         text = render.Text("Job Id: ", wrap=wrap)
-        full = FullListing(session, invocation.zone, job_attributes, text, ("torque -f", wrap))
-        return _Layout(full.rows, write=Invocation.write_rows)
+        return _Layout(FullListing(invocation, job_attributes, text, ("torque -f", wrap)).show)
     if arguments.has(_WIDE_OPTIONS):
-        return _Layout(partial(map, wide), tables.wide_header(server))
+        return _Layout(table(invocation, tables.wide_header(server), partial(map, wide)))
     brief = partial(tables.rows, server=server)
-    return _Layout(lambda jobs: [page("torque", jobs, brief)] if jobs else [], tables.HEADER)
+    return _Layout(table(invocation, tables.HEADER, lambda jobs: [page("torque", jobs, brief)]))
+
+
+def table(invocation: Invocation, header: str, rows: Callable[[list[Job]], Iterable[str]]) -> Show:
+    """The header is printed before the first row, if there is one."""
+
+    async def show(jobs: list[Job]) -> None:
+        nonlocal header
+        for text in rows(jobs) if jobs else ():
+            invocation.write(header + text)
+            header = ""
+            await invocation.flush_if_long()
+
+    return show
 
 
 def _show_site(invocation: Invocation, arguments: Arguments) -> None:
