@@ -165,6 +165,13 @@ def test_run_shows_the_streams_and_exits_as_the_job_does(hub):
     assert (result.returncode, result.stdout) == (7, "out\n")
     assert "err\n" in result.stderr
 
+    gate = hub.gate()
+    path = written(hub, shell(f"echo early; {gate.wait_command}; echo late"))
+    with hub.popen("gridmill", "run", path) as process:
+        assert process.stdout.readline() == b"early\n"
+        gate.open()
+        assert (process.stdout.read(), process.wait(60)) == (b"late\n", 0)
+
     result = hub.run("gridmill", "run", EXAMPLES / "sweep.jdl")
     assert sorted(result.stdout.splitlines()) == [f"{n} squared is {n * n}" for n in (1, 2, 3)]
     folder = Path(re.search("sandbox is in (.*)", result.stderr)[1])

@@ -47,13 +47,15 @@ def add_queue(cluster, name, settings=""):
     cluster.qmgr(f"create queue {name} {usual}{', ' * bool(settings)}{settings}")
 
 
-def paired(hub, far, name, user, account, slots=2):
+def paired(hub, far, name, user, account, slots=2, prefix=()):
     """Start `far` as a site at which a user of the hub runs under an account."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     far.ok("gridmill", "up", "--slots", slots, "--listen", address)
     far.qmgr(f"set server login_shell = false, ce_prefix = {name}:2119/jobmanager-gridmill-")
     token = far.client.invite_broker("hub")
-    hub.ok("gridmill", "sites", "pair", name, address, "--token-file", "-", stdin=token)
+    hub.ok(
+        "gridmill", "sites", "pair", name, address, "--token-file", "-", stdin=token, prefix=prefix
+    )
     far.client.map_user("hub", user, account)
     return far

@@ -206,3 +206,15 @@ def test_access_lists_go_by_the_host_that_a_request_comes_from(lab, head, users)
     head.qmgr("set server acl_host_enable = true, acl_hosts = n*")
     assert "acl_hosts lacks login" in login.refused("qstat", user=ana)
     node.ok("qstat", user=ana)
+
+
+@pytest.mark.parametrize("munge", [True, False])
+def test_jdl_job_and_its_sandboxes_come_and_go_through_a_submit_host(lab, head, users, munge):
+    lab.member("worker")
+    login = lab.member("login", slots=0, munge=munge)
+    data = login.work / "data"
+    data.write_text("0123456789" * 60_000)
+    jdl = login.work / "job.jdl"
+    jdl.write_text('Executable = "/bin/cat"; Arguments = "data"; InputSandbox = "data"')
+    assert login.ok("gridmill", "run", jdl, user=users.ana) == data.read_text()
+    assert re.search("acl_roots|system account", login.refused("edg-job-submit", jdl))

@@ -130,6 +130,12 @@ def test_the_server_is_confined_and_jobs_are_not(service, users):
     assert in_unit == service.unit(NODE, "MainPID")
 
 
+def test_the_broker_runs_within_the_servers_sandbox(service, users):
+    jdl = users.ana.home / "id.jdl"
+    jdl.write_text('Executable = "/usr/bin/id"; Arguments = "-un"')
+    assert service.ok("gridmill", "run", jdl, user=users.ana) == f"{users.ana.name}\n"
+
+
 def test_a_job_outlives_whatever_is_done_to_the_units(service, users):
     gate = service.gate()
     job = service.qsub(f"{gate.wait_command}; exit 3", user=users.ana)

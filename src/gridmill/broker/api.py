@@ -30,6 +30,8 @@ class GridState(StrEnum):
 
 
 ENDED = frozenset({GridState.DONE, GridState.CLEARED, GridState.ABORTED, GridState.CANCELLED})
+USUAL_REASONS = ("Job terminated successfully", "Warning: job exit code != 0")
+"""Of a job that is Done, with exit code 0 and with another, if its site has nothing to add."""
 
 EventKind = Literal[
     "RegJob",
@@ -49,7 +51,7 @@ class Event(Struct, frozen=True, gc=False, array_like=True):
     kind: EventKind
     time: float
     detail: str = ""
-    """The CE of a Match, the job's id there in a Transfer, the host of Running, else a reason."""
+    """The CE of a Match or a Transfer, the host of Running, or else a reason."""
     failed: bool = False
 
 
@@ -66,6 +68,10 @@ class GridJob(Struct, frozen=True, gc=False, omit_defaults=True):
     """How many a parametric job, a collection or a DAG has."""
     reason: str = ""
     destination: str = ""
+    site: str = ""
+    """The destination's. Empty: the broker's own."""
+    id_at_site: str = ""
+    """What `qstat` calls it there, once it has started."""
     exit_code: int | None = None
     outputs: tuple[tuple[str, int], ...] = ()
     """The name and size of each file that can be fetched."""

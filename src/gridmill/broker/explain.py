@@ -7,11 +7,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from gridmill import grid
-from gridmill.broker.api import GridState
+from gridmill.broker.api import USUAL_REASONS, GridState
 from gridmill.broker.core.job import Batch, Job, Want
 from gridmill.broker.core.ledger import tally
 from gridmill.broker.core.lines import deadline
-from gridmill.broker.core.market import parsed
 from gridmill.broker.directory import Listing
 from gridmill.broker.engine import Engine
 from gridmill.broker.liaisons import Liaisons
@@ -46,7 +45,9 @@ class Explainer:
             return "being cancelled"
         is_waiting = job.state is GridState.WAITING
         return (
-            NO_MATCH if is_waiting and self._ledger.lines.is_parked(self._ledger.want(job)) else ""
+            NO_MATCH
+            if is_waiting and self._ledger.lines.is_unmatched(self._ledger.want(job))
+            else ""
         )
 
     async def explain(self, batch: Batch, job: Job, listing: Listing) -> Explanation:
@@ -117,13 +118,14 @@ class Explainer:
 
     async def _of_waiting(self, job: Job, listing: Listing) -> Explanation:
         want, expiry = self._ledger.want(job), format_time(deadline(job))
-        if not self._ledger.lines.is_parked(want):
+        if not self._ledger.lines.is_unmatched(want):
             return Explanation("it waits for its turn to be sent to a CE")
         details = [*self._obstacles(want)][: 2 * _MOST_SHOWN]
         details += (f"out of touch: {trouble}" for trouble in self._market.troubles.values())
         live = set(self._market.snapshot.ces)
         with suppress(grid.JdlError, grid.SourceError):
-            matches = await in_thread(lambda: listing.snapshot.match(parsed(want)))
+            parsed = self._market.parsed(want)
+            matches = await in_thread(lambda: listing.snapshot.match(parsed))
             if others := [each.ce for each in matches if each.ce not in live]:
                 details.append(
                     f"{len(others):,} that match, such as {others[0]}, are known only from LDIF "
@@ -135,7 +137,7 @@ class Explainer:
     def _obstacles(self, want: Want) -> Iterator[str]:
         market, snapshot = self._market, self._market.snapshot
         try:
-            job = parsed(want)
+            job = market.parsed(want)
             ces = (
                 [want.demand.submit_to]
                 if want.demand.submit_to
@@ -165,7 +167,8 @@ def _of_ended(batch: Batch, job: Job) -> Explanation:
             f"it was {job.state.lower()}: {job.reason}", remedy=_fetching(batch, job)
         )
     summary = f"it exited with code {job.exit_code} at {job.ce}"
-    return Explanation(summary, [job.reason], _fetching(batch, job))
+    details = [] if job.reason in USUAL_REASONS else [job.reason]
+    return Explanation(summary, details, _fetching(batch, job))
 
 
 def _fetching(batch: Batch, job: Job) -> str:

@@ -56,6 +56,8 @@ class Liaison:
 
     async def refresh(self) -> None:
         """Return once its terms are fresh, or it has had a fair time to give them."""
+        if self._trouble:
+            return
         if self._has_answered.is_set() and time.monotonic() - self._asked_at > _FRESH_SECONDS:
             self._has_answered.clear()
             self._asked_at = time.monotonic()
@@ -66,12 +68,17 @@ class Liaison:
                 await self._has_answered.wait()
 
     def send(self) -> None:
-        """Set going each lane that has something for the site."""
-        if self._name in self._engine.market.terms:
+        """Make one request for each lane that has something for the site, and none under way.
+
+        What is sent to a site that has just dropped out has to wait for its return. So nothing is
+        sent while it is slow to give its terms.
+        """
+        is_slow = time.monotonic() - self._asked_at >= _COURTESY_SECONDS
+        if self._name in self._engine.market.terms and (self._has_answered.is_set() or not is_slow):
             for uid, lane in self._dispatcher.lanes[self._name].items():
                 if lane and uid not in self._sending:
                     self._sending.add(uid)
-                    self._tasks.create_task(self._drain(uid))
+                    self._tasks.create_task(self._serve_lane(uid))
 
     async def _persist(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -93,6 +100,7 @@ class Liaison:
     async def _survey(self) -> None:
         engine = self._engine
         self._is_wanted.clear()
+        self._has_answered.clear()
         self._asked_at = time.monotonic()
         self._dispatcher.asking(self._name)
         try:
@@ -116,11 +124,11 @@ class Liaison:
             if self._is_wanted.is_set() or engine.ledger.lines or not is_in_touch:
                 return
 
-    async def _drain(self, uid: int) -> None:
+    async def _serve_lane(self, uid: int) -> None:
         lane = self._dispatcher.lanes[self._name][uid]
-        while lane and self._name in self._engine.market.terms:
-            await self._try(partial(self._cancel if lane.to_cancel else self._submit, uid))
+        await self._try(partial(self._cancel if lane.to_cancel else self._submit, uid))
         self._sending.remove(uid)
+        self._engine.stirred.set()
 
     async def _cancel(self, uid: int) -> None:
         """It goes in the lane so that it cannot overtake the attempt."""

@@ -11,6 +11,8 @@ from gridmill.broker.sites import Sites
 from gridmill.server.store.database import StoreError
 
 _TURN_SECONDS = 0.005
+_GATHERING_SECONDS = 0.1
+"""While more jobs are being matched, those that have been wait this long to travel together."""
 
 
 class Liaisons:
@@ -44,7 +46,7 @@ class Liaisons:
         await asyncio.gather(*(liaison.refresh() for liaison, _ in self._running.values()))
 
     async def dispatch(self) -> None:
-        engine = self._engine
+        engine, sent_at = self._engine, 0.0
         await self.refresh()
         while True:
             await engine.stirred.wait()
@@ -54,6 +56,8 @@ class Liaisons:
                     is_busy = engine.dispatcher.step()
             if not is_busy:
                 engine.stirred.clear()
-            for liaison, _ in self._running.values():
-                liaison.send()
+            if not is_busy or time.monotonic() - sent_at >= _GATHERING_SECONDS:
+                sent_at = time.monotonic()
+                for liaison, _ in self._running.values():
+                    liaison.send()
             await asyncio.sleep(0)

@@ -176,7 +176,7 @@ class Requests:
             await asyncio.sleep(0)
 
     def _info(self, batch: Batch, job: Job) -> GridJob:
-        has_destination = job.is_at_site or job.has_ended
+        is_placed = job.is_at_site or job.has_ended
         return GridJob(
             batch.id(job.number),
             job.state,
@@ -185,7 +185,7 @@ class Requests:
             job.name,
             job.nodes,
             self._explainer.reason(job),
-            job.ce if has_destination else "",
+            *((job.ce, job.site, job.id_at_site) if is_placed else ("", "", "")),
             job.exit_code,
             job.outputs,
             job.tags,

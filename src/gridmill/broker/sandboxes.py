@@ -19,6 +19,8 @@ from gridmill.server.store.database import Database
 
 _FIND = "SELECT id, size, is_whole FROM broker_inputs WHERE uid = ? AND digest = ?"
 
+_TOTAL = "SELECT total(max(size, 4096)) FROM broker_inputs WHERE uid = ?"
+
 
 class Inputs:
     def __init__(self, database: Database) -> None:
@@ -42,7 +44,7 @@ class Inputs:
                     database.run(put, number, chunk.offset, chunk.data)
                     if chunk.offset + len(chunk.data) == chunk.size:
                         completed[number] = chunk
-            total = database.value("SELECT total(size) FROM broker_inputs WHERE uid = ?", uid)
+            total = database.value(_TOTAL, uid)
             enforce(total, limits.INPUT_BYTES_PER_USER, "bytes in one user's input sandboxes")
         for number, chunk in completed.items():
             await self._check(number, chunk)

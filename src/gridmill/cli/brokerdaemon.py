@@ -1,5 +1,6 @@
 """The broker's process, as its server starts it."""
 
+import os
 import socket
 import sys
 
@@ -12,6 +13,7 @@ def main() -> None:
 
 
 def _serve() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start one for each CPU, to no use.
     from gridmill.broker.daemon import serve
     from gridmill.dialects.glite import glue1
 

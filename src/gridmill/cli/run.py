@@ -3,17 +3,15 @@
 import os
 import re
 import signal
-import stat
 import sys
 from argparse import Namespace
 from contextlib import suppress
-from itertools import zip_longest
 from pathlib import Path
-from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from gridmill.cli import daemons
+from gridmill.cli.tail import Tail
 from gridmill.client import Client
 from gridmill.link.api import JobInfo
 from gridmill.link.home import Home
@@ -23,48 +21,9 @@ from gridmill.model.job import State
 from gridmill.model.outcome import SIGNALLED
 
 _POLL_SECONDS = 0.1
-_READ_BYTES = 64 * 1024
 _SHELL_SIGNALLED = 128
 _JDL = re.compile(rb'(?im)^[ \t\[]{0,80}(?:executable|type)[ \t]+=[ \t]*"')
 """No shell script has a blank before the sign in an assignment."""
-
-
-class _Outputs:
-    """Copies what is new in a job's output files to our own streams."""
-
-    def __init__(self) -> None:
-        self._offsets: dict[bytes, int] = {}
-        self._whole: set[str] = set()
-
-    def show(self, jobs: list[JobInfo]) -> None:
-        self._offsets = _starts(jobs) | self._offsets
-        for job in jobs:
-            if job.id not in self._whole:
-                streams = (sys.stdout.buffer, sys.stderr.buffer)
-                for path, stream in zip(job.outputs, streams, strict=False):
-                    self._copy(path, stream)
-            if job.state is State.FINISHED:
-                self._whole.add(job.id)
-
-    def _copy(self, path: bytes, stream: BinaryIO) -> None:
-        with suppress(FileNotFoundError, PermissionError):
-            if not stat.S_ISREG(os.stat(path).st_mode):
-                return
-            with open(path, "rb") as file:
-                file.seek(self._offsets.get(path, 0))
-                while data := file.read(_READ_BYTES):
-                    stream.write(data)
-                self._offsets[path] = file.tell()
-            stream.flush()
-
-
-def _starts(jobs: list[JobInfo]) -> dict[bytes, int]:
-    """Return where the job's own part of each file begins. An array's tasks may share one."""
-    starts: dict[bytes, int] = {}
-    for job in jobs:
-        for path, start in zip_longest(job.outputs, job.output_starts):
-            starts[path] = min(start or 0, starts.get(path, start or 0))
-    return starts
 
 
 def run(arguments: Namespace) -> int:
@@ -79,7 +38,7 @@ def run(arguments: Namespace) -> int:
 
             if arguments.options:
                 raise GridmillError("a JDL takes no options here; glite-wms-job-submit has some")
-            return runjdl.run(client.grid, Path(arguments.file), _tell)
+            return runjdl.run(client, Path(arguments.file), _tell)
         name = os.path.basename(arguments.file)
         job_id = client.submit(script, default_name=name, options=arguments.options)
         try:
@@ -101,7 +60,7 @@ def _is_jdl(path: str, text: bytes) -> bool:
 
 
 def _follow(client: Client, job_id: str) -> JobInfo:
-    outputs = _Outputs()
+    outputs = Tail()
     told_of_wait = False
     pause_seconds = _POLL_SECONDS
     while True:

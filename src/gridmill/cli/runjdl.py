@@ -1,22 +1,29 @@
-"""`gridmill run` for a JDL. A job's output is shown as soon as it has come back from its site."""
+"""`gridmill run` for a JDL.
 
+A plain job's output is shown live if its folder is on this host. Any other comes when it has ended.
+"""
+
+import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gridmill.broker import download
-from gridmill.broker.api import GridJob, GridState
-from gridmill.broker.client import GridClient
+from gridmill.broker.api import USUAL_REASONS, GridJob, GridState
 from gridmill.broker.jdl.reader import Choices, Reader
+from gridmill.cli.tail import Tail
+from gridmill.client import Client
 from gridmill.model.attempt import Work
+from gridmill.model.text import printable
 
 _OWN_STREAMS = (".gridmill.stdout", ".gridmill.stderr")
-_POLL_SECONDS = 0.5
-_NODES_PER_POLL = 500
+_POLL_SECONDS = 0.1
+_NODES_PER_POLL = 200
+_PATIENT_POLLS = 10
 
 
 class _Streams:
@@ -37,17 +44,13 @@ class _Streams:
         return replace(work, stdout=stdout, stderr=stderr, outputs=outputs)
 
 
-def run(grid: GridClient, path: Path, tell: Callable[[str], None]) -> int:
-    streams = _Streams()
+def run(client: Client, path: Path, tell: Callable[[str], None]) -> int:
+    grid, streams = client.grid, _Streams()
     reader = Reader(Choices(adapt=streams))
     reader.add(path)
     (job_id,) = grid.send(reader)
     try:
-        for index, member in _as_they_end(grid, job_id, tell):
-            _show(grid, member, *streams.names[index])
-            if member.exit_code is None or (member.name and member.exit_code):
-                said = grid.why(member.id)
-                tell("; ".join([f"{member.name or job_id}: {said.summary}", *said.details]))
+        _Follower(client, job_id, streams.names, tell).follow()
     except (KeyboardInterrupt, BrokenPipeError):
         grid.cancel(job_id)
         tell(f"job {job_id} has been cancelled")
@@ -65,27 +68,54 @@ def run(grid: GridClient, path: Path, tell: Callable[[str], None]) -> int:
     return 1 if job.exit_code is None else job.exit_code
 
 
-def _as_they_end(
-    grid: GridClient, job_id: str, tell: Callable[[str], None]
-) -> Iterator[tuple[int, GridJob]]:
-    """Yield the job, or each of its nodes, with its place among them."""
-    members = grid.nodes(job_id) or [grid.job(job_id)]
-    pending, has_told = {each.id: index for index, each in enumerate(members)}, False
-    while pending:
-        with suppress(TimeoutError):
-            grid.wait(job_id, timeout=_POLL_SECONDS * (1 + len(pending) // _NODES_PER_POLL))
-        members = grid.jobs(pending)
-        yield from ((pending.pop(each.id), each) for each in members if each.has_ended)
-        is_moving = any(each.has_ended or each.state is GridState.RUNNING for each in members)
-        if not (is_moving or has_told):
-            has_told, said = True, grid.why(job_id)
-            why = "; ".join([said.summary, *said.details])
-            tell(f"job {job_id} waits: {why} (Ctrl-C cancels it)")
+class _Follower:
+    def __init__(
+        self, client: Client, job_id: str, names: list[tuple[str, str]], tell: Callable[[str], None]
+    ) -> None:
+        self._client = client
+        self._grid = client.grid
+        self._job_id = job_id
+        self._tell = tell
+        members = self._grid.nodes(job_id) or [self._grid.job(job_id)]
+        self._pending = {each.id: own for each, own in zip(members, names, strict=True)}
+        self._tail = Tail()
+        self._tailed: dict[str, tuple[bytes, ...]] = {}
+        """The files of each attempt that has been shown live, by its id at this site."""
 
+    def follow(self) -> None:
+        polls, has_moved = 0, False
+        while self._pending:
+            with suppress(TimeoutError):
+                pause_seconds = _POLL_SECONDS * (1 + len(self._pending) // _NODES_PER_POLL)
+                self._grid.wait(self._job_id, timeout=pause_seconds)
+            for job in self._grid.jobs(self._pending):
+                has_moved |= job.has_ended or job.state is GridState.RUNNING
+                if job.has_ended:
+                    self._show_rest(job, *self._pending.pop(job.id))
+                elif job.state is GridState.RUNNING and not (job.site or job.name):
+                    self._show_live(job)
+            if (polls := polls + 1) == _PATIENT_POLLS and not has_moved:
+                self._tell(
+                    f"job {self._job_id} waits: {self._why(self._job_id)} (Ctrl-C cancels it)"
+                )
 
-def _show(grid: GridClient, job: GridJob, stdout: str, stderr: str) -> None:
-    streams = {stderr: sys.stderr.buffer, stdout: sys.stdout.buffer}
-    for _, name, data in grid.chunks([job]):
-        if stream := streams.get(name):
-            stream.write(data)
-            stream.flush()
+    def _show_live(self, job: GridJob) -> None:
+        info = self._client.job(job.id_at_site)
+        self._tailed[job.id_at_site] = info.outputs
+        self._tail.show([info])
+
+    def _show_rest(self, job: GridJob, stdout: str, stderr: str) -> None:
+        streams = {stderr: sys.stderr.buffer, stdout: sys.stdout.buffer}
+        paths = () if job.site else self._tailed.get(job.id_at_site, ())
+        shown = {Path(os.fsdecode(each)).name: self._tail.offsets[each] for each in paths}
+        for _, name, data in self._grid.chunks([job]):
+            if stream := streams.get(name):
+                skipped, shown[name] = shown.get(name, 0), max(shown.get(name, 0) - len(data), 0)
+                stream.write(data[skipped:])
+                stream.flush()
+        if (job.name and job.exit_code) or job.reason not in USUAL_REASONS:
+            self._tell(f"{job.name or job.id}: {self._why(job.id)}")
+
+    def _why(self, job_id: str) -> str:
+        said = self._grid.why(job_id)
+        return printable("; ".join([said.summary, *said.details]))

@@ -16,7 +16,6 @@ def status(arguments: Namespace) -> int:
     try:
         with Client(retry_seconds=0) as client:
             found = client.status()
-            summary = client.grid.summary() if found.broker and not arguments.json else None
     except UnreachableError as error:
         down: dict[str, object] = {"server": None, "nodes": [], "error": str(error)}
         print(msgspec.json.encode(down).decode() if arguments.json else error)
@@ -38,10 +37,16 @@ def status(arguments: Namespace) -> int:
         )
     jobs = ", ".join(f"{count:,} {state}" for state, count in found.jobs.items() if count)
     print(f"jobs: {jobs or 'none'}")
-    if found.broker and summary:
-        jobs = ", ".join(f"{count:,} {state}" for state, count in summary.jobs.items())
-        print(f"broker: running (pid {found.broker.pid}); JDL jobs: {jobs or 'none'}")
-        for site in summary.sites:
-            if site.trouble or site.name:
-                print(f"site {site.trouble or f'{site.name}: in touch, queues: {site.ces}'}")
+    if found.broker:
+        _show_broker(found.broker.pid)
     return 0
+
+
+def _show_broker(pid: int) -> None:
+    with Client() as client:
+        summary = client.grid.summary()
+    jobs = ", ".join(f"{count:,} {state}" for state, count in summary.jobs.items())
+    print(f"broker: running (pid {pid}); JDL jobs: {jobs or 'none'}")
+    for site in filter(lambda site: site.name, summary.sites):
+        queues = f"{site.ces} queue{'s' * (site.ces != 1)}"
+        print(f"site {site.trouble or f'{site.name}: in touch, with {queues}'}")

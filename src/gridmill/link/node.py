@@ -105,6 +105,7 @@ class SandboxPlan(Struct, frozen=True, gc=False, omit_defaults=True):
     outputs: tuple[bytes, ...] = ()
     is_in_home: bool = False
     """Other hosts must see the job's folder, so it cannot be in the node's scratch space."""
+    streams: tuple[bytes, ...] = ()
 
 
 class Start(_Message, frozen=True):

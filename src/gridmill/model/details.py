@@ -52,6 +52,8 @@ class Sandbox(Struct, frozen=True, gc=False, omit_defaults=True):
     inputs: tuple[Input, ...] = ()
     outputs: tuple[bytes, ...] = ()
     """Paths and globs within the job's folder."""
+    streams: tuple[bytes, ...] = ()
+    """Where its script sends stdout and stderr, from that folder; one path if they are joined."""
 
 
 class Details(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -250,6 +250,8 @@ class Launch:
             with _staging_in("its sandbox"):
                 folder = sandbox.unpack(self._home, self._record, account, is_stopped)
             added[b"GRIDMILL_SANDBOX"] = folder
+            streams = [os.path.join(folder, b"work", each) for each in start.sandbox.streams]
+            self.outputs = tuple(streams) or self.outputs
         if is_stopped():
             raise LaunchError(Cause.LAUNCH_FAILED, "start", InterruptedError("it was stopped"))
         if sources := [expanded(named, home, home, variables) for named in start.stage_out]:

@@ -95,11 +95,11 @@ class BrokerLink:
                 lifeline = theirs.fileno()
                 process = spawn_daemon(_MODULE, [str(lifeline)], self._home, log_path, [lifeline])
             ours.setblocking(False)
+            self._pid = process.pid
             if is_ready := await receive(ours, 1):
-                self._pid = process.pid
                 self._has_tried.set()
                 await receive(ours, 1)
-                self._pid = None
                 self._has_tried.clear()
+            self._pid = None
         if await in_thread(process.wait) >= 0 and not is_ready:
             self._trouble = last_words(log_path)

@@ -124,7 +124,8 @@ def _sandbox_plan(job: Job, details: Details) -> SandboxPlan | None:
     assert job.run is not None
     if (sandbox := details.sandbox) is None:
         return None
-    return SandboxPlan(bool(sandbox.inputs), sandbox.outputs, len(job.run.shares) > 1)
+    is_in_home = len(job.run.shares) > 1
+    return SandboxPlan(bool(sandbox.inputs), sandbox.outputs, is_in_home, sandbox.streams)
 
 
 def _task_limit(site: Site, job: Job, share: int) -> tuple[int | None, str]:

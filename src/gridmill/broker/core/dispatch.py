@@ -79,6 +79,7 @@ class Dispatcher:
         except JdlError as error:
             ledger.abort(job, f"it cannot be matched: {error.detail}")
             return True
+        line.is_unmatched = target is None
         if target is None:
             ledger.lines.park(line, ledger.now, self._market.version)
         else:

@@ -90,7 +90,8 @@ class Job(Struct, gc=False, omit_defaults=True):
     site: str = ""
     queue: str = ""
     ce: str = ""
-    """These three are of the latest attempt."""
+    id_at_site: str = ""
+    """These four are of the latest attempt."""
     failures: int = 0
     shallow_failures: int = 0
     """Since the last deep one."""

@@ -10,7 +10,7 @@ why none is ever at two sites. Aborted and Cancelled can follow any state before
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
-from gridmill.broker.api import Event, EventKind, GridState
+from gridmill.broker.api import USUAL_REASONS, Event, EventKind, GridState
 from gridmill.broker.core.job import Batch, Job, Want
 from gridmill.broker.core.lines import Lines
 from gridmill.model.attempt import Ending, Report, Verdict
@@ -53,7 +53,7 @@ class Ledger:
 
     def assign(self, job: Job, site: str, queue: str, ce: str) -> None:
         job.state, job.site, job.queue, job.ce = GridState.READY, site, queue, ce
-        job.attempt += 1
+        job.attempt, job.id_at_site = job.attempt + 1, ""
         self._log(job, "Match", ce)
 
     def accepted(self, job: Job) -> None:
@@ -76,7 +76,7 @@ class Ledger:
     def observed(self, job: Job, report: Report) -> None:
         self.accepted(job)
         if report.started_at is not None and job.state is GridState.SCHEDULED:
-            job.state = GridState.RUNNING
+            job.state, job.id_at_site = GridState.RUNNING, report.job_id
             self._log(job, "Running", report.node)
             if (parent := self.jobs.get(job.parent)) and parent.state is GridState.WAITING:
                 parent.state = GridState.RUNNING
@@ -99,8 +99,7 @@ class Ledger:
         job.outputs = ending.outputs
         if not has_failed:
             job.exit_code = ending.exit_code
-            usual = "Job terminated successfully" if job.exit_code == 0 else _NONZERO
-            self._end(job, GridState.DONE, ending.reason or usual)
+            self._end(job, GridState.DONE, ending.reason or USUAL_REASONS[job.exit_code != 0])
         elif job.is_cancelling:
             self._end(job, GridState.CANCELLED, _CANCELLED)
         elif ending.verdict is Verdict.CANCELLED:
@@ -221,7 +220,6 @@ class Ledger:
 
 
 _CANCELLED = "Cancelled by user"
-_NONZERO = "Warning: job exit code != 0"
 _LAST_EVENTS: dict[GridState, EventKind] = {
     GridState.ABORTED: "Abort",
     GridState.CANCELLED: "Cancel",

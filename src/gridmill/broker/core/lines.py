@@ -27,6 +27,8 @@ class Line:
         self.want = want
         self.jobs: deque[Job] = deque()
         self.soonest_deadline = inf
+        self.is_unmatched = False
+        """Its last try found no CE."""
 
 
 class _Share:
@@ -83,8 +85,10 @@ class Lines:
             share.parked_at, share.market_version = now, market_version
         share.parked[line.want] = share.open.pop(line.want)
 
-    def is_parked(self, want: Want) -> bool:
-        return want in self._shares[want.submitter.uid].parked
+    def is_unmatched(self, want: Want) -> bool:
+        share = self._shares[want.submitter.uid]
+        line = share.parked.get(want) or share.open.get(want)
+        return line is not None and line.is_unmatched
 
     def reopen(self, now: float, market_version: int) -> None:
         """Give parked lines another try, if the market has changed since their last."""

@@ -7,7 +7,6 @@ sites were asked after every job.
 
 import random
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from math import inf, isfinite
 from typing import NamedTuple
 
@@ -24,7 +23,9 @@ from gridmill.grid.reach import Reach
 from gridmill.model.attempt import Terms
 from gridmill.model.offer import Offer
 
-_REMEMBERED_WANTS = 2048
+_REMEMBERED_CHARACTERS = 2**20
+_CHARACTERS_PER_WANT = 300
+"""With its text, this measures the memory that a want takes once it is parsed and matched."""
 _REFUSAL_SECONDS = 10.0
 
 Score = tuple[float, float, int]
@@ -71,6 +72,7 @@ class Market:
         self._bookings_since_asked: dict[str, Bookings] = {}
         self._refusals: dict[Want, dict[str, str]] = {}
         self._forgiven_at = 0.0
+        self._parsed: Memo[Want, grid.Job] = Memo(_REMEMBERED_CHARACTERS)
         self._snapshot: grid.Snapshot | None = None
         self._ces: dict[str, Ce] | None = None
         self._forget_rankings()
@@ -130,6 +132,12 @@ class Market:
             self._snapshot = grid.Snapshot(texts)
         return self._snapshot
 
+    def parsed(self, want: Want) -> grid.Job:
+        if (job := self._parsed.get(want)) is None:
+            job = grid.Job(want.demand.text, want.submitter.vo or None)
+            self._parsed.keep(want, job, _cost(job))
+        return job
+
     def site_of(self, ce: str) -> str | None:
         found = self._all_ces().get(ce)
         return None if found is None else found.target.site
@@ -180,17 +188,18 @@ class Market:
     def _shortlist(self, want: Want) -> _Shortlist:
         if found := self._shortlists.get(want):
             return found
-        job = parsed(want)
+        job = self.parsed(want)
         if want.demand.submit_to:
             names, clauses = [want.demand.submit_to], []
         else:
             names = [each.ce for each in self.snapshot.match(job)]
             clauses = [each.expression for each in job.clauses]
         sites = {site for site, terms in self.terms.items() if terms.admits(want.submitter)}
-        names = [name for name in names if self.site_of(name) in sites]
+        ces = self._all_ces()
+        names = [name for name in names if name in ces and ces[name].target.site in sites]
         guards = [each for each in clauses if any(map(Reach([each], job.ad).may_read, LOAD_KEYS))]
         found = _Shortlist(job, names, self._ranking(job), guards)
-        return found if job.is_volatile else self._shortlists.keep(want, found)
+        return found if job.is_volatile else self._shortlists.keep(want, found, _cost(job))
 
     def _ranking(self, job: grid.Job) -> _Ranking:
         """Wants that differ only in their requirements share one."""
@@ -200,7 +209,7 @@ class Market:
             return found
         ranking = _Ranking(job, self.snapshot.ads(job), self._all_ces())
         ranking.moves_seen = len(self._moves)
-        return self._rankings.keep(key, ranking) if is_shared else ranking
+        return self._rankings.keep(key, ranking, _cost(job)) if is_shared else ranking
 
     def _all_ces(self) -> dict[str, Ce]:
         if self._ces is None:
@@ -217,10 +226,9 @@ class Market:
         self.version += 1
         self._ces = None
         self._moves: list[Pool] = []
-        self._shortlists: Memo[Want, _Shortlist] = Memo(_REMEMBERED_WANTS)
-        self._rankings: Memo[Hashable, _Ranking] = Memo(_REMEMBERED_WANTS)
+        self._shortlists: Memo[Want, _Shortlist] = Memo(_REMEMBERED_CHARACTERS)
+        self._rankings: Memo[Hashable, _Ranking] = Memo(_REMEMBERED_CHARACTERS)
 
 
-@lru_cache(_REMEMBERED_WANTS)
-def parsed(want: Want) -> grid.Job:
-    return grid.Job(want.demand.text, want.submitter.vo or None)
+def _cost(job: grid.Job) -> int:
+    return _CHARACTERS_PER_WANT + len(job.text)

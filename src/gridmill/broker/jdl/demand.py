@@ -20,7 +20,7 @@ def demand_text(ad: Ad) -> str:
     if outer is None or not wanted:
         return ";\n".join(map(ad.written, own)) or "Requirements = true"
     lines = [_renaming(ad, key, ("root", "parent")) for key in own]
-    lines += (f"'{key}' = {_OUTER}.'{key}'" for key in wanted if key not in ad)
+    lines += (f"'{key}' = {_OUTER}.'{key}'" for key in wanted if key not in (*own, *SETTINGS))
     theirs = (key for key in _reached(outer, wanted)[0] if key != "nodes")
     enclosed = "; ".join(_renaming(outer, key, ("root",)) for key in theirs)
     return ";\n".join([*lines, f"{_OUTER} = [{enclosed}]"])

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from gridmill.broker import limits
 from gridmill.broker.api import CHUNK_BYTES, InputChunk
 from gridmill.broker.jdl.ad import Ad, Source
+from gridmill.grid.classad.syntax import Node, Select, walk
 from gridmill.model.attempt import InputFile, new_digest
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.limits import SANDBOX_BYTES, SANDBOX_FILES
@@ -54,6 +55,10 @@ class Files:
         return []
 
     def sandbox(self, ad: Ad) -> tuple[InputFile, ...]:
+        if ad.outer and "inputsandbox" in ad and _reads_nodes(ad.definitions["inputsandbox"]):
+            raise ad.refusal(
+                "inputsandbox", "names another node's files, which cannot be passed on"
+            )
         base, files = ad.text("inputsandboxbaseuri").rstrip("/"), []
         for entry in ad.texts("inputsandbox"):
             is_based = base and not (URI.match(entry) or entry.startswith("/"))
@@ -122,6 +127,10 @@ class Files:
             raise OSError(f"over the limit of {SANDBOX_BYTES:,} bytes in a sandbox")
         self.paths[digest.digest()] = path, size
         return InputFile(name, digest.digest(), size, bool(found.st_mode & stat.S_IXUSR))
+
+
+def _reads_nodes(node: Node) -> bool:
+    return any(isinstance(each, Select) and each.key == "nodes" for each in walk(node))
 
 
 def _joined(folder: str, name: str) -> str:

@@ -14,7 +14,7 @@ from gridmill.broker.jdl.ad import Ad, Source
 from gridmill.broker.jdl.compounds import Member
 from gridmill.broker.jdl.demand import demand_text
 from gridmill.broker.jdl.files import Files, read_source, source_of
-from gridmill.broker.jdl.work import job_types, read_work
+from gridmill.broker.jdl.work import job_types, read_work, without_effect
 from gridmill.grid.classad.syntax import AdOf
 from gridmill.grid.classad.values import fold, literal
 from gridmill.grid.lint import misspellings
@@ -68,7 +68,9 @@ class Reader:
         if kind == "job" and self._defaults:
             ad = ad.over(self._defaults)
         if kind != "job":
-            self._add_compound(ad, compounds.members(ad, self.files), has_dependencies=True)
+            self._add_compound(
+                ad, map(_plain, compounds.members(ad, self.files)), has_dependencies=True
+            )
         elif "parametric" in job_types(ad):
             self._add_compound(ad, compounds.parametric(ad), has_dependencies=False)
         else:
@@ -83,7 +85,7 @@ class Reader:
         if not names:
             raise RefusedError(Fault.BAD_SCRIPT, f"there is no .jdl file in {quoted(folder)}")
         members = (
-            Member(printable(name[:-4]), Ad.parse(read_source(os.path.join(folder, name))))
+            _plain(Member(printable(name[:-4]), Ad.parse(read_source(os.path.join(folder, name)))))
             for name in names
         )
         self._add_compound(Ad({}, {}, Source(folder, ""), None), members, has_dependencies=False)
@@ -101,8 +103,6 @@ class Reader:
                     f"{ad.home.name}: a node is called {quoted(name)}, but names must differ, and "
                     f"be printable text of at most {TEXT_CHARACTERS} characters",
                 )
-            if not member.environment:
-                _check_is_plain(member.ad)
             names[name] = None
             plans.append(self._plan(member))
         pairs = compounds.dependencies(ad, list(names)) if has_dependencies else []
@@ -115,7 +115,7 @@ class Reader:
         choices = self._choices
         ad = member.ad.over(self._defaults) if self._defaults else member.ad
         self._check_names(ad)
-        work = choices.adapt(read_work(ad, self.files, self._notice))
+        work = choices.adapt(read_work(ad, self.files))
         if member.environment:
             work = replace(work, environment=(*work.environment, *member.environment))
         submit_to = choices.submit_to or ad.text("submitto")
@@ -156,6 +156,8 @@ class Reader:
     def _check_names(self, ad: Ad) -> None:
         if len(self._names_seen) < _LINTED and frozenset(ad.definitions) not in self._names_seen:
             self._names_seen.add(frozenset(ad.definitions))
+            for name in without_effect(ad):
+                self._notice(f"{name} has no effect")
             for _, detail in misspellings(AdOf(0, 0, ad.definitions)):
                 self._notice(f"{ad.home.name}: {printable(detail)}")
 
@@ -172,11 +174,13 @@ def _kind(ad: Ad) -> str:
     return kind
 
 
-def _check_is_plain(ad: Ad) -> None:
+def _plain(member: Member) -> Member:
+    ad = member.ad
     if _kind(ad) != "job":
         raise ad.refusal("type", 'must be "job" in a node')
     if "parametric" in job_types(ad):
         raise ad.refusal("jobtype", 'cannot be "parametric" in a node')
+    return member
 
 
 def _tags(ad: Ad) -> tuple[tuple[str, str], ...]:

@@ -3,7 +3,6 @@
 import glob
 import os
 from collections import Counter
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -41,10 +40,12 @@ def job_types(ad: Ad) -> list[str]:
     return kinds
 
 
-def read_work(ad: Ad, files: Files, notice: Callable[[str], None]) -> Work:
+def without_effect(ad: Ad) -> list[str]:
+    return [each.name for key, each in ad.definitions.items() if key in _WITHOUT_EFFECT]
+
+
+def read_work(ad: Ad, files: Files) -> Work:
     _check_storage(ad)
-    for key in ad.definitions.keys() & _WITHOUT_EFFECT:
-        notice(f"{ad.definitions[key].name} has no effect")
     inputs = files.sandbox(ad)
     program = _program(ad, "executable", "arguments", inputs)
     if program is None:
@@ -96,7 +97,7 @@ def _require_input(ad: Ad, key: str, name: str, inputs: tuple[InputFile, ...]) -
 
 def _outputs(ad: Ad) -> tuple[str, ...]:
     paths = tuple(dict.fromkeys(each.removeprefix("./") for each in ad.texts("outputsandbox")))
-    if len(paths) > 1:
+    if any("/" in path for path in paths):
         names = Counter(os.path.basename(path) for path in paths if glob.escape(path) == path)
         if twice := [name for name, count in names.items() if count > 1]:
             raise ad.refusal("outputsandbox", f"has two files called {quoted(twice[0])}")

@@ -101,6 +101,7 @@ def _status_lines(job: GridJob, verbosity: int) -> Iterator[str]:
     if verbosity >= 2:
         fields |= {
             "Owner": job.owner,
+            "Local Id": job.id_at_site,
             "Nodes": job.nodes or None,
             "Last Update": _moment(job.events[-1].time),
             "Resubmissions": sum(event.kind == "Resubmission" for event in job.events),

@@ -175,7 +175,8 @@ class Admission:
             mail_points="n",
             submit_host=host,
         )
-        sandbox = Sandbox(inputs, tuple(each.encode() for each in work.outputs))
+        streams = {each.encode() or b"/dev/null": None for each in (work.stdout, work.stderr)}
+        sandbox = Sandbox(inputs, tuple(each.encode() for each in work.outputs), tuple(streams))
         details = Details(stdout=_NOWHERE, join="oe", sandbox=sandbox)
         return Draft(spec, details, script_for(work, attempt.job_id))
 

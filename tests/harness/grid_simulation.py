@@ -1,0 +1,109 @@
+"""The broker's core and store, with sites that are only tables."""
+
+import asyncio
+import itertools
+import time
+from pathlib import Path
+
+from gridmill.broker import api
+from gridmill.broker.engine import Engine
+from gridmill.broker.intake import Intake
+from gridmill.broker.jdl.reader import Choices, Reader
+from gridmill.broker.store import Store
+from gridmill.dialects.glite import glue1
+from gridmill.link.broker import Standing
+from gridmill.model.attempt import Ending, Report, Terms, Verdict
+from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer, Wait
+from gridmill.model.site import SiteDetails
+from gridmill.server.store.sqlite import Sqlite
+
+TRUE = 'Executable = "/bin/true";'
+
+
+def terms(name, slots, queues=("q",), max_jobs=None, users=None):
+    """Return those of an idle site whose queues share its nodes."""
+    load = Load(0, 0, 0, slots, Wait(0, 0))
+    offered = [
+        QueueOffer(each, "q", True, True, 0, slots, 60, None, None, max_jobs, slots, load, {}, True)
+        for each in queues
+    ]
+    nodes = [NodeSet("q", 2**30, slots, (), 1, slots)]
+    prefix, details = f"{name}:1/x-y-", SiteDetails(name)
+    return Terms(Offer(0, "0", "x86_64", details, prefix, slots, offered, nodes, []), users)
+
+
+class SimulatedGrid:
+    def __init__(self, **sites):
+        self.sites = sites
+        self.held = {name: {} for name in sites}
+        """By site and key, the ending of each attempt that it has, or None."""
+        self.arrivals = []
+        """The site and key of each attempt, when a site first gets it."""
+        self._database = Sqlite(Path("/memory"), "memory")
+        self._requests = itertools.count()
+        self.restart()
+
+    def restart(self):
+        """Forget all that is not stored."""
+        self.engine = Engine(Store(self._database), glue1.ldif)
+        self.dispatcher, self.ledger = self.engine.dispatcher, self.engine.ledger
+        for name in self.sites:
+            self.describe(name)
+
+    def describe(self, name):
+        self.dispatcher.asking(name)
+        self.engine.market.described(name, self.sites[name])
+
+    def submit(self, *texts, uid=1, **options):
+        reader = Reader(Choices())
+        for text in texts:
+            reader.add(text)
+        request = api.Submit(reader.descriptions, list(reader.demands), **options)
+        standing = Standing(uid, f"user{uid}", "", "", True, False, None)
+        taking = Intake(self.engine, "hub").take(standing, b"%d" % next(self._requests), request)
+        return asyncio.run(taking)
+
+    def job(self, job_id):
+        return self.engine.find(job_id)[1]
+
+    def nodes(self, job_id):
+        return self.engine.store.jobs(self.job(job_id).node_numbers)
+
+    def match(self, most=10**6, later_seconds=0):
+        with self.engine.changing():
+            self.ledger.now = time.time() + later_seconds
+            self.dispatcher.tick()
+            all(self.dispatcher.step() for _ in range(most))
+
+    def send(self, name, *, arrives=True, is_answered=True, refusal=None):
+        for uid, lane in list(self.dispatcher.lanes[name].items()):
+            with self.engine.changing():
+                keys = list(self.dispatcher.take(name, uid))
+            new = [key for key in keys if key not in self.held[name]] if arrives else []
+            if refusal is None:
+                self.held[name] |= dict.fromkeys(new)
+                self.arrivals += ((name, key) for key in new)
+            if arrives and is_answered:
+                with self.engine.changing():
+                    self.dispatcher.answered(
+                        name, keys, dict.fromkeys(new if refusal else (), refusal)
+                    )
+                for key in lane.to_cancel:
+                    self.held[name][key] = self.held[name].get(key) or Ending(Verdict.CANCELLED, 0)
+
+    def send_all(self):
+        """Return how many attempts each site has, once no more will go."""
+        while self.match() or any(any(each.values()) for each in self.dispatcher.lanes.values()):
+            for name in self.sites:
+                self.send(name)
+            self.hear()
+        return {name: len(held) for name, held in self.held.items()}
+
+    def hear(self, *names, is_released=True):
+        for name in names or self.sites:
+            for key, ending in list(self.held[name].items()):
+                with self.engine.changing():
+                    if self.dispatcher.observed(name, Report(key)) and ending:
+                        self.dispatcher.ended(name, key, ending)
+                if ending and is_released:
+                    del self.held[name][key]
