@@ -25,7 +25,18 @@ from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.values import parse_resources
 from gridmill.link.channel import Channel
 from gridmill.link.home import Home, connect_to
-from gridmill.link.node import NODE_PROTOCOL, ORDERS, Ended, Forget, Hello, Order, RunId, Start
+from gridmill.link.node import (
+    NODE_PROTOCOL,
+    ORDERS,
+    Ended,
+    Forget,
+    Halt,
+    Hello,
+    Order,
+    RunId,
+    Start,
+    Started,
+)
 from gridmill.link.process import spawn_daemon, stop_holder, wait_until
 from gridmill.model.details import Details
 from gridmill.model.job import Job, Owner, Spec, State
@@ -129,11 +140,16 @@ def ended(run: RunId) -> Ended:
     return Ended(run, Outcome(Cause.EXITED, time.time(), 0), Usage(600, 600))
 
 
+def end(cluster: Cluster, job: Job) -> None:
+    for share in job.run.shares:
+        runs.on_ended(cluster, share.node, ended(run_id(job)))
+
+
 def end_one(cluster: Cluster, live: list[Job], chance: random.Random) -> float:
     job = live.pop(chance.randrange(len(live)))
     cluster.now += 1
     start = time.perf_counter()
-    runs.on_ended(cluster, job.run.shares[0].node, ended(run_id(job)))
+    end(cluster, job)
     settle(cluster)
     seconds = time.perf_counter() - start
     live += [job for job in cluster.take_changes().jobs if job.state is State.RUNNING]
@@ -166,7 +182,7 @@ def time_core(policy: str, options: argparse.Namespace) -> dict[str, str]:
     started = len(live)
     after_end = [end_one(cluster, live, chance) for _ in range(options.ends)]
     for job in chance.sample(live, len(live) // 50):  # So that there is room, in scattered pieces.
-        runs.on_ended(cluster, job.run.shares[0].node, ended(run_id(job)))
+        end(cluster, job)
     restarted = Cluster(cluster.site, list(cluster.jobs), cluster.next_number, lambda _: None)
     restarted.now = cluster.now
     for name in restarted.loads:
@@ -203,11 +219,20 @@ class Nodes:
     def receive(self, quiet_seconds: float, until: RunId | None = None) -> None:
         while events := self._selector.select(quiet_seconds):
             orders = [(key.data, order) for key, _ in events for order in key.data.receive()]
-            self.live += [
-                (channel, order.run) for channel, order in orders if isinstance(order, Start)
-            ]
+            for channel, order in orders:
+                self._obey(channel, order)
             if until and any(order == Forget(until) for _, order in orders):
                 return
+
+    def _obey(self, channel: Channel[Order], order: Order) -> None:
+        match order:
+            case Start(role="sister"):
+                channel.send(Started(order.run, 0, 0, 0, ()))
+            case Start():
+                self.live.append((channel, order.run))
+            case Halt():
+                channel.send(ended(order.run))
+        channel.flush()
 
     def end_one(self, chance: random.Random) -> float:
         channel, run = self.live.pop(chance.randrange(len(self.live)))
