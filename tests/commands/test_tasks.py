@@ -121,6 +121,24 @@ def test_what_tasks_leave_behind_ends_with_the_job_and_their_cpu_time_is_the_job
     assert pair.client.job(job).cpu_seconds >= 1
 
 
+def test_what_is_left_on_a_sister_does_not_get_the_time_of_dash_notify(pair):
+    left = "qrsh -inherit $other 'trap \"\" USR2; sleep 600 >/dev/null 2>&1 &'"
+    job = sge(pair, f"#$ -notify\n{left}")
+    assert pair.client.wait(job, timeout=30).exit_status == 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "slots", "lines"),
+    [("$fill_up", 3, "2 1"), ("$round_robin", 2, "1 1"), ("2", 4, "2 2"), ("$pe_slots", 2, "2")],
+)
+def test_every_host_has_the_host_file_of_the_allocation_rule(pair, rule, slots, lines):
+    pair.client.wait_all([job.id for job in pair.client.jobs()], timeout=60)
+    name = f"rule{rule.strip('$')}"
+    pair.qmgr(f"create environment {name} allocation_rule = {rule}")
+    script = "qrsh -inherit $other 'cat $PE_HOSTFILE' | cut -d' ' -f2 | xargs"
+    assert pair.output(sge(pair, script, name, slots)) == f"{lines}\n"
+
+
 def test_a_task_ends_when_its_launcher_is_killed(pair):
     gate = pair.gate()
     script = (

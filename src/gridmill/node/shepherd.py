@@ -221,6 +221,8 @@ class Shepherd:
                 family.signal(signal.SIGUSR1)
             self._wait_until(over)
         self._switchboard.wind_down()
+        if self._stop and self._stop.cause is Cause.EXITED:
+            family.leader_running = False  # On the first node. What is here is what it has left.
         stop = self._stop if family.leader_running else None
         if not self._wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
             family.signal(record.stop_signal if stop else signal.SIGTERM, signal.SIGCONT)
