@@ -65,3 +65,24 @@ def test_site_that_is_out_of_touch_is_skipped_and_a_cancellation_waits_for_it(
         assert outputs(cluster, other) == {"out": f"{os.geteuid()}\n"}
         assert cluster.client.grid.job(stranded).state == "Running"
     assert ended(cluster, stranded).state == "Cancelled"
+
+    given_up = cluster.client.grid.submit(
+        shell(gate.wait_command, f"RetryCount = 1; {prefers_far}")
+    )
+    assert until_state(cluster, given_up, "Running").site == "far"
+    far.kill("server")
+    cluster.ok("gridmill", "sites", "unpair", "far", "--force")
+    gate.open()
+    assert (ended(cluster, given_up).exit_code, ended(cluster, given_up).site) == (0, "")
+
+
+def test_attempt_that_a_restored_site_does_not_know_is_a_deep_failure(cluster):
+    cluster.ok("gridmill", "down")
+    before = cluster.home.database.read_bytes()
+    gate = cluster.up().gate()
+    job = cluster.client.grid.submit(shell(gate.wait_command, "ShallowRetryCount = 3"))
+    until_state(cluster, job, "Running")
+    cluster.ok("gridmill", "down", "--kill")
+    cluster.home.database.write_bytes(before)
+    assert ended(cluster.up(), job).reason == "hit job retry count (0)"
+    assert "the site no longer knows of it" in cluster.ok("gridmill", "why", job)

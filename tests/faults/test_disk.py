@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import jdl
 from harness.waiting import eventually, wait_until_gone
 
 
@@ -112,3 +113,17 @@ def test_an_id_is_sent_only_after_the_job_is_synced(root, cluster):
     on_log = re.findall(r"^(\w+)\(\d+<[^>]*gridmill\.db-wal>", before_reply, re.MULTILINE)
     assert "pwrite64" in on_log
     assert on_log[-1] in ("fsync", "fdatasync")
+
+
+def test_a_full_disk_costs_the_broker_no_job(small_disk):
+    cluster, gate = small_disk, small_disk.gate()
+    running = cluster.client.grid.submit(jdl.shell(f"{gate.wait_command}; echo kept"))
+    jdl.until_state(cluster, running, "Running")
+    fill(cluster.seen_from_outside)
+    assert "disk is full" in cluster.refused("edg-job-submit", jdl.written(cluster, jdl.shell(":")))
+    gate.open()
+    assert "Running" in cluster.ok("edg-job-status", running)
+
+    (cluster.seen_from_outside / "filler").unlink()
+    assert jdl.outputs(cluster, running) == {"out": "kept\n"}
+    assert [job.id for job in cluster.client.grid.jobs()] == [running]

@@ -1,9 +1,9 @@
 """The requests that users make of a broker, and their replies."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from gridmill.model.attempt import Work
 from gridmill.model.limits import KIB
@@ -12,6 +12,7 @@ CHUNK_BYTES = 256 * KIB
 """Sandboxes travel, and are stored, in chunks of at most this size."""
 IDS_PER_REQUEST = 500
 """In `Read`; and digests in `Lacking`, and chunks in `Upload`."""
+LATEST_TIME = 2**33
 ID_SCHEME = "https://"
 
 
@@ -126,7 +127,7 @@ class Plan(Struct, frozen=True, gc=False, omit_defaults=True):
     retries: int = 0
     shallow_retries: int = 0
     """-1: every failure counts as deep."""
-    expires_at: float | None = None
+    expires_at: Annotated[float, Meta(ge=0, le=LATEST_TIME)] | None = None
 
 
 class Description(Struct, frozen=True, omit_defaults=True):
@@ -199,7 +200,7 @@ class Wait(_Request, frozen=True):
     """Answered with whether all had ended before the timeout."""
 
     ids: list[str]
-    timeout_seconds: float | None
+    timeout_seconds: Annotated[float, Meta(ge=0)] | None
 
 
 class Cancel(_Request, frozen=True):

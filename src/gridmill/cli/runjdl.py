@@ -57,7 +57,8 @@ def run(client: Client, path: Path, tell: Callable[[str], None]) -> int:
         return 128 + signal.SIGINT
     job = grid.job(job_id)
     members = grid.nodes(job_id) if job.nodes else [job]
-    if streams.has_sandbox and any(each.outputs for each in members):
+    names = {name for each in members for name, _ in each.outputs}
+    if streams.has_sandbox and names.difference(_OWN_STREAMS):
         folder = download.own_folder(Path.cwd(), job)
         for file in grid.output(job_id, folder):
             if file.name in _OWN_STREAMS:

@@ -22,7 +22,7 @@ def why(arguments: Namespace) -> int:
         print(msgspec.json.encode(fields).decode())
     else:
         print(
-            f"Job {job.id}{f' ({job.name})' * bool(job.name)} is {job.state}.",
+            f"Job {job.id}{f' ({printable(job.name)})' * bool(job.name)} is {job.state}.",
             *map(printable, explanation.lines()),
             sep="\n",
         )

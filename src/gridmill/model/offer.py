@@ -3,7 +3,9 @@
 A limit or a wait of None has no bound.
 """
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from gridmill.model.site import SiteDetails
 
@@ -65,7 +67,8 @@ class Offer(Struct, frozen=True):
     machine: str
     """The server's architecture, as `uname -m` has it."""
     details: SiteDetails
-    ce_prefix: str
+    ce_prefix: Annotated[str, Meta(pattern=r"\A[^/]*/[^-]*-[^-]*-\Z")]
+    """Checked as it is decoded, since a broker takes it apart."""
     slots: int
     queues: list[QueueOffer]
     node_sets: list[NodeSet]

@@ -38,7 +38,7 @@ class Batch(Struct, frozen=True):
         return range(self.first, self.first + self.count)
 
     def tail(self, number: int) -> str:
-        name = self.token + (number - self.first).to_bytes(_INDEX_BYTES)
+        name = self.token + ((number - self.first) ^ _mask(self.token)).to_bytes(_INDEX_BYTES)
         return urlsafe_b64encode(name).decode().rstrip("=")
 
     def id(self, number: int) -> str:
@@ -52,7 +52,12 @@ def parse_id(job_id: str) -> tuple[bytes, int]:
             Fault.UNKNOWN_JOB, f"{quoted(job_id)} is not a job id such as https://HOST:9000/..."
         )
     name = urlsafe_b64decode(found[1] + "==")
-    return name[:TOKEN_BYTES], int.from_bytes(name[TOKEN_BYTES:])
+    return name[:TOKEN_BYTES], int.from_bytes(name[TOKEN_BYTES:]) ^ _mask(name)
+
+
+def _mask(token: bytes) -> int:
+    """Without it nearly all ids would end alike, and people tell them apart by their ends."""
+    return int.from_bytes(token[:_INDEX_BYTES])
 
 
 class Job(Struct, gc=False, omit_defaults=True):

@@ -92,7 +92,8 @@ class Ledger:
 
     def ended(self, job: Job, ending: Ending) -> None:
         has_failed = ending.verdict is not Verdict.DONE
-        self._log(job, "Done", ending.reason, failed=has_failed)
+        if ending.verdict is not Verdict.CANCELLED:
+            self._log(job, "Done", ending.reason, failed=has_failed)
         if not self.is_final(job, ending):
             self._retry(job, ending)
             return

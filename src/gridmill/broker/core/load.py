@@ -75,7 +75,7 @@ class Ce:
         """Return its ad as the site would now publish it."""
         if not (booked := self.pool.booked_slots):
             return ad
-        was = {key: value for key in LOAD_KEYS if isinstance(value := ad.values[key], int)}
+        was = {key: n if isinstance(n := ad.values.get(key), int) else 0 for key in LOAD_KEYS}
         free, started = was[_FREE[0]], min(self.booked_jobs, was[_FREE[0]])
         seconds = self.queue.default_walltime_seconds or _UNKNOWN_WALLTIME_SECONDS
         delay = -(-max(booked - free + 1, 0) * seconds // max(self.queue.slots, 1))

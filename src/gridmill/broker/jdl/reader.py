@@ -126,13 +126,14 @@ class Reader:
             where = f"{ad.home.name}, in {member.name}" if member.name else ad.home.name
             fault = error.fault if isinstance(error, RefusedError) else Fault.BAD_VALUE
             raise RefusedError(fault, f"{where}: {error.detail}") from None
+        expires_at = choices.expires_at or ad.integer("expirytime", 0, default=-1)
         plan = api.Plan(
             work,
             demand,
             member.name,
             self._retries(ad, "retrycount", 0),
             self._retries(ad, "shallowretrycount", -1),
-            choices.expires_at or (ad.integer("expirytime", 0) if "expirytime" in ad else None),
+            None if expires_at < 0 else min(expires_at, api.LATEST_TIME),
         )
         return Raw(_encode(plan))
 
