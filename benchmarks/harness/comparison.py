@@ -93,6 +93,7 @@ def _fastest_lister(comparison: Comparison) -> float | None:
 
 _THROUGHPUT = Target(5, "best peer", best_peer)
 _SANDBOXES = Target(2, "HTCondor", best_peer)
+_ON_SLURM = Target(0.9, "Slurm", best_peer)
 _START = Target(0.5, "Grid Engine", _grid_engine)
 _COMMAND = Target(1.25, "bare Python", _bare_python)
 _LISTING = Target(0.5, "best peer", best_peer)
@@ -146,6 +147,13 @@ ROWS = (
         "jobs_per_s",
         variant=Variant.LOGIN_SHELL,
         more_is_better=True,
+    ),
+    *(
+        Row(f"On Slurm, {what}, jobs/s", measure, "jobs_per_s", _ON_SLURM, more_is_better=True)
+        for measure, what in (
+            ("slurm_array", "an array of {size:,}"),
+            ("slurm_separate", "{size:,} separate jobs"),
+        )
     ),
     Row("Submit to start, ms", "latency", "start_ms", _START),
     Row(

@@ -229,7 +229,7 @@ MEASURES: dict[str, Callable[[System, int], Figures]] = {
         *(array, separate, sandboxes, latency, commands, listing),
         *(dialect_commands, full_listing, named_listing, polled, tasks),
     )
-}
+} | {"slurm_array": array, "slurm_separate": separate}
 
 
 def _time_full_listings(system: System, jobs: int) -> Figures:
@@ -314,7 +314,7 @@ def _wait_for(what: str, holds: Callable[[], bool]) -> None:
 
 
 def _check_greetings(logs: Sequence[Path]) -> None:
-    files = sum(path.name != SCRIPT for path in Path.cwd().iterdir())
+    files = sum(path.name != SCRIPT for path in Path.cwd().glob("[!.]*"))
     if files != len(logs):
         raise BenchmarkError(f"expected {len(logs)} output files, found {files}")
     for log in logs:

@@ -19,13 +19,17 @@ class Setting:
     tries_slot_counts: bool = False
     needs_its_size_in_slots: bool = False
     systems: tuple[str, ...] = tuple(SYSTEMS)
+    subject_script: str = SUBJECT  # What starts gridmill, in ../peers.
 
 
 _LISTERS = ("slurm", "gridengine", SUBJECT)
+_ON_SLURM = ("slurm", SUBJECT)
 SETTINGS = {
     "array": Setting(2000, 100, (Variant.LOGIN_SHELL,), tries_slot_counts=True),
     "separate": Setting(300, 20),
     "sandboxes": Setting(1000, 100, (Variant.LOGIN_SHELL,), systems=("htcondor", SUBJECT)),
+    "slurm_array": Setting(2000, 100, systems=_ON_SLURM, subject_script="gridmill-on-slurm"),
+    "slurm_separate": Setting(1000, 20, systems=_ON_SLURM, subject_script="gridmill-on-slurm"),
     "latency": Setting(15, 3, (Variant.LOGIN_SHELL,)),
     "commands": Setting(100, 10, (Variant.UV,)),
     "listing": Setting(10_000, 200),

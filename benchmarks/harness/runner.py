@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.environments import PYTHON, install_by_pip, install_by_uv
+from harness.plan import SETTINGS
 from harness.process import output
 from harness.systems import SUBJECT
 from harness.trial import BenchmarkError, Result, Trial, Variant
@@ -44,7 +45,8 @@ class Runner:
 
     def run(self, trial: Trial) -> Result:
         """Return the trial's result. A failure is a result too: it must not cost the others."""
-        script, folder = PEERS / trial.system, self._work / trial.name
+        name = SETTINGS[trial.measure].subject_script if trial.system == SUBJECT else trial.system
+        script, folder = PEERS / name, self._work / trial.name
         worker = [
             *("timeout", "--verbose", str(TRIAL_LIMIT_S), "env", f"PYTHONPATH={self._work}"),
             *(PYTHON, "-m", "harness.worker", trial.system, trial.measure, str(trial.size)),

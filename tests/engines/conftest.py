@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 
@@ -25,6 +27,7 @@ def site(slurm_site):
 
 @pytest.fixture
 def ana(site, users):
+    shutil.rmtree(users.ana.home / ".gridmill-jobs", ignore_errors=True)  # Of unfinished jobs.
     return Ana(site, users.ana)
 
 

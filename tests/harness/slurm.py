@@ -14,10 +14,10 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "peers" / "slurm"
 SLOTS = 8
 """Of `localhost`, the one node of the default partition, `batch`."""
 _CONFIGURATION = """\
-MessageTimeout=2
 NodeName=n1 NodeAddr=localhost Port=7001 CPUs=2 RealMemory=1000 Features=fast
 NodeName=n2 NodeAddr=localhost Port=7002 CPUs=2 RealMemory=1000
-PartitionName=pair Nodes=n1,n2 MaxTime=60 DenyAccounts=barred State=UP"""
+PartitionName=pair Nodes=n1,n2 MaxTime=60 State=UP
+PartitionName=closed Nodes=n1 AllowGroups=root State=UP"""
 
 
 def is_installed():
@@ -33,7 +33,11 @@ class Slurm:
         self.configuration = self.root / "slurm.conf"
 
     def up(self):
-        settings = {"PEER_SLOTS": str(SLOTS), "PEER_SLURM_EXTRA": _CONFIGURATION}
+        settings = {
+            "PEER_SLOTS": str(SLOTS),
+            "PEER_SLURM_EXTRA": _CONFIGURATION,
+            "PEER_SLURM_TIMEOUT": "5",
+        }
         subprocess.run([SCRIPT, "start", self.root], env=os.environ | settings, check=True)
         return self
 

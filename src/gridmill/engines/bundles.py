@@ -1,10 +1,13 @@
-"""Bundles: folders that an engine's nodes share, with all that some runs of one job need.
+"""Bundles: folders that an engine's nodes share, with all that some runs need.
 
 Each is its owner's, and is written, read and removed only by programs that run as that user.
 
-    wrapper   what the engine runs       N         the orders for the run at position N
-    script    the job's                  N.hosts   its node file
-    shared    the job's variables        N.mark    who has claimed it, and how it went
+    wrapper     what the engine runs
+    N           the orders for the run at position N
+    N.script    its script, and that of later runs that have the same
+    N.shared    its variables, likewise
+    N.mark      who has claimed it, and how it went
+    N.hosts, N.sandbox
 """
 
 import io

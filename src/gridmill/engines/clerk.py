@@ -30,6 +30,8 @@ from gridmill.server.core import delegation
 from gridmill.server.core.cluster import Cluster
 
 _TICKET_CHARACTERS = 16
+_GATHERING_SECONDS = 0.25
+"""After a handover. Jobs that come in a stream then share bundles, and the engine's commands."""
 _PAUSE_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
@@ -62,11 +64,22 @@ class Clerk:
         """Of the runs that are being stopped."""
         self._jobs_at_once = delegation.WINDOW_JOBS
         self._paused_until = 0.0
+        self._alarm: asyncio.TimerHandle | None = None
 
     def wake(self, poll: Poll | None = None) -> None:
         self._poll, self._has_news = poll or self._poll, True
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work())
+
+    def wake_after_pause(self) -> None:
+        """Nothing can be done about a new job any sooner."""
+        if self._alarm is None:
+            seconds = self._paused_until - time.monotonic()
+            self._alarm = asyncio.get_running_loop().call_later(seconds, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.wake()
 
     async def _work(self) -> None:
         while self._has_news:
@@ -138,7 +151,7 @@ class Clerk:
             return
         if job.run and (sandbox := self._state.details(job.details).sandbox):
             try:
-                await sandboxes.harvest(self._packer.links, job, sandbox, handover.folder)
+                await sandboxes.harvest(self._packer.links, job, sandbox)
             except EngineError as error:
                 log.warning("for job %d: %s", job.key.number, error)
                 if not job.run.stop:
@@ -179,10 +192,12 @@ class Clerk:
     async def _hand_over(self) -> None:
         cluster = self._state.cluster
         if time.monotonic() < self._paused_until:
+            self.wake_after_pause()
             return
-        lots = lots_of(cluster, islice(delegation.due(cluster, self._uid), self._jobs_at_once))
+        lots = lots_of(self._state, islice(delegation.due(cluster, self._uid), self._jobs_at_once))
         if not lots:
             return
+        self._paused_until = time.monotonic() + _GATHERING_SECONDS
         written, failed = await self._packer.pack(lots)
         self._bundles |= {bundle.folder: bundle.lot.jobs[0].owner for bundle in written}
         cluster = self._state.edit()
@@ -237,9 +252,8 @@ class Clerk:
 
 def _current(cluster: Cluster, job: Job) -> Job | None:
     """Return a job as it is now, unless it has been purged while we were waiting."""
-    current = cluster.jobs.get(job.key)
-    is_same = current and current.handover and current.handover.folder == _handover(job).folder
-    return current if is_same else None
+    current = cluster.delegated.handed.get(job.owner.uid, {}).get(job.key)
+    return current if current and _handover(current).folder == _handover(job).folder else None
 
 
 def _handover(job: Job) -> Handover:

@@ -7,6 +7,7 @@ owner's job.
 import re
 from contextlib import suppress
 from math import isfinite
+from signal import SIGINT, SIGPIPE, SIGTERM
 
 from gridmill.engines.interface import Standing
 from gridmill.model import limits
@@ -18,8 +19,8 @@ from gridmill.model.text import printable, to_text
 WITHDRAWN = "withdrawn"
 MISSING = "missing"
 _SHELL_SIGNALLED = 128
-_SILENT_SIGNALS = (2, 13)
-"""Bash does not complain of a child that SIGINT or SIGPIPE has ended."""
+_SILENT_SIGNALS = (SIGINT, SIGPIPE, SIGTERM)
+"""Bash does not complain of a child that one of these has ended."""
 _LARGEST_NUMBER = 1e15
 _CPU_TIME = re.compile(rb"([0-9]{1,9})m([0-9]{1,2}\.[0-9]{1,6})s")
 _OWN_CAUSES = (Cause.NO_OUTPUT, Cause.LAUNCH_FAILED, Cause.WALLTIME, Cause.CPU_TIME)

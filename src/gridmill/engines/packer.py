@@ -11,22 +11,24 @@ from gridmill.engines import bundles, sandboxes, scripts
 from gridmill.engines.interface import BatchEngine, EngineError
 from gridmill.link.home import Home
 from gridmill.link.threads import in_thread
+from gridmill.model import limits
 from gridmill.model.details import Details
 from gridmill.model.job import Handover, Job, Owner
 from gridmill.model.partition import Partition
 from gridmill.node.identity import Account
-from gridmill.server.core.cluster import Cluster
+from gridmill.server.engine import Engine
 from gridmill.server.nodelink import NodeLinks
 from gridmill.server.programs import Programs
 
 _WRAPPER = (files(__package__) / "wrapper.sh").read_bytes()
 _FOR_ANYONE = b"/var/tmp"
-_BUNDLES_AT_ONCE = 32
+_BUNDLES_AT_ONCE, _SCRIPTS_AT_ONCE = 32, 100
+_BYTES_AT_ONCE = 4 * (limits.SCRIPT_BYTES + limits.ENVIRONMENT_BYTES)
 _NOT_SHELLS = (b"", b"false", b"nologin")
 
 
 class Lot(NamedTuple):
-    """A job, or like tasks of one array: what goes into one bundle."""
+    """Jobs and tasks that are alike to the engine: what goes into one bundle."""
 
     jobs: list[Job]
     target: tuple[str, str]
@@ -42,14 +44,26 @@ class Bundle(NamedTuple):
         return [(job, Handover(target, self.folder, at)) for at, job in enumerate(jobs)]
 
 
-def lots_of(cluster: Cluster, jobs: Iterable[Job]) -> list[Lot]:
+def lots_of(state: Engine, jobs: Iterable[Job]) -> list[Lot]:
     """Return lots of the first jobs, as many as are to be handed over in one go."""
-    lots: dict[Hashable, Lot] = {}
+    cluster, lots, seen, size = state.cluster, dict[Hashable, Lot](), set[bytes](), 0
     for job in jobs:
-        likeness = (job.key.number, job.spec, job.details, job.resources)
+        spec, details = job.spec, state.details(job.details)
+        if job.details not in seen:
+            seen.add(job.details)
+            size += len(state.blob(details.script)) + len(state.blob(details.environment))
+        likeness = (
+            job.owner,
+            spec.queue,
+            spec.name,
+            spec.account,
+            job.resources,
+            details.submit_folder,
+        )
+        is_full = likeness not in lots and len(lots) == _BUNDLES_AT_ONCE
+        if is_full or size > _BYTES_AT_ONCE or len(seen) > _SCRIPTS_AT_ONCE:
+            break
         if likeness not in lots:
-            if len(lots) == _BUNDLES_AT_ONCE:
-                break
             queue = cluster.site.queues[job.spec.queue]
             partition = cluster.delegated.partition(queue)
             assert partition is not None
@@ -98,8 +112,9 @@ class Packer(NamedTuple):
 
     async def _add_inputs(self, owner: Owner, made: list[Bundle]) -> None:
         try:
-            for lot, folder in made:
-                if (sandbox := self._details(lot.jobs[0]).sandbox) and sandbox.inputs:
+            for job, handover in (offer for bundle in made for offer in bundle.offers()):
+                if (sandbox := self._details(job).sandbox) and sandbox.inputs:
+                    folder = sandboxes.folder_in(handover.folder, handover.position)
                     await sandboxes.fill(self.links, owner, sandbox, folder)
         except EngineError:
             await bundles.remove(self.programs, owner, [folder for _, folder in made])
@@ -109,15 +124,18 @@ class Packer(NamedTuple):
         return self.links.engine.details(job.details)
 
     def _files(self, bundle: Bundle, account: Account) -> Iterable[tuple[bytes, bytes]]:
-        jobs, folder = bundle.lot.jobs, bundle.folder
-        payload, details = self.links.orders.payload(jobs[0].details), self._details(jobs[0])
-        setting = scripts.Setting(folder, payload, details, account, self.home)
+        orders, folder, settings = self.links.orders, bundle.folder, dict[bytes, scripts.Setting]()
         yield folder + b"/wrapper", self.engine.prelude + _WRAPPER
-        yield folder + b"/script", payload.script
-        yield folder + b"/shared", scripts.shared_script(setting)
-        for position, job in enumerate(map(scripts.as_running, jobs)):
-            start = self.links.orders.start(job, scripts.HOST, "")
-            yield b"%b/%d" % (folder, position), scripts.run_script(job, start, setting)
+        for position, job in enumerate(map(scripts.as_running, bundle.lot.jobs)):
+            if job.details not in settings:
+                payload, details = orders.payload(job.details), self._details(job)
+                setting = scripts.Setting(folder, position, payload, details, account, self.home)
+                settings[job.details] = setting
+                yield setting.path(b"script"), payload.script
+                yield setting.path(b"shared"), scripts.shared_script(setting)
+            start = orders.start(job, scripts.HOST, "")
+            script = scripts.run_script(job, position, start, settings[job.details])
+            yield b"%b/%d" % (folder, position), script
 
 
 def _account_of(owner: Owner) -> Account:

@@ -21,12 +21,12 @@ from gridmill.server.nodelink import NodeLinks
 _ANSWER_SECONDS = 10.0
 
 
-def folder_in(bundle: bytes) -> bytes:
-    return bundle + b"/sandbox"
+def folder_in(bundle: bytes, position: int) -> bytes:
+    return b"%b/%d.sandbox" % (bundle, position)
 
 
-async def fill(links: NodeLinks, owner: Owner, sandbox: Sandbox, bundle: bytes) -> None:
-    async with _courier(links, _order(owner, folder_in(bundle) + b"/work/")) as line:
+async def fill(links: NodeLinks, owner: Owner, sandbox: Sandbox, folder: bytes) -> None:
+    async with _courier(links, _order(owner, folder + b"/work/")) as line:
         await line.send(files.Prepare())
         await line.expect(files.Prepared)
         await line.send(files.Put(into=True))
@@ -34,8 +34,10 @@ async def fill(links: NodeLinks, owner: Owner, sandbox: Sandbox, bundle: bytes) 
         await line.expect(files.End)
 
 
-async def harvest(links: NodeLinks, job: Job, sandbox: Sandbox, bundle: bytes) -> None:
-    order = replace(_order(job.owner, folder_in(bundle)), harvest=sandbox.outputs)
+async def harvest(links: NodeLinks, job: Job, sandbox: Sandbox) -> None:
+    assert job.handover is not None
+    folder = folder_in(job.handover.folder, job.handover.position)
+    order = replace(_order(job.owner, folder), harvest=sandbox.outputs)
     async with _courier(links, order) as line:
         await take_outputs(links.engine, job, line)
 

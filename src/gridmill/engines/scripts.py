@@ -46,13 +46,17 @@ _EXPORTABLE = re.compile(rb"(?!BASH|(?:E?UID|PPID|SHELLOPTS)$)[A-Za-z_]\w*")
 
 
 class Setting(NamedTuple):
-    """What the runs of a bundle have in common."""
+    """What those runs of a bundle have in common that have the same `Details`."""
 
     folder: bytes
+    first_position: int
     payload: Payload
     details: Details
     account: Account
     home: Home
+
+    def path(self, name: bytes) -> bytes:
+        return b"%b/%d.%b" % (self.folder, self.first_position, name)
 
     @property
     def environment(self) -> Environment:
@@ -75,7 +79,7 @@ def shared_script(setting: Setting) -> bytes:
     return _array(b"shared_variables", _assignments(setting.environment, exportable=True))
 
 
-def run_script(job: Job, start: Start, setting: Setting) -> bytes:
+def run_script(job: Job, position: int, start: Start, setting: Setting) -> bytes:
     layout, payload, account = start.layout, setting.payload, setting.account
     own = {name: _FROM_PLACEMENT.get(name, value) for name, value in layout.variables.items()}
     own.pop(b"HYDRA_LAUNCHER", None)  # Like the place `rsh`, it leads MPI to our own nodes.
@@ -85,7 +89,7 @@ def run_script(job: Job, start: Start, setting: Setting) -> bytes:
     if layout.host_file_variable:
         own[layout.host_file_variable] = b"\0host_file\0"
     if start.sandbox:
-        own[b"GRIDMILL_SANDBOX"] = sandbox = folder_in(setting.folder)
+        own[b"GRIDMILL_SANDBOX"] = sandbox = folder_in(setting.folder, position)
     known = setting.environment | own
     folder = payload.start_folder or account.home
     stdin = expanded(layout.stdin or os.devnull.encode(), folder, account.home, known)
@@ -94,7 +98,7 @@ def run_script(job: Job, start: Start, setting: Setting) -> bytes:
         "folder": folder,
         "installation": bytes(setting.home.path),
         "scratch": _SCRATCH,
-        "script": setting.folder + b"/script",
+        "script": setting.path(b"script"),
         "spool": setting.folder,
         "stdin": stdin,
         "stdout": _STDOUT,
@@ -138,7 +142,7 @@ def run_script(job: Job, start: Start, setting: Setting) -> bytes:
     lines = [b"%b=%b" % item for item in settings.items()]
     steps = {b"prepare": prepare, b"restrict": _ulimits(start.budget), b"conclude": conclude}
     lines += [b"\n".join([b"%b() { :" % name, *body, b"}"]) for name, body in steps.items()]
-    return b"\n".join(lines) + b"\n"
+    return b"\n".join([*lines, _line(b".", setting.path(b"shared")), b""])
 
 
 def _ulimits(budget: Budget) -> list[bytes]:

@@ -1,7 +1,7 @@
 """Slurm as an engine, through its own commands.
 
-They run with none of a job's variables. A run is known by its ticket, in the job's comment; the
-tasks of an array go as one of Slurm's, which costs it far less than as many jobs.
+They run with none of a job's variables. A run is known by its ticket, in the job's comment, and
+its index: a bundle of several goes as an array, which costs Slurm far less than as many jobs.
 """
 
 import os

@@ -55,19 +55,24 @@ class Watch:
     def _on_site(self, _: Site) -> None:
         self._surveyed_at = 0.0
         self._on_news()
+        self._wake_clerks(None)
 
     def _on_jobs(self, jobs: list[Job]) -> None:
         cluster = self._state.cluster
         queues = {queue.name for queue in cluster.site.queues.values() if queue.is_delegated}
-        if cluster.delegated.signals or any(
-            job.handover or job.spec.queue in queues for job in jobs
-        ):
+        urgent = {job.owner.uid for job in jobs if job.handover}
+        urgent |= {cluster.jobs[key].owner.uid for key in cluster.delegated.signals}
+        others = {job.owner.uid for job in jobs if job.spec.queue in queues} - urgent
+        for uid in urgent:
+            self._clerk(uid).wake()
+        for uid in others:
+            self._clerk(uid).wake_after_pause()
+        if urgent or others:
             self._on_news()
 
     def _on_news(self) -> None:
         self._news_at = time.monotonic()
         self._news.set()
-        self._wake_clerks(None)
 
     async def _survey(self) -> None:
         self._surveyed_at = time.monotonic()
@@ -96,9 +101,12 @@ class Watch:
     def _wake_clerks(self, poll: Poll | None) -> None:
         cluster = self._state.cluster
         for uid in delegation.waiting_uids(cluster).union(cluster.delegated.handed):
-            if uid not in self._clerks:
-                self._clerks[uid] = Clerk(uid, self._packer)
-            self._clerks[uid].wake(poll)
+            self._clerk(uid).wake(poll)
+
+    def _clerk(self, uid: int) -> Clerk:
+        if uid not in self._clerks:
+            self._clerks[uid] = Clerk(uid, self._packer)
+        return self._clerks[uid]
 
 
 def _chosen(partitions: dict[str, Partition], engine: str, name: str) -> Partition | str:

@@ -149,6 +149,8 @@ run_job() {
     status=$?
     note status $status
     exec 6>&-
+    printf '\0times=' >&2
+    times >&2
     wait $watcher
 }
 
@@ -167,14 +169,16 @@ note hosts "${hosts[*]}"
 note slots "${slots[*]}"
 note_time started
 
-. "$bundle/shared" && . "$bundle/$position" || fail launch_failed "read $bundle" peruse "$bundle/$position"
+. "$bundle/$position" || fail launch_failed "read $bundle" peruse "$bundle/$position"
 prepare
 note pid $$
 run_job
 conclude
-[[ $has_leftovers ]] || rmdir -- "$scratch" 2>/dev/null ||
-    { chmod -R u+rwX -- "$scratch" && rm -rf -- "$scratch"; }
-printf '\0times=' >&2
-times >&2
+shopt -s dotglob nullglob
+left=("$scratch"/*)
+if ((status || ${#left[@]})) && [[ ! $has_leftovers ]]; then
+    chmod -R u+rwX -- "$scratch" && rm -rf -- "$scratch"
+fi
 note_time ended
+((status || ${#left[@]})) || exec rmdir -- "$scratch"
 exit $status

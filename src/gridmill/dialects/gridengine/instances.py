@@ -1,6 +1,7 @@
 """Queue instances: Grid Engine's view of a queue on one of the nodes that it may use."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gridmill.dialects.gridengine.targets import Patterns
@@ -52,6 +53,7 @@ class Queues:
             for name, queue in cluster.site.queues.items()
             if self._whole.matching(name)
             or any(self.include(name, load.node.name) for load in _loads(cluster, queue))
+            or any(self.include(name, each.name) for each in cluster.delegated.machines(queue))
         }
 
 
@@ -60,7 +62,7 @@ def instances(cluster: Cluster, chosen: Queues | None = None) -> list[Instance]:
     for host, load in cluster.loads.items():
         for key, share in load.shares.items():
             used[cluster.jobs[key].spec.queue, host] += len(share.slots)
-    return [
+    own = [
         Instance(
             name,
             load.node.name,
@@ -71,8 +73,22 @@ def instances(cluster: Cluster, chosen: Queues | None = None) -> list[Instance]:
         )
         for name, queue in cluster.site.queues.items()
         for load in _loads(cluster, queue)
-        if chosen is None or chosen.include(name, load.node.name)
     ]
+    found = [*own, *_on_engines(cluster)]
+    return [each for each in found if chosen is None or chosen.include(each.queue, each.host)]
+
+
+def _on_engines(cluster: Cluster) -> Iterator[Instance]:
+    used: Counter[tuple[str, str]] = Counter()
+    for job in cluster.delegated.jobs():
+        for share in job.run.shares if job.run else ():
+            used[job.spec.queue, share.node] += len(share.slots)
+    for name, queue in cluster.site.queues.items():
+        for each in sorted(cluster.delegated.machines(queue), key=lambda each: each.name):
+            states = "d" * (not (queue.started and each.slots_in_service))
+            yield Instance(
+                name, each.name, used[name, each.name], each.free_slots, each.slots, states
+            )
 
 
 def _loads(cluster: Cluster, queue: Queue) -> list[NodeLoad]:

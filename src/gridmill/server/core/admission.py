@@ -27,6 +27,7 @@ from gridmill.scheduler.placement import place
 from gridmill.scheduler.views import Now
 from gridmill.server.core import lifecycle, pairing, policy, routing
 from gridmill.server.core.cluster import Cluster
+from gridmill.server.core.delegated import check_may_gang
 from gridmill.server.core.dependencies import Verdict, verdict
 from gridmill.server.core.policy import Arrivals, Entry
 
@@ -211,8 +212,8 @@ def check_gang_fits(cluster: Cluster, job: Job, leader: JobKey) -> None:
 def _check_gang(cluster: Cluster, job: Job, depends: Depends, joining: list[JobKey]) -> None:
     if job.array or job.is_task:
         raise RefusedError(Fault.BAD_DEPENDENCY, "an array cannot start together with other jobs")
+    check_may_gang(cluster.site.queues[job.spec.queue])
     if depends.gang_leader is None:
-        policy.check_feasible(cluster, [Entry(job.spec.queue, job.resources)])
         return
     if depends.gang_size:
         raise RefusedError(Fault.BAD_DEPENDENCY, "a job takes synccount or syncwith, not both")

@@ -1,6 +1,8 @@
 """What the server knows of the queues that run on an engine, besides what is stored."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from gridmill.link.node import Order, Signal
 from gridmill.model.errors import Fault, RefusedError
@@ -21,19 +23,22 @@ class Delegated:
     """Those that have yet to be passed on."""
 
     def note(self, job: Job) -> None:
-        if job.handover:
+        if job.handover and not job.outcome:
             self.handed.setdefault(job.owner.uid, {})[job.key] = job
             return
-        own = self.handed[job.owner.uid]
-        del own[job.key]
+        own = self.handed.get(job.owner.uid, {})
+        own.pop(job.key, None)
         self.signals.pop(job.key, None)
         if not own:
-            del self.handed[job.owner.uid]
+            self.handed.pop(job.owner.uid, None)
 
     def tell(self, order: Order) -> None:
         """Any order but a signal can be seen from the job itself."""
         if isinstance(order, Signal):
             self.signals.setdefault(order.run.job, []).append(order.number)
+
+    def jobs(self) -> Iterator[Job]:
+        return (job for own in self.handed.values() for job in own.values())
 
     def jobs_of(self, uid: int) -> list[Job]:
         return list(self.handed.get(uid, {}).values())
@@ -52,8 +57,9 @@ class Delegated:
     def check(self, queue: Queue, job: Job, request: Request) -> None:
         """Refuse what cannot carry over. While the engine is away, its nodes go unasked."""
         if job.spec.interactive:
-            reason = f"queue {queue.name} runs on {queue.engine}, where a job has no terminal"
-            raise RefusedError(Fault.QUEUE_DENIED, reason)
+            _refuse(queue, "where a job has no terminal")
+        if job.depends.gang_size or job.depends.gang_leader:
+            check_may_gang(queue)
         allocation_of(request)
         if partition := self.partition(queue):
             partition.check(request)
@@ -61,3 +67,12 @@ class Delegated:
     def trouble(self, queue: Queue) -> str:
         found = self.surveys.get(queue.target, f"{queue.engine.title()} has not answered yet")
         return found if isinstance(found, str) else ""
+
+
+def check_may_gang(queue: Queue) -> None:
+    if queue.is_delegated:
+        _refuse(queue, "which starts no jobs together")
+
+
+def _refuse(queue: Queue, reason: str) -> NoReturn:
+    raise RefusedError(Fault.QUEUE_DENIED, f"queue {queue.name} runs on {queue.engine}, {reason}")

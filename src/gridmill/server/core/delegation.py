@@ -55,8 +55,7 @@ class Room:
     def _counts(self) -> Counter[tuple[Scope, bool]]:
         """Jobs and slots by scope. Where there are no limits, no one has to add them up."""
         counts: Counter[tuple[Scope, bool]] = Counter()
-        handed = (job for own in self._cluster.delegated.handed.values() for job in own.values())
-        for job in (*handed, *self._taken):
+        for job in (*self._cluster.delegated.jobs(), *self._taken):
             if not job.run:
                 _count(counts, job)
         return counts

@@ -105,14 +105,10 @@ def size_of(job: Job) -> int:
 def check_feasible(cluster: Cluster, gang: Sequence[Entry]) -> None:
     """Refuse jobs that could not run at once even if every node were up and empty."""
     scheduler, pool = cluster.scheduler, cluster.scheduler.pool
-    for queue in (cluster.site.queues[each.queue] for each in gang):
-        if queue.is_delegated:
-            reason = f"queue {queue.name} runs on {queue.engine}, which starts no jobs together"
-            raise RefusedError(Fault.QUEUE_DENIED, reason)
     claims = [
-        Claim(request_of(resources), scheduler.locks.of_queue(name), ())
-        for name, resources in gang
-        if not cluster.site.queues[name].routes
+        Claim(request_of(resources), scheduler.locks.of_queue(queue), ())
+        for queue, resources in gang
+        if not cluster.site.queues[queue].routes
     ]
     if not pool.loads or not claims:
         return  # With no node yet there is nothing to judge by.

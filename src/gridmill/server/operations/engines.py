@@ -21,8 +21,7 @@ async def until_recalled(session: Session, keys: Collection[JobKey]) -> None:
         cluster = engine.cluster
         return not any(
             job.key.number in numbers and delegation.is_recalled(cluster, job)
-            for own in cluster.delegated.handed.values()
-            for job in own.values()
+            for job in cluster.delegated.jobs()
         )
 
     await _until(is_settled)

@@ -1,0 +1,51 @@
+"""Users' text on its way to an engine's node, and what comes back from there."""
+
+import subprocess
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gridmill.engines import scripts
+from gridmill.engines.marks import Mark
+from gridmill.engines.slurm import parse_partitions
+from gridmill.model.ids import JobKey
+from gridmill.model.job import Job, Owner, Spec
+from gridmill.model.limits import MIB
+
+JOB = Job(JobKey(1), Owner(1, "a", 1, "a"), Spec("a"), b"", 10.0, 10.0, (("procs", "4"),))
+TEXTS = st.lists(st.sampled_from([bytes([byte]) for byte in b"a '\"$`\\\n!*{};\x01\x7f\xff"]))
+NAMES = st.sampled_from(
+    b"hosts slots started ended status times kilobytes pid output3 start4 walltime".split()
+)
+VALUES = st.sampled_from([b"nan", b"-1", b"1e400", b"15", b"n1 n2", b"3 999", b"0"]) | st.binary()
+
+
+@settings(max_examples=20)
+@given(st.lists(TEXTS.map(b"".join), min_size=1))
+def test_any_text_reaches_the_node_as_it_is(texts):
+    line = scripts._line(b"printf", rb"%s\0", *texts, scripts.HOST.encode() + texts[0])
+    printed = subprocess.check_output(["bash", "-s"], input=b"host=n1\n" + line)
+    assert printed.split(b"\0")[:-1] == [*texts, b"n1" + texts[0]]
+
+
+@given(st.dictionaries(NAMES, VALUES))
+def test_whatever_an_owner_writes_in_a_mark_stays_within_the_job(notes):
+    mark = Mark(b"".join(b"\0%b=%b\0" % note for note in notes.items()))
+    assert mark.outcome(None, "Slurm", 20.0).detail.isprintable()
+    if run := mark.run(JOB, 20.0):
+        assert 1 <= sum(len(share.slots) for share in run.shares) <= 4
+        assert 0 <= run.usage.wall_seconds <= 10
+
+
+def test_partitions_are_read_with_their_gpus_limits_and_nodes_out_of_service():
+    partitions = parse_partitions(
+        "\nmain*|up|2-00:00:00|a|3/5/0/8|2000|gpu:a100:2(S:0-1),gpu:v100:1,mps:100|x,y"
+        "\nmain*|up|2-00:00:00|b|0/0/8/8|1|(null)|(null)"
+        "\nold|down|30:00|b|0/0/8/8|1|gpu:4|(null)",
+        1001,
+    )
+    a, b = partitions[""].machines.values()
+    assert (a.gpus, a.memory_bytes, a.free_slots, a.properties) == (3, 2000 * MIB, 5, {"x", "y"})
+    assert (b.slots, b.slots_in_service, b.memory_bytes, b.properties) == (8, 0, 0, set())
+    assert [each.max_walltime_seconds for each in partitions.values()] == [172_800] * 2 + [1800]
+    assert (partitions["old"].is_up, partitions["old"].machines["b"].gpus) == (False, 4)
