@@ -119,7 +119,8 @@ def _search(pool: Pool, demands: list[Demand], start: float) -> Forecast | None:
         return found
     ends = pool.ends
     low, high = ends.bisect_right(start), len(ends)
-    step = 1 if demands[0].request.chunks else 1 + (high - low) // 8  # Else there was no bound.
+    # Loose chunks have no lower bound to start from.
+    step = 1 + (high - low) // 8 if demands[0].request.loose_chunks else 1
     while low < high:
         middle = (low + high) // 2 if found else min(low + step, high) - 1
         if earlier := attempt(ends[middle]):
