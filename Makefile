@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-clients lint compatibility
+.PHONY: demo test test-clients test-emulated lint compatibility
 
 demo: .venv/installed
 	$(BIN)/python -m gridmill run examples/hello.pbs
@@ -15,6 +15,9 @@ test: .venv/complete
 
 test-clients: .venv/complete .venv-clients/complete
 	$(BIN)/python -m pytest --numprocesses 6 --no-skips tests/clients $(PYTEST_OPTIONS)
+
+test-emulated: .venv/complete
+	$(BIN)/python -m pytest --no-skips tests/emulated $(PYTEST_OPTIONS)
 
 lint: .venv/complete
 	$(BIN)/ruff check .

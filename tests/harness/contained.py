@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -27,8 +28,6 @@ class Contained(Cluster):
             pytest.skip("needs a cgroup that can pass on the memory controller")
         super().__init__(**options)
         self.method = "polling" if polling else f"cgroup v{2 if self._is_unified else 1}"
-        self.wrapper = []
-        """What `up` is run through."""
         names = [""] if self._is_unified else ["memory", "cpuacct", "cpuset"]
         self._tops = [_make(Path(own[name], self.root.name)) for name in names]
         self._scopes = []
@@ -49,15 +48,25 @@ class Contained(Cluster):
                 "--mount",
             ]
             prefix += ["sh", "-ec", _HIDE, "hide"] if self.method == "polling" else []
-            prefix += self.wrapper
         return super().popen(name, *arguments, prefix=prefix, **options)
 
-    def leave_free(self, size_bytes):
+    @contextmanager
+    def with_only_free(self, size_bytes):
         """Make the node run short once it uses this much more memory."""
         stat = (self._tops[0] / "memory.stat").read_text()
         used = re.findall(r"^(?:anon|shmem|total_rss|total_shmem) (\d+)", stat, re.MULTILINE)
         name = "memory.max" if self._is_unified else "memory.limit_in_bytes"
         (self._tops[0] / name).write_text(str(sum(map(int, used)) + size_bytes))
+        try:
+            yield
+        finally:
+            (self._tops[0] / name).write_text("max" if self._is_unified else "-1")
+
+    def cpu_seconds(self):
+        """Return what its daemons and its jobs have used."""
+        if self._is_unified:
+            return int((self._tops[0] / "cpu.stat").read_text().split()[1]) / 1e6
+        return int((self._tops[1] / "cpuacct.usage").read_text()) / 1e9
 
     def cgroups(self):
         """Return those that gridmill has made."""

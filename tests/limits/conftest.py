@@ -5,12 +5,12 @@ import pytest
 from harness.contained import Contained
 
 
-@pytest.fixture(scope="module", params=["cgroups", "polling"])
+@pytest.fixture(scope="session", params=["cgroups", "polling"])
 def method(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def _node(method):
     node = Contained(polling=method == "polling")
     try:
@@ -21,8 +21,11 @@ def _node(method):
 
 @pytest.fixture
 def node(_node):
-    """An installation that the tests of one file share."""
+    """An installation that the tests share."""
     yield _node
+    if left := [job.id for job in _node.client.jobs() if not job.cause]:
+        _node.run("qdel", "-W", "0", *left)
+        _node.client.wait_all(left, timeout=60)
     _node.qmgr(
         "unset server configuration.execd_params; unset queue batch resources_default.mem, "
         f"resources_max.mem; unset server configuration.execd_params@{_node.name}"

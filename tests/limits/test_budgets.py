@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_neither_address_space_nor_page_cache_nor_a_shared_page_counts_twice(nod
 import mmap, os
 space = mmap.mmap(-1, 2 << 30, flags=mmap.MAP_PRIVATE | 0x4000)
 shared = b"x" * (30 << 20)
-with open("cached", "w+b") as file:
+with open(os.open("/var/tmp", os.O_TMPFILE | os.O_RDWR), "w+b") as file:
     for _ in range(4):
         file.write(shared)
     file.flush()
@@ -155,8 +156,7 @@ def test_a_limit_too_small_to_start_in_fails_only_its_job(node):
     assert node.client.status().nodes[0].note == ""
 
 
-def test_limits_hold_while_daemons_or_the_shepherd_are_dead_and_nothing_is_left(new_node):
-    node = new_node.up(slots=4)
+def test_limits_hold_while_daemons_or_the_shepherd_are_dead(node):
     gate = node.gate()
     script = f"{gate.wait_command}; {hold(150, FOREVER)}; {FOREVER}"
     jobs = [node.qsub(script, "-l", "mem=50mb") for _ in range(2)]
@@ -171,11 +171,11 @@ def test_limits_hold_while_daemons_or_the_shepherd_are_dead_and_nothing_is_left(
     assert [node.wait_until_finished(job).cause for job in jobs] == [Cause.MEMORY] * 2
 
 
-def test_the_next_start_removes_the_cgroups_that_a_crash_has_left(new_node):
-    node = new_node.up()
+def test_the_next_start_removes_the_cgroups_that_a_crash_has_left(node):
     leader = inspect(node.wait_until_running(node.qsub(f"exec {FOREVER}", "-r", "n")))
     shepherd = inspect(leader.parent)
-    left = node.cgroups()
+    names = Path(f"/proc/{leader.pid}/cgroup").read_text()
+    left = [folder for folder in node.cgroups() if folder.name in names]
     assert bool(left) == (node.method != "polling")
     with node.crashed("server", "agent", "launcher"):
         for pid in (shepherd.parent, shepherd.pid, leader.pid):
@@ -184,8 +184,7 @@ def test_the_next_start_removes_the_cgroups_that_a_crash_has_left(new_node):
     assert not any(folder.exists() for folder in left)
 
 
-def test_when_a_node_runs_short_the_job_over_its_reservation_goes_first(new_node):
-    node = new_node.up()
+def test_when_a_node_runs_short_the_job_over_its_reservation_goes_first(node):
     node.qmgr("set queue batch resources_default.mem = 10mb")
     gate, more = node.gate(), node.gate()
     within = node.qsub(
@@ -194,9 +193,9 @@ def test_when_a_node_runs_short_the_job_over_its_reservation_goes_first(new_node
     )
     over = node.qsub(hold(60, FOREVER))
     eventually(lambda: peak(node, within) >= 120 and peak(node, over) >= 60)
-    node.leave_free(140 * MIB)
-    more.open()
-    eventually(lambda: peak(node, within) >= 270)
+    with node.with_only_free(140 * MIB):
+        more.open()
+        eventually(lambda: peak(node, within) >= 270)
     if node.method != "polling":
         assert node.wait_until_finished(over).cause is Cause.SHORTAGE
         assert "ran out of memory (peak 6" in node.output(over, 1)
@@ -228,8 +227,9 @@ def test_jobs_get_cores_of_their_own_even_from_nodes_that_share_a_machine(new_no
 
 @needs_two_cores
 @pytest.mark.parametrize(("given", "slots"), [(1, 1), (2, 3)])
-def test_jobs_keep_to_the_nodes_cores_and_share_them_if_it_offers_more(new_node, given, slots):
-    cores = sorted(os.sched_getaffinity(0))[-given:]
-    new_node.wrapper = ["taskset", "-c", ",".join(map(str, cores))]
-    node = new_node.up(slots)
-    assert mask(node.output(node.qsub(CORES))) == sum(1 << core for core in cores)
+def test_jobs_keep_to_the_nodes_cores_and_share_them_if_it_offers_more(new_cluster, given, slots):
+    cores, cluster = sorted(os.sched_getaffinity(0))[-given:], new_cluster()
+    cluster.ok(
+        "gridmill", "up", "--slots", slots, prefix=["taskset", "-c", ",".join(map(str, cores))]
+    )
+    assert mask(cluster.output(cluster.qsub(CORES))) == sum(1 << core for core in cores)

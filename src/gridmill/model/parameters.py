@@ -16,7 +16,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
 from gridmill.model.units import parse_integer, parse_size
 
-LAUNCHERS = ("qrsh", "pbsdsh")
+LAUNCHERS = ("qrsh", "pbsdsh", "pbs_tmrsh")
 """gridmill's own, which are exempt without being listed."""
 _RLIMITS = {
     "DESCRIPTORS": "NOFILE",
@@ -27,7 +27,7 @@ _RLIMITS = {
 
 class Exemptions(Struct, frozen=True, omit_defaults=True):
     programs: tuple[str, ...] = ()
-    allowance_bytes: int = 8 * 1024 * limits.MIB
+    allowance_bytes: int = 4 * 1024 * limits.MIB
     """For each job on each host. What its exempt programs use beyond this counts after all."""
 
 

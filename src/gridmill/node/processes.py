@@ -13,12 +13,13 @@ from gridmill.model.limits import KIB
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_FILE_BYTES = 1 << 18
-"""A `status` lists all of its user's groups."""
+_READ_BYTES = 4096
 _FORKED_WITHOUT_EXEC = 0x40
 _OWN_MEMORY = re.compile(
     rb"\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB\nRssShmem:\s+(\d+).*?\nVmSwap:\s+(\d+)", re.DOTALL
 )
+_CPU_CLOCK = 2
+"""With a pid, it makes the id that `clock_getcpuclockid` would return."""
 _FIRST_TO_GO = 1000
 _MEMORY_SHARE = re.compile(rb"\n(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+)")
 
@@ -43,7 +44,6 @@ class Process(NamedTuple):
     session: int
     cpu_seconds: float
     """Its own, and that of the children that it has waited for."""
-    own_cpu_seconds: float
     name: bytes
     extent: tuple[bytes, ...]
     """The size of its address space, and how much of that is resident."""
@@ -56,6 +56,12 @@ class Process(NamedTuple):
     @property
     def resident_bytes(self) -> int:
         return int(self.extent[1]) * _PAGE_BYTES
+
+    def own_cpu_seconds(self) -> float:
+        """Ask its clock, since a launcher's whole life is about one tick. 0 if it has ended."""
+        with suppress(OSError):
+            return time.clock_gettime(~self.pid << 3 | _CPU_CLOCK)
+        return 0
 
     def is_alive(self) -> bool:
         """Tell whether this very process lives, rather than another that has its pid."""
@@ -76,21 +82,19 @@ def inspect(pid: int) -> Process | None:
     # A process whose first thread has ended looks like a zombie while the others go on.
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
-    own_ticks = int(fields[11]) + int(fields[12])
     return Process(
         pid,
         birth_ticks=int(fields[19]),
         parent=int(fields[1]),
         session=int(fields[3]),
-        cpu_seconds=(own_ticks + int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
-        own_cpu_seconds=own_ticks / _TICKS_PER_SECOND,
+        cpu_seconds=sum(map(int, fields[11:15])) / _TICKS_PER_SECOND,
         name=head.partition(b"(")[2],
         extent=(fields[20], fields[21]),
         is_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
     )
 
 
-def memory_of(processes: list[Process], known_bytes: int = 0) -> Memory:
+def memory_of(processes: list[Process], known_bytes: float) -> Memory:
     """Return the memory in real use: resident or swapped, shared pages once, no page cache.
 
     To learn which pages are shared the kernel must visit them all. That is spared, and shared
@@ -130,12 +134,15 @@ def offer_to_oom_killer(pids: Iterable[int], *, is_first: bool) -> None:
             Path(f"/proc/{pid}/oom_score_adj").write_bytes(score)
 
 
-def _read(pid: int, name: str) -> bytes:
+def _read(pid: int | str, name: str) -> bytes:
     """Return nothing if the process has ended."""
     try:
         descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
         try:
-            return os.read(descriptor, _FILE_BYTES)
+            text = os.read(descriptor, _READ_BYTES)
+            while len(text) % _READ_BYTES == 0 and (more := os.read(descriptor, _READ_BYTES)):
+                text += more
+            return text
         finally:
             os.close(descriptor)
     except OSError:
@@ -168,8 +175,20 @@ class Offspring:
 
     def __init__(self) -> None:
         self._strangers: set[int] = set()
+        self._last_pids = (b"", b"")
+        self._members: list[Process] = []
 
     def members(self) -> list[Process]:
+        # A process gets its pid before it shows in `/proc`, so one quiet spell is not enough.
+        last_pid = _read("sys/kernel", "ns_last_pid")
+        if last_pid and self._last_pids == (last_pid, last_pid):
+            self._members = Census(each.pid for each in self._members).processes
+        else:
+            self._members = self._search()
+        self._last_pids = (self._last_pids[1], last_pid)
+        return self._members
+
+    def _search(self) -> list[Process]:
         listing = _listing()
         self._strangers &= listing.keys()
         new = {pid: inode for inode, pid in listing.items() if inode not in self._strangers}

@@ -45,9 +45,9 @@ class Enclosure:
     def pids(self) -> list[int]:
         return [process.pid for process in self.members()]
 
-    def sample(self, known_bytes: int) -> Sample:
+    def sample(self, known_bytes: float, members: list[Process] | None = None) -> Sample:
         """Up to `known_bytes`, the memory may be overstated, if that is quicker."""
-        members = self.members()
+        members = self.members() if members is None else members
         memory = memory_of(members, known_bytes)
         self.mapped_bytes = max(self.mapped_bytes, memory.mapped_bytes)
         cpu_seconds = self._reaped_cpu_seconds() + sum(each.cpu_seconds for each in members)
@@ -99,7 +99,7 @@ class InCgroup(Enclosure):
     def pids(self) -> list[int]:
         return [pid for pid in self._cgroup.pids() if pid != os.getpid()]
 
-    def sample(self, known_bytes: int) -> Sample:
+    def sample(self, known_bytes: float, members: list[Process] | None = None) -> Sample:
         charges = self._cgroup.charges()
         self.mapped_bytes = max(self.mapped_bytes, charges.mapped_files)
         self._other_bytes = max(self._other_bytes, charges.other)

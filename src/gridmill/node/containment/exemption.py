@@ -14,7 +14,7 @@ from gridmill.node.processes import Process, inspect
 
 _FILE = "exemptions"
 _LAUNCHER_NAMES = tuple(map(str.encode, LAUNCHERS))
-_STARTING_SECONDS = 30
+_STARTING_SECONDS = 60
 _STARTING_BYTES = 32 * MIB
 """A launcher is known once it has connected. Until then its name must do, within these bounds."""
 
@@ -88,9 +88,10 @@ class Exempted:
         return program is not None and (program == as_launcher or program in listed)
 
     def _count(self, process: Process, *, is_exempt: bool) -> None:
+        before = self._cpu_seen.get(process[:2], 0)
+        now = self._cpu_seen[process[:2]] = max(process.own_cpu_seconds(), before)
         if is_exempt:
-            self.cpu_seconds += process.own_cpu_seconds - self._cpu_seen.get(process[:2], 0)
-        self._cpu_seen[process[:2]] = process.own_cpu_seconds
+            self.cpu_seconds += now - before
 
 
 def _may_be_launcher_starting(process: Process) -> bool:

@@ -9,13 +9,15 @@ from gridmill.model.outcome import Cause, Usage
 from gridmill.model.units import format_size, rounded_size
 from gridmill.node.processes import Sample
 
-SHORTEST_PAUSE_SECONDS = 0.05
+_BOUNDED_PAUSE_SECONDS = 0.05
+_UNBOUNDED_PAUSE_SECONDS = 0.5
+"""The shortest, for a run that has a limit and for one that has none."""
 _LONGEST_PAUSE_SECONDS = 10.0
-_LONGEST_POLLED_SECONDS = 5.0
-"""For a run whose memory limit nothing but looking enforces."""
 _EXEMPT_CPU_SECONDS = 0.25
 """What an exempt process uses between the last look and its end counts against the run."""
-_IDLE_PER_BUSY = 100
+_PAUSE_PER_COST = 100
+_STEADY_PAUSE_PER_COST = 2000
+"""For a run whose memory nothing but looking keeps in bounds, while that does not grow."""
 _SIGNALLED = 128
 
 
@@ -31,6 +33,10 @@ class Judge:
         self.warning: Breach | None = None
         """The first soft limit that the run has passed."""
         self.is_over_reservation = False
+        is_bounded = budget.memory or budget.cpu or budget.soft_memory or budget.soft_cpu
+        self.shortest_pause_seconds = (
+            _BOUNDED_PAUSE_SECONDS if is_bounded else _UNBOUNDED_PAUSE_SECONDS
+        )
         self._budget = budget
         self._memory_bytes = 0
         self._growth_per_second = 0.0
@@ -38,8 +44,8 @@ class Judge:
     @property
     def known_bytes(self) -> int:
         """Up to this much memory, it makes no difference how much exactly."""
-        reserved = self._budget.reserved_bytes
-        return min(self.usage.peak_memory_bytes, reserved or self.usage.peak_memory_bytes)
+        peak_bytes, reserved_bytes = self.usage.peak_memory_bytes, self._budget.reserved_bytes
+        return min(peak_bytes, reserved_bytes or peak_bytes)
 
     def exceeds_memory(self, size_bytes: int) -> bool:
         return size_bytes > min(_amount(self._budget.memory), _amount(self._budget.soft_memory))
@@ -47,7 +53,7 @@ class Judge:
     def weigh(self, age_seconds: float, counted: Sample, exempt: Sample) -> None:
         before, budget = self.usage, self._budget
         usage = self.usage = before.highest(Usage(age_seconds, *counted, *exempt))
-        elapsed = max(age_seconds - before.wall_seconds, SHORTEST_PAUSE_SECONDS)
+        elapsed = max(age_seconds - before.wall_seconds, self.shortest_pause_seconds)
         self._growth_per_second = (counted.memory_bytes - self._memory_bytes) / elapsed
         self._memory_bytes = counted.memory_bytes
         self.is_over_reservation = counted.memory_bytes > budget.reserved_bytes
@@ -82,7 +88,9 @@ class Judge:
         number = -code if code < 0 else code - _SIGNALLED  # As a shell passes on its command's.
         self.breach = self.breach or self._explanation(number)
 
-    def pause_seconds(self, cost_seconds: float, *, is_capped: bool, may_exempt: bool) -> float:
+    def pause_seconds(
+        self, age_seconds: float, cost_seconds: float, *, is_capped: bool, may_exempt: bool
+    ) -> float:
         """Return how long the run can be left alone, given what the last look cost.
 
         A young run is looked at often, since that is when most go wrong, and any is as it nears
@@ -96,12 +104,12 @@ class Judge:
         pauses = [_LONGEST_PAUSE_SECONDS, (cpu - usage.cpu_seconds) / max(budget.slots, 1) / 2]
         if memory < inf:
             headroom = memory - self._memory_bytes
-            pauses += [_LONGEST_POLLED_SECONDS, headroom / max(self._growth_per_second, 1) / 2]
+            pauses.append(headroom / max(self._growth_per_second, 1) / 2)
+            pauses.append(cost_seconds * _STEADY_PAUSE_PER_COST)
         if cpu < inf and may_exempt:
             pauses.append(_EXEMPT_CPU_SECONDS)
-        affordable = max(min(pauses), cost_seconds * _IDLE_PER_BUSY)
-        while_young = usage.wall_seconds / 4 if min(memory, cpu) < inf else usage.wall_seconds / 2
-        return max(min(affordable, while_young), SHORTEST_PAUSE_SECONDS)
+        affordable = max(min(pauses), cost_seconds * _PAUSE_PER_COST)
+        return max(min(affordable, age_seconds / 2), self.shortest_pause_seconds)
 
     def _unwarned(self, bound: Bound | None) -> float:
         return inf if self.warning else _amount(bound)

@@ -4,6 +4,7 @@ import errno
 import signal
 import time
 from collections.abc import Callable
+from math import inf
 from subprocess import Popen, SubprocessError
 from typing import Any
 
@@ -15,15 +16,13 @@ from gridmill.model.outcome import Cause, Usage
 from gridmill.model.parameters import Exemptions
 from gridmill.node.containment.enclosure import Enclosure
 from gridmill.node.containment.exemption import Exempted, Roll
-from gridmill.node.containment.judge import SHORTEST_PAUSE_SECONDS, Judge
+from gridmill.node.containment.judge import Judge
 from gridmill.node.containment.rlimits import apply_rlimits
 from gridmill.node.family import Family
 from gridmill.node.identity import as_node_before_exec
 from gridmill.node.processes import Sample, memory_of, offer_to_oom_killer, seconds_since_boot
 from gridmill.node.records import RunRecord
 
-_FIRST_LOOK_SECONDS = 0.5
-"""At a run that has no limit."""
 _AWAIT_KILL_SECONDS = 0.005
 """An alarm sounds just before the kill, after which the script must not go on for long."""
 _REPORT_SECONDS = (1.0, 30.0)
@@ -47,10 +46,8 @@ class Containment:
         self._is_cap_exact = False
         self._goes_first = False
         self._reported = Usage()
-        is_bounded = budget.memory or budget.cpu or budget.soft_memory or budget.soft_cpu
-        self._due = time.monotonic() + (
-            SHORTEST_PAUSE_SECONDS if is_bounded else _FIRST_LOOK_SECONDS
-        )
+        self._first_look = inf
+        self._due = time.monotonic() + self._judge.shortest_pause_seconds
         if budget.memory:
             self._follow_exemptions()
 
@@ -113,10 +110,15 @@ class Containment:
         if self.patience and not is_short:
             return False
         began = time.process_time()
+        # Its age counts from here, since files may have been staged in for a long time.
+        self._first_look = min(self._first_look, time.monotonic())
         self._follow_exemptions()
         self._look()
         pause_seconds = self._judge.pause_seconds(
-            time.process_time() - began, is_capped=self._is_cap_exact, may_exempt=self._may_exempt
+            time.monotonic() - self._first_look,
+            time.process_time() - began,
+            is_capped=self._is_cap_exact,
+            may_exempt=self._may_exempt,
         )
         self._due = time.monotonic() + (_AWAIT_KILL_SECONDS if is_short else pause_seconds)
         return self._is_worth_reporting()
@@ -172,23 +174,24 @@ class Containment:
 
     def _measure(self) -> tuple[Sample, Sample]:
         """Return what counts against the run, and what is exempt."""
-        known_bytes = self._judge.known_bytes
-        cpu_seconds, counted_bytes = self._enclosure.sample(known_bytes)
-        exempt_bytes = 0
-        if self._may_exempt:
-            members = self._enclosure.members()
-            counted, exempt = self._exempted.split(members, self._exemptions.programs)
-            # Not by subtraction: a process that is ending is charged for a while after it has gone.
-            if exempt or counted_bytes > known_bytes:
-                held_bytes = memory_of(exempt, self._judge.usage.exempt_memory_bytes).in_use_bytes
-                exempt_bytes = min(held_bytes, self._exemptions.allowance_bytes)
-                counted_bytes = memory_of(
-                    counted, known_bytes * (held_bytes == exempt_bytes)
-                ).in_use_bytes
-                counted_bytes += held_bytes - exempt_bytes
-        exempt_seconds = self._exempted.cpu_seconds
-        return Sample(cpu_seconds - exempt_seconds, counted_bytes), Sample(
-            exempt_seconds, exempt_bytes
+        known_bytes, exempted = self._judge.known_bytes, self._exempted
+        if not self._may_exempt:
+            total = self._enclosure.sample(known_bytes)
+            return total._replace(cpu_seconds=total.cpu_seconds - exempted.cpu_seconds), Sample()
+        members = self._enclosure.members()
+        cpu_seconds, counted_bytes = self._enclosure.sample(inf, members)
+        counted, exempt = exempted.split(members, self._exemptions.programs)
+        known_exempt = min(self._judge.usage.exempt_memory_bytes, self._exemptions.allowance_bytes)
+        held_bytes = memory_of(exempt, known_exempt).in_use_bytes
+        excess_bytes = max(held_bytes - self._exemptions.allowance_bytes, 0)
+        # Not by subtraction: a process that is ending is charged for a while after it has gone.
+        if counted_bytes > known_bytes:
+            counted_bytes = (
+                memory_of(counted, known_bytes - excess_bytes).in_use_bytes + excess_bytes
+            )
+        return (
+            Sample(cpu_seconds - exempted.cpu_seconds, counted_bytes),
+            Sample(exempted.cpu_seconds, held_bytes - excess_bytes),
         )
 
     def _rank_for_shortage(self) -> None:
