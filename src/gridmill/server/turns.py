@@ -39,9 +39,12 @@ class Turns:
         if now < self._busy_until:
             charge = min(worked_seconds, _LONGEST_CHARGE_SECONDS) / _SHARE
             self._next_at = max(self._next_at, now - _BURST_SECONDS) + charge
+        is_alone = not self.waiting
         self.waiting += 1
         try:
             async with self._line:
-                await asyncio.sleep(max(self._next_at - time.monotonic(), 0))
+                # Whoever has stood in line has given the loop a turn already.
+                if (rest_seconds := self._next_at - time.monotonic()) > 0 or is_alone:
+                    await asyncio.sleep(max(rest_seconds, 0))
         finally:
             self.waiting -= 1
