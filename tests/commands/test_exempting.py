@@ -65,3 +65,11 @@ def test_a_users_own_installation_polls_and_exempts_that_users_programs(users, n
     gate.open()
     assert eventually(lambda: own.attributes(exempt).get("exit_status")) == "0"
     assert "limits by polling" in own.ok("gridmill", "status")
+
+
+def test_programs_are_exempt_where_root_may_not_trace_as_in_a_container(users, new_cluster):
+    site = new_cluster(commands=users.commands)
+    site.ok("gridmill", "up", prefix=["setpriv", "--bounding-set=-sys_ptrace"])
+    site.qmgr(f"{SET}'EXEMPT_PROGRAMS={shutil.which('dd')}'")
+    job = site.qsub(hold(80, "sleep 600"), "-l", "mem=40mb", user=users.ana)
+    eventually(lambda: site.client.job(job).exempt_memory_bytes > 80 << 20)

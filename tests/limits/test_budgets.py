@@ -31,8 +31,8 @@ def test_a_job_over_its_memory_is_killed_and_told_the_limit_and_its_peak(node):
     job = node.qsub(f"{hold(300, FOREVER)}; {FOREVER}", "-l", "mem=100mb")
     record = node.wait_until_finished(job)
     assert (record.cause, record.exit_status) == (Cause.MEMORY, -10)
-    assert 100 <= peak(node, job) < 310
-    assert re.match(r"mem exceeded limit 100mb \(peak \d{3}mb", record.comment)
+    told = int(re.match(r"mem exceeded limit 100mb \(peak (\d+)mb", record.comment)[1])
+    assert 100 <= told <= peak(node, job) + 1 < 310
     assert node.output(job, 1).endswith(f"=>> PBS: job killed: {record.comment}\n")
     eventually(lambda: [row for row in node.accounting() if row[1:3] == ["E", job]])
     assert " killed_for=mem_exceeded_limit_100mb_(peak_" in node.accounting()[-1][3]

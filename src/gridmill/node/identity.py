@@ -16,7 +16,7 @@ import pwd
 import signal
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from gridmill.model.job import Owner
 from gridmill.node.processes import seconds_since_boot
 
 _PR_SET_DUMPABLE = 4
+_PR_CAPBSET_READ, _CAP_SYS_PTRACE = 23, 19
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
 _REMEMBER_SECONDS = 2
@@ -98,6 +99,13 @@ def acting_as(uid: int, gid: int, groups: list[int]) -> Iterator[None]:
     finally:
         os.setresuid(0, 0, 0)
         os.setresgid(0, 0, 0)
+
+
+def inspecting(owner: Owner) -> AbstractContextManager[None]:
+    """Be able to look into an owner's processes, as the root of a container usually is not."""
+    if _prctl(_PR_CAPBSET_READ, _CAP_SYS_PTRACE, 0, 0, 0):
+        return nullcontext()
+    return acting_as(owner.uid, owner.gid, [])
 
 
 @contextmanager

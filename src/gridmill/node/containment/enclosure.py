@@ -24,11 +24,10 @@ class Enclosure:
 
     can_cap = False
     """If so, new processes must `enter` it. Otherwise they are born in it."""
-    mapped_bytes = 0
-    """The most of files that it was seen to have mapped, which the kernel calls resident."""
 
     def __init__(self, members: Callable[[], list[Process]]) -> None:
         self.members = members
+        self._mapped_bytes = 0
         self._reaped_before = resource.getrusage(resource.RUSAGE_CHILDREN)
 
     @property
@@ -49,13 +48,16 @@ class Enclosure:
         """Up to `known_bytes`, the memory may be overstated, if that is quicker."""
         members = self.members() if members is None else members
         memory = memory_of(members, known_bytes)
-        self.mapped_bytes = max(self.mapped_bytes, memory.mapped_bytes)
+        self._mapped_bytes = max(self._mapped_bytes, memory.mapped_bytes)
         cpu_seconds = self._reaped_cpu_seconds() + sum(each.cpu_seconds for each in members)
         return Sample(cpu_seconds, memory.in_use_bytes)
 
-    def last_sample(self) -> Sample:
-        """With no process left, return the whole CPU time, and the highest peak that is certain."""
-        return Sample(self._reaped_cpu_seconds())
+    def last_sample(self, largest_bytes: int) -> Sample:
+        """With no process left, return the whole CPU time, and a peak that may have gone unseen.
+
+        `largest_bytes` is that of the largest process, in which the kernel includes mapped files.
+        """
+        return Sample(self._reaped_cpu_seconds(), largest_bytes - self._mapped_bytes)
 
     def shortage(self) -> Shortage | None:
         return None
@@ -101,18 +103,19 @@ class InCgroup(Enclosure):
 
     def sample(self, known_bytes: float, members: list[Process] | None = None) -> Sample:
         charges = self._cgroup.charges()
-        self.mapped_bytes = max(self.mapped_bytes, charges.mapped_files)
+        self._mapped_bytes = max(self._mapped_bytes, charges.mapped_files)
         self._other_bytes = max(self._other_bytes, charges.other)
         return Sample(self._cpu_seconds(), charges.in_use)
 
-    def last_sample(self) -> Sample:
+    def last_sample(self, largest_bytes: int) -> Sample:
         """The kernel's peak includes the page cache, which is at most what was read or written."""
-        in_use = self.sample(0)
+        left, reaped = self.sample(0), super().last_sample(largest_bytes)
         now, before = resource.getrusage(resource.RUSAGE_CHILDREN), self._reaped_before
         blocks = now.ru_inblock + now.ru_oublock - before.ru_inblock - before.ru_oublock
-        peak_bytes = self._cgroup.peak_bytes() - max(self._other_bytes, blocks * _BLOCK_BYTES)
-        cpu_seconds = max(in_use.cpu_seconds, self._reaped_cpu_seconds())
-        return Sample(cpu_seconds, max(in_use.memory_bytes, peak_bytes))
+        at_most = self._cgroup.peak_bytes()
+        at_least = at_most - max(self._other_bytes, blocks * _BLOCK_BYTES)
+        at_least = max(at_least, min(reaped.memory_bytes, at_most))
+        return Sample(max(left.cpu_seconds, reaped.cpu_seconds), max(left.memory_bytes, at_least))
 
     def shortage(self) -> Shortage | None:
         if self._cgroup.kills() == self._kills_before:

@@ -63,11 +63,9 @@ class Exempted:
             self._count(process, is_exempt=True)
 
     def split(
-        self, members: list[Process], programs: Iterable[str]
+        self, members: list[Process], listed: set[Identity]
     ) -> tuple[list[Process], list[Process]]:
         """Return those that count and those that are exempt, and add up the latter's CPU time."""
-        # The files are judged anew each time, since they may have been replaced or opened up.
-        listed = {each for each in map(examine, programs) if not isinstance(each, Objection | None)}
         counted: list[Process] = []
         exempt: list[Process] = []
         for process in members:
@@ -92,6 +90,11 @@ class Exempted:
         now = self._cpu_seen[process[:2]] = max(process.own_cpu_seconds(), before)
         if is_exempt:
             self.cpu_seconds += now - before
+
+
+def files_of(programs: Iterable[str]) -> set[Identity]:
+    """Judge the listed files as they are now: they may have been replaced, or opened up."""
+    return {each for each in map(examine, programs) if not isinstance(each, Objection | None)}
 
 
 def _may_be_launcher_starting(process: Process) -> bool:

@@ -81,7 +81,7 @@ class Judge:
 
     def conclude(self, last: Sample, exempt_seconds: float, returncode: int | None) -> None:
         """What is learnt only now is recorded, but is no reason to fail a run that has ended."""
-        if self._budget.memory and not self.breach:
+        if self._budget.memory:
             last = last._replace(memory_bytes=min(last.memory_bytes, self._budget.memory.amount))
         self.usage = self.usage.highest(Usage(0, *last, exempt_seconds))
         code = returncode or 0

@@ -15,11 +15,11 @@ from gridmill.model.limits import MIB
 from gridmill.model.outcome import Cause, Usage
 from gridmill.model.parameters import Exemptions
 from gridmill.node.containment.enclosure import Enclosure
-from gridmill.node.containment.exemption import Exempted, Roll
+from gridmill.node.containment.exemption import Exempted, Identity, Roll, files_of
 from gridmill.node.containment.judge import Judge
 from gridmill.node.containment.rlimits import apply_rlimits
 from gridmill.node.family import Family
-from gridmill.node.identity import as_node_before_exec
+from gridmill.node.identity import as_node_before_exec, inspecting
 from gridmill.node.processes import Sample, memory_of, offer_to_oom_killer, seconds_since_boot
 from gridmill.node.records import RunRecord
 
@@ -98,7 +98,8 @@ class Containment:
 
     def exempt(self, pid: int) -> None:
         """Note one of gridmill's own launchers. A process that is not the run's gains nothing."""
-        self._exempted.add_launcher(pid)
+        with inspecting(self._record.owner):
+            self._exempted.add_launcher(pid)
         self._has_launchers = True
         self._follow_exemptions()
 
@@ -126,11 +127,9 @@ class Containment:
     def conclude(self, family: Family) -> None:
         """With no process left, make `usage` and `breach` final."""
         enclosure, exempt_seconds = self._enclosure, self._exempted.cpu_seconds
-        cpu_seconds, peak_bytes = enclosure.last_sample()
-        # Between looks, the peak of the largest process is known too; but with its mapped files.
-        peak_bytes = max(peak_bytes, family.peak_memory_bytes - enclosure.mapped_bytes)
+        cpu_seconds, peak_bytes = enclosure.last_sample(family.peak_memory_bytes)
         if self._judge.usage.exempt_memory_bytes or exempt_seconds:
-            peak_bytes = 0  # Neither figure can be split.
+            peak_bytes = 0  # That figure cannot be split.
         last = Sample(cpu_seconds - exempt_seconds, peak_bytes)
         self._judge.conclude(last, exempt_seconds, family.returncode)
         if shortage := enclosure.shortage():
@@ -158,12 +157,12 @@ class Containment:
 
     def _look(self) -> None:
         judge, had_warning = self._judge, self._judge.warning
-        counted, exempt = self._measure()
-        if judge.exceeds_memory(counted.memory_bytes) and not (had_warning or judge.breach):
-            # A page can be counted twice if one of the processes that share it ends meanwhile.
-            counted = counted._replace(
-                memory_bytes=min(counted.memory_bytes, self._measure()[0].memory_bytes)
-            )
+        listed = files_of(self._exemptions.programs)
+        with inspecting(self._record.owner):
+            counted, exempt = self._measure(listed)
+            if judge.exceeds_memory(counted.memory_bytes) and not (had_warning or judge.breach):
+                # A page can be counted twice if a process that shares it ends meanwhile.
+                counted = min(counted, self._measure(listed)[0], key=lambda each: each.memory_bytes)
         judge.weigh(self._age_seconds, counted, exempt)
         if shortage := self._enclosure.shortage():
             judge.on_kernel_kill(shortage.cap_bytes)
@@ -172,7 +171,7 @@ class Containment:
                 process.signal(signal.SIGXCPU)
         self._rank_for_shortage()
 
-    def _measure(self) -> tuple[Sample, Sample]:
+    def _measure(self, listed: set[Identity]) -> tuple[Sample, Sample]:
         """Return what counts against the run, and what is exempt."""
         known_bytes, exempted = self._judge.known_bytes, self._exempted
         if not self._may_exempt:
@@ -180,7 +179,7 @@ class Containment:
             return total._replace(cpu_seconds=total.cpu_seconds - exempted.cpu_seconds), Sample()
         members = self._enclosure.members()
         cpu_seconds, counted_bytes = self._enclosure.sample(inf, members)
-        counted, exempt = exempted.split(members, self._exemptions.programs)
+        counted, exempt = exempted.split(members, listed)
         known_exempt = min(self._judge.usage.exempt_memory_bytes, self._exemptions.allowance_bytes)
         held_bytes = memory_of(exempt, known_exempt).in_use_bytes
         excess_bytes = max(held_bytes - self._exemptions.allowance_bytes, 0)
