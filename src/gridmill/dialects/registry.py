@@ -11,7 +11,7 @@ from gridmill.dialects.gridengine import qsub as sge_qsub
 from gridmill.dialects.pbspro import environment as pro_environment
 from gridmill.dialects.pbspro import qsub as pro_qsub
 from gridmill.dialects.submission import Readers
-from gridmill.dialects.torque import environment, qsub, records
+from gridmill.dialects.torque import environment, hooks, qsub, records
 from gridmill.dialects.torque.config import edits
 from gridmill.link.api import Adoption, Import
 from gridmill.link.dial import ATTACHER, FOLLOWER
@@ -42,6 +42,7 @@ DIALECTS = Dialects(
         "pbspro": pro_environment.layout,
         "sge": sge_environment.layout,
     },
+    hooks=hooks.hooks_of,
     drafter=_QSUB.drafter,
     check=CHECKER,
     adopt=_adopt,

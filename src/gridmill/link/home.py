@@ -11,6 +11,7 @@ state/            private: the database, options, keys, logs, locks and the node
 state/nodes/N/    one node's journal, locks and shepherds' sockets
 """
 
+import errno
 import fcntl
 import os
 import socket
@@ -242,6 +243,17 @@ def only_root_controls(path: Path) -> bool:
     open_to_others = found.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0))
     is_sticky_folder = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
     return found.st_uid == 0 and bool(is_sticky_folder or not open_to_others)
+
+
+def out_of_users_reach(path: Path) -> Path:
+    """Return the real path of what root is to run, or raise `OSError` if that would be unsafe."""
+    real = Path(os.path.realpath(path, strict=True))
+    if os.geteuid() == 0 and not (
+        all(map(only_root_controls, [real, *real.parents]))
+        and all(each.lstat().st_uid == 0 for each in [path, *path.parents])
+    ):
+        raise PermissionError(errno.EPERM, "a user other than root could change it")
+    return real
 
 
 def _check_only_root_controls(folder: Path) -> None:

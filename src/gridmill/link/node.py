@@ -18,7 +18,7 @@ from gridmill.model.outcome import Outcome, Usage
 from gridmill.model.parameters import Exemptions
 from gridmill.model.site import Declaration
 
-NODE_PROTOCOL = 2
+NODE_PROTOCOL = 3
 
 ItemKind = Literal["output", "stagein", "stageout"]
 Place = Literal[
@@ -108,6 +108,30 @@ class SandboxPlan(Struct, frozen=True, gc=False, omit_defaults=True):
     streams: tuple[bytes, ...] = ()
 
 
+class Hooks(Struct, frozen=True, gc=False):
+    """A run's prologues and epilogues, and what they are told of it. It is journalled."""
+
+    folder: bytes
+    """Of the site's own, if it has any."""
+    own: dict[str, bytes]
+    """The job's `prologue` and `epilogue`."""
+    seconds: int
+    """For each of them."""
+    position: int
+    """Of this node among the job's."""
+    first_node: str
+    job_id: str
+    name: str
+    requested: dict[str, str]
+    queue: str
+    account: str
+
+    @property
+    def most_seconds(self) -> int:
+        """Each end of a run has up to three."""
+        return 6 * self.seconds
+
+
 class Start(_Message, frozen=True):
     run: RunId
     owner: Owner
@@ -136,6 +160,8 @@ class Start(_Message, frozen=True):
     most_tasks: int | None = None
     why_no_more: str = ""
     """How many tasks may run on the node at once, and the reason."""
+    hooks: Hooks | None = None
+    is_suspended: bool = False
 
     @property
     def may_travel(self) -> bool:
@@ -150,6 +176,13 @@ class Halt(_Message, frozen=True):
 class Signal(_Message, frozen=True):
     run: RunId
     number: int
+    lasts: bool = False
+    """A shepherd is told of a `Suspend` by SIGSTOP or SIGCONT, which an old one understands too."""
+
+
+class Suspend(_Message, frozen=True):
+    run: RunId
+    is_suspended: bool
 
 
 class SetWalltime(_Message, frozen=True):
@@ -250,6 +283,8 @@ class Started(_Message, frozen=True):
     shepherd_pid: int
     outputs: tuple[bytes, ...]
     output_starts: tuple[int, ...] = ()
+    began: float = 0.0
+    """In seconds since the boot: when its prologues were over, and its walltime began."""
 
 
 class Ended(_Message, frozen=True):
@@ -294,6 +329,7 @@ Order = (
     | Start
     | Halt
     | Signal
+    | Suspend
     | SetWalltime
     | Forget
     | Recount

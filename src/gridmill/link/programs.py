@@ -11,6 +11,8 @@ from gridmill.model.job import Owner
 from gridmill.model.text import printable, to_text
 
 TIMEOUT_SECONDS = 30
+USER_PATH = "/usr/local/bin:/usr/bin:/bin"
+SYSTEM_PATH = USER_PATH + ":/usr/sbin:/sbin"
 _STDERR_BYTES = 4096
 
 
@@ -30,7 +32,7 @@ def run_as(owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
                 stderr=stderr,
                 cwd="/",
                 env={
-                    "PATH": "/usr/local/bin:/usr/bin:/bin" + ":/usr/sbin:/sbin" * (not owner.uid),
+                    "PATH": USER_PATH if owner.uid else SYSTEM_PATH,
                     "USER": owner.name,
                     "LOGNAME": owner.name,
                 },

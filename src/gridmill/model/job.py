@@ -5,6 +5,7 @@ change needs a migration in `server/store/schema.py`.
 """
 
 from enum import StrEnum
+from math import ceil
 
 from msgspec import Struct
 
@@ -145,6 +146,12 @@ class Stop(Struct, frozen=True, gc=False):
     grace_seconds: int
 
 
+class Suspension(Struct, frozen=True, gc=False):
+    since: float
+    by_operator: bool
+    """If so, the run's walltime stands still, and its owner cannot resume it."""
+
+
 class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     started_at: float
     shares: tuple[Share, ...]
@@ -162,6 +169,18 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     """How long each of `outputs` was when the run began to append, if any was not empty."""
     lost: tuple[str, ...] = ()
     """Those of its nodes that have been given up, while it is being ended on the others."""
+    suspension: Suspension | None = None
+    paused_seconds: float = 0.0
+    """The length of the operators' suspensions that are over."""
+
+    def wall_seconds(self, now: float) -> float:
+        """Return how much of its walltime it has used."""
+        until = self.suspension.since if self.is_paused and self.suspension else now
+        return max(0, until - self.started_at - self.paused_seconds)
+
+    @property
+    def is_paused(self) -> bool:
+        return self.suspension is not None and self.suspension.by_operator
 
     @property
     def spans_nodes(self) -> bool:
@@ -220,6 +239,19 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def request(self) -> Request:
         return request_of(self.resources)
+
+    @property
+    def is_suspended(self) -> bool:
+        run = self.run
+        return bool(run and run.suspension and not (run.stop or run.ending or self.outcome))
+
+    @property
+    def deadline_seconds(self) -> int | None:
+        """For how long after its start its run may go on."""
+        seconds, run = self.request.walltime_seconds, self.run
+        if run and seconds:
+            return None if run.is_paused else seconds + ceil(run.paused_seconds)
+        return seconds
 
     @property
     def is_task(self) -> bool:

@@ -23,6 +23,8 @@ class Cause(StrEnum):
     NO_OUTPUT = "no_output"
     """An output file could not be opened."""
     LAUNCH_FAILED = "launch_failed"
+    ABORTED = "aborted"
+    """A prologue has exited with status 1, so the script was not run."""
     REBOOT = "reboot"
     UNKNOWN = "unknown"
     """The job outlived its parent process, the only one that could learn its status."""
@@ -35,7 +37,7 @@ class Cause(StrEnum):
     NO_ACCOUNT = "no_account"
     """The node does not know the owner as the server does. The server decides who is at fault."""
     POSTPONED = "postponed"
-    """A host from which it stages files in is out of touch. Nothing ran."""
+    """A host from which it stages files in is out of touch, or a prologue has failed."""
 
 
 DECLINED = frozenset({Cause.NOT_STARTED, Cause.NO_ACCOUNT, Cause.POSTPONED})
@@ -46,6 +48,7 @@ OVERRUNS = frozenset(
 """The run was ended for what it used."""
 SIGNALLED = 256
 _STATUS_OF_CAUSE = {
+    Cause.ABORTED: -2,
     Cause.REBOOT: -4,
     Cause.UNKNOWN: -4,
     Cause.LOST: -4,
@@ -87,6 +90,9 @@ class Outcome(Struct, frozen=True, gc=False, omit_defaults=True):
     """The script's exit code, or minus the signal that ended it; None if neither is known."""
     detail: str = ""
     """The cause in words. It may name a path, so it is for the owner and operators only."""
+
+    def with_remark(self, remark: str) -> "Outcome":
+        return replace(self, detail="; ".join(filter(None, [self.detail, remark])))
 
     @property
     def succeeded(self) -> bool:

@@ -123,7 +123,10 @@ GRID_ENGINE_LIMITS: Mapping[str, Callable[[str], str]] = {
     **dict.fromkeys(("h_fsize", "s_fsize", "h_stack", "s_stack"), _size),
 }
 """Those for which Torque has no name. `server.core.budgets` says what each does."""
+HOOKS = ("prologue", "epilogue")
+"""They name programs that run as the job's owner, and so count only if the owner asks for them."""
 _EFFECTIVE: Mapping[str, Callable[[str], str]] = {
+    **dict.fromkeys(HOOKS, _word),
     **GRID_ENGINE_LIMITS,
     "cput": _duration,
     "feature": _features,
@@ -144,12 +147,8 @@ _EFFECTIVE: Mapping[str, Callable[[str], str]] = {
     "walltime": _duration,
 }
 STORED_ONLY: Mapping[str, Callable[[str], str]] = {
-    **dict.fromkeys(
-        ("advres", "arch", "epilogue", "flags", "gres", "hostlist", "neednodes", "nice"), _word
-    ),
-    **dict.fromkeys(
-        ("nodeset", "opsys", "other", "partition", "prologue", "qos", "signal", "software"), _word
-    ),
+    **dict.fromkeys(("advres", "arch", "flags", "gres", "hostlist", "neednodes", "nice"), _word),
+    **dict.fromkeys(("nodeset", "opsys", "other", "partition", "qos", "signal", "software"), _word),
 }
 """Resources that old scripts ask for, which are kept with the job but have no effect."""
 

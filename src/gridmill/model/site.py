@@ -98,6 +98,10 @@ class Settings(Rules, frozen=True, kw_only=True):
     """Seconds after which a node that is down is given up. 0: only when an operator says so."""
     node_check_script: str = ""
     node_check_interval: int = 300
+    prologue_folder: str = ""
+    """Where each node has the site's prologues and epilogues, under Torque's names."""
+    prologalarm: int = 300
+    """Seconds for which each of those may run."""
     acl_group_sloppy: bool = False
     acl_logic_or: bool = False
     resources_available: dict[str, str] = {}

@@ -11,7 +11,7 @@ from pathlib import Path
 from gridmill.link.accounts import look_up
 from gridmill.link.channel import Channel
 from gridmill.link.frames import pack
-from gridmill.link.home import only_root_controls
+from gridmill.link.home import out_of_users_reach
 from gridmill.link.node import REPORTS, Configure, Health
 from gridmill.link.programs import run_as
 from gridmill.model.text import printable, to_text
@@ -45,11 +45,9 @@ class Checkup:
 
 def _complaint_of(program: Path) -> str:
     try:
-        real = Path(os.path.realpath(program, strict=True))
-        if os.geteuid() == 0 and not all(map(only_root_controls, [real, *real.parents])):
-            return f"{program} is not run, since a user other than root could change it"
+        real = out_of_users_reach(program)
     except OSError as error:
-        return f"{program}: {error.strerror}"
+        return f"{program} is not run: {error.strerror}"
     account = look_up(os.geteuid())
     assert account is not None
     ran = run_as(account.owner, [bytes(real)], b"")

@@ -7,21 +7,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from gridmill.link.home import Home
-from gridmill.link.node import (
-    Attend,
-    Ended,
-    Execute,
-    Executed,
-)
+from gridmill.link.node import Attend, Ended, Execute, Executed
 from gridmill.link.programs import run_as
 from gridmill.model.outcome import DECLINED
 from gridmill.node.identity import acting_as
-from gridmill.node.records import (
-    Deliver,
-    Done,
-    Errand,
-    RunRecord,
-)
+from gridmill.node.records import Deliver, Done, Errand, RunRecord
 from gridmill.node.transfer import courier, sandbox
 from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
@@ -58,8 +48,7 @@ def cleared_up(
         return ended
     if ended.outcome.cause in DECLINED:
         parcel.discard()
-    detail = "; ".join(filter(None, [ended.outcome.detail, shortfall.detail]))
-    outcome = replace(ended.outcome, detail=detail)
+    outcome = ended.outcome.with_remark(shortfall.detail)
     return replace(ended, outcome=outcome, undelivered="" if parcel.seal() else None)
 
 

@@ -3,6 +3,7 @@
 import os
 import resource
 from abc import ABC, abstractmethod
+from signal import SIGCONT, SIGSTOP
 from subprocess import Popen
 
 from gridmill.link.sessions import TOKEN_VARIABLE
@@ -22,7 +23,6 @@ class Family(ABC):
     """The leader is the process that runs the script."""
     empty = False
     returncode: int | None = None
-    cpu_seconds = 0.0
     peak_memory_bytes = 0
 
     @abstractmethod
@@ -33,10 +33,19 @@ class Family(ABC):
     def members(self) -> list[Process]: ...
 
     def signal(self, *numbers: int) -> None:
-        # Parents first: a shell that saw its child die could go on to its next command.
-        for process in sorted(self.members(), key=lambda member: member.pid != self.leader_pid):
-            for number in numbers:
-                process.signal(number)
+        """A shell must see its child neither die nor stop, or it goes on to its next command.
+
+        So parents come first, except in waking. Stopping goes on until no new child turns up.
+        """
+        seen: set[int] = set()
+        while members := [each for each in self.members() if each.pid not in seen]:
+            members.sort(key=lambda member: member.pid != self.leader_pid)
+            for process in members[::-1] if numbers == (SIGCONT,) else members:
+                for number in numbers:
+                    process.signal(number)
+            if numbers != (SIGSTOP,):
+                return
+            seen.update(each.pid for each in members)
 
 
 class Children(Family):
@@ -67,7 +76,6 @@ class Children(Family):
                 return
             if not pid:
                 return
-            self.cpu_seconds += usage.ru_utime + usage.ru_stime
             # A child's peak starts at its parent's, so only a higher figure is the child's own.
             if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + KIB:
                 self.peak_memory_bytes = max(self.peak_memory_bytes, usage.ru_maxrss * KIB)

@@ -3,13 +3,14 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from subprocess import DEVNULL, Popen
 
 from gridmill.link.home import Home
 from gridmill.link.node import Payload, Place, Start
+from gridmill.link.programs import USER_PATH
 from gridmill.link.sessions import SPOOL_VARIABLE
 from gridmill.model.details import Environment
 from gridmill.model.outcome import Cause
@@ -17,7 +18,7 @@ from gridmill.model.text import printable, to_text
 from gridmill.node.command import SearchPath, command_for, command_line, interactive_command
 from gridmill.node.containment.run import Containment
 from gridmill.node.family import MARKER
-from gridmill.node.identity import Account, account_of, acting_as, as_node, spawning_as
+from gridmill.node.identity import Account, account_of, acting_as, as_node
 from gridmill.node.records import RunRecord
 from gridmill.node.spool import write_spool_file
 from gridmill.node.tasks.workplace import Workplace
@@ -28,13 +29,12 @@ from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import IsStopped, stage_in
 from gridmill.node.userfiles import expanded, open_output, output_path
 
-_DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _ACTION_CHARACTERS = 1000
 _NODE_TROUBLE = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class LaunchError(Exception):
-    def __init__(self, cause: Cause, action: str, error: OSError | TransferError) -> None:
+    def __init__(self, cause: Cause, action: str, error: OSError | TransferError | str) -> None:
         self.cause = cause
         said = getattr(error, "strerror", None) or error
         self.detail = printable(f"cannot {action[:_ACTION_CHARACTERS]}: {said}")
@@ -44,32 +44,38 @@ class LaunchError(Exception):
 class Launch:
     """One run's start, and what stays open until its end."""
 
+    workplace: Callable[[Containment], Workplace]
+    """Set by `prepare`."""
+
     def __init__(self, record: RunRecord, start: Start, spool: bytes, home: Home) -> None:
         self.outputs: tuple[bytes, ...] = ()
         self.output_starts: tuple[int, ...] = ()
-        self.awaits_terminal = start.role == "terminal"
+        self.imposed: Environment = {}
         self._record = record
         self._start = start
         self._spool = spool
         self._home = home
         self._descriptors: list[int] = []
+        self._inputs = ExitStack()
+        self._stdin = DEVNULL
         self._account: Account | None = None
 
-    def spawn(
-        self, payload: Payload, containment: Containment, is_stopped: IsStopped
-    ) -> tuple[Workplace, Popen[bytes] | None]:
-        """Return where the run's tasks are to start, and its script's process if it has one here.
+    @property
+    def streams(self) -> tuple[int, int]:
+        """Its stdout and stderr, if it has such on this node."""
+        descriptors = self._descriptors or [DEVNULL]
+        return descriptors[0], descriptors[-1]
 
-        Or raise `LaunchError`, with nothing of the job having run.
-        """
+    def prepare(self, payload: Payload, is_stopped: IsStopped) -> None:
+        """Like `spawn`, this may raise `LaunchError`, with nothing of the job having run."""
         try:
             account = self._account = account_of(self._start.owner)
         except OSError as error:
             raise LaunchError(Cause.NO_ACCOUNT, "run as the job's owner", error) from None
         script = self._spool + b"/script"
         shell = payload.shell or self._start.shell or account.shell
-        inherited, imposed = self._inherited(account, payload), self._imposed()
-        variables = inherited | imposed
+        inherited, self.imposed = self._inherited(account, payload), self._imposed()
+        variables = inherited | self.imposed
         search = SearchPath(payload.environment.get(b"PATH"), bytes(self._home.commands))
         named_input = self._start.layout.stdin or os.devnull.encode()
         input_path = expanded(
@@ -89,7 +95,7 @@ class Launch:
                 )
                 for name, content in self._start.layout.files.items():
                     write_spool_file(self._spool + b"/" + name, content, 0o644, os.geteuid())
-                stdin = self._open_stdin(command.stdin, stack)
+                self._stdin = self._open_stdin(command.stdin)
                 stack.enter_context(acting_as(account.uid, account.gid, account.groups))
                 os.mkdir(self._record.scratch, 0o700)
             except OSError as error:
@@ -101,36 +107,27 @@ class Launch:
             self._open_outputs(account, variables)
             self._note_output_starts()
             if self._start.may_travel:
-                imposed |= self._stage(account, variables, is_stopped)
+                self.imposed |= self._stage(account, variables, is_stopped)
             folder = payload.start_folder or self._home_or_root(account)
             if self._start.layout.stdin:
-                opened = _open_input(input_path, stack)
-                stdin = stdin if command.stdin else opened
+                opened = _open_input(input_path, self._inputs)
+                self._stdin = self._stdin if command.stdin else opened
             if self._start.layout.places:
-                imposed |= self._places(script, folder, input_path)
-            workplace = Workplace(
-                account, containment, payload.umask, folder, command.arguments, inherited, imposed
-            )
-            if self._start.role != "script":
-                return workplace, None
-            try:
-                with spawning_as(account.uid):
-                    return workplace, containment.spawn(
-                        command.arguments,
-                        stdin=stdin,
-                        stdout=self._descriptors[0],
-                        stderr=self._descriptors[-1],
-                        cwd=folder,
-                        env=inherited | imposed,
-                        start_new_session=True,
-                    )
-            except OSError as error:
-                # With no file's name it is the fork that failed, and not something of the user's.
-                if error.errno in _NODE_TROUBLE and not error.filename:
-                    raise LaunchError(Cause.NOT_STARTED, "start a process", error) from None
-                culprit = error.filename or command.arguments[0]
-                action = f"{'enter' if culprit == folder else 'run'} {to_text(culprit)}"
-                raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
+                self.imposed |= self._places(script, folder, input_path)
+        setting = (account, payload.umask, folder, command.arguments, inherited, self.imposed)
+        self.workplace = partial(Workplace, *setting)
+
+    def spawn(self, workplace: Workplace) -> Popen[bytes]:
+        try:
+            with self._inputs, workplace.entered():
+                return workplace.start(workplace.command, self._stdin, *self.streams)
+        except OSError as error:
+            # With no file's name it is the fork that failed, and not something of the user's.
+            if error.errno in _NODE_TROUBLE and not error.filename:
+                raise LaunchError(Cause.NOT_STARTED, "start a process", error) from None
+            culprit = error.filename or workplace.command[0]
+            action = f"{'enter' if culprit == workplace.folder else 'run'} {to_text(culprit)}"
+            raise LaunchError(Cause.LAUNCH_FAILED, action, error) from None
 
     def remove_transient_outputs(self) -> None:
         """Remove only a plain file that is still the one opened, and holds no other stream."""
@@ -154,6 +151,7 @@ class Launch:
                 self._write_notice(notice)
 
     def close(self) -> None:
+        self._inputs.close()
         while self._descriptors:
             # On NFS this reports a failed write, of which the job has been told already.
             with suppress(OSError):
@@ -169,7 +167,7 @@ class Launch:
         return {
             **account.variables,
             **({b"SHELL": self._start.shell} if self._start.shell else {}),
-            b"PATH": b"%b:%b" % (bytes(self._home.commands), _DEFAULT_PATH),
+            b"PATH": b"%b:%b" % (bytes(self._home.commands), USER_PATH.encode()),
             **payload.environment,
         }
 
@@ -201,12 +199,12 @@ class Launch:
         }
         return {name: paths[place] for name, place in self._start.layout.places.items()}
 
-    def _open_stdin(self, content: bytes, stack: ExitStack) -> int:
+    def _open_stdin(self, content: bytes) -> int:
         if not content:
             return DEVNULL
         path = self._spool + b"/stdin"
         write_spool_file(path, content, 0o600, os.geteuid())
-        return stack.enter_context(open(path, "rb")).fileno()
+        return self._inputs.enter_context(open(path, "rb")).fileno()
 
     def _open_outputs(self, account: Account, variables: Environment) -> None:
         # Stderr comes first, so that it can say what is wrong with stdout.

@@ -40,6 +40,7 @@ from gridmill.link.node import (
     Signal,
     Start,
     Started,
+    Suspend,
 )
 from gridmill.link.process import boot_id, run_daemon
 from gridmill.model.errors import SetupError
@@ -115,6 +116,7 @@ class Launcher:
                 member.run = record.run
                 if record.stop:
                     self._send(member.channel, Halt(record.run, record.stop))
+                self._pass_on_suspension(record.run)
             else:
                 self._adopt(record.run)
 
@@ -148,6 +150,10 @@ class Launcher:
             case SetWalltime(run, seconds):
                 if (record := self._unfinished(run)) and record.walltime_seconds != seconds:
                     self._journal.put(replace(record, walltime_seconds=seconds))
+            case Suspend(run, is_suspended):
+                if (record := self._unfinished(run)) and bool(record.is_suspended) != is_suspended:
+                    self._journal.put(replace(record, is_suspended=is_suspended))
+                    self._pass_on_suspension(run)
             case Signal(run=run) | Meet(run=run) | HangUp(run=run):
                 if member := self._shepherd_of(run):
                     self._send(member.channel, order)
@@ -186,6 +192,8 @@ class Launcher:
             warning_seconds=start.warning_seconds,
             sandbox=start.sandbox,
             budget=start.budget,
+            hooks=start.hooks,
+            is_suspended=start.is_suspended or None,
         )
         try:
             member = self._flock.take()
@@ -209,7 +217,9 @@ class Launcher:
         elif record and report.run == record.run:
             self._send(self._agent, report)
             if isinstance(report, Started):
-                self._journal.put(replace(record, started=report))
+                self._journal.put(
+                    replace(record, started=report, began=report.began or record.began)
+                )
             elif isinstance(report, Ended):
                 self._journal.put(replace(record, ended=report))
                 self._unsynced_ends.append(member)
@@ -253,6 +263,7 @@ class Launcher:
         self._journal.put(record)
         self._halted_at.pop(run, None)
         self._send(member.channel, Adopt(record))
+        self._pass_on_suspension(run)
 
     def _decline(self, record: RunRecord, detail: str) -> None:
         """Give back a run that has certainly not started."""
@@ -268,13 +279,19 @@ class Launcher:
             if member := self._shepherd_of(run):
                 self._send(member.channel, Halt(run, stop))
 
+    def _pass_on_suspension(self, run: RunId) -> None:
+        is_suspended, member = self._journal.runs[run].is_suspended, self._shepherd_of(run)
+        if member and is_suspended is not None:
+            number = signal.SIGSTOP if is_suspended else signal.SIGCONT
+            self._send(member.channel, Signal(run, number, lasts=True))
+
     def _make_round(self) -> None:
         now = seconds_since_boot()
         for member in self._flock.members.values():
             record = self._unfinished(member.run)
             if not record or record.boot_id != self._boot_id:
                 continue
-            limit, elapsed = record.walltime_seconds, now - record.began
+            limit, elapsed = record.walltime_seconds, now - record.began - record.leeway_seconds
             if limit and elapsed > limit:
                 detail = f"walltime {int(elapsed) + 1} exceeded limit {limit}"
                 stop = record.stop or Stop(Cause.WALLTIME, detail, record.grace_seconds)
@@ -285,7 +302,9 @@ class Launcher:
             record = self._unfinished(run)
             if not record or record.started or not record.stop:
                 del self._halted_at[run]
-            elif now > halted_at + record.stop.grace_seconds + _STUCK_SECONDS:
+            elif (
+                now > halted_at + record.stop.grace_seconds + record.leeway_seconds + _STUCK_SECONDS
+            ):
                 del self._halted_at[run]
                 if stuck := self._shepherd_of(run):
                     stuck.kill()

@@ -11,6 +11,7 @@ from gridmill.link.node import (
     Executed,
     Halt,
     HangUp,
+    Hooks,
     Measured,
     Meet,
     Payload,
@@ -50,6 +51,14 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     warning_seconds: int = 0
     sandbox: SandboxPlan | None = None
     budget: Budget = Budget()
+    hooks: Hooks | None = None
+    is_suspended: bool | None = None
+    """None if it has never been."""
+
+    @property
+    def leeway_seconds(self) -> int:
+        """For how long its hooks may keep its shepherd from reporting a start or an end."""
+        return self.hooks.most_seconds if self.hooks and not self.started else 0
 
 
 class Begin(Struct, frozen=True, tag=True):

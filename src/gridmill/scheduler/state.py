@@ -197,7 +197,7 @@ class Scheduler:
             end = started_at + (request.walltime_seconds or UNLIMITED_SECONDS)
         elif sign > 0:
             seconds = self.seconds_held(request, job.spec.queue, notify=job.spec.notify)
-            end = started_at + min(seconds, UNLIMITED_SECONDS)
+            end = started_at + min(seconds + job.run.paused_seconds, UNLIMITED_SECONDS)
             self.pool.take(job.key, job.run.shares, request.countables, end)
         else:
             end = self.pool.give_back(job.key, job.run.shares, request.countables)

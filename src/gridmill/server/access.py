@@ -81,7 +81,7 @@ _REASONS = {
     Verb.ADMIT: "only the user who started gridmill may let hosts join, on the server's host",
     Verb.PAIR: "only the user who started gridmill may deal with brokers, on the server's host",
 }
-_PROGRAMS = ("submit_filter", "sendmail_path", "node_check_script")
+_PROGRAMS = ("submit_filter", "sendmail_path", "node_check_script", "prologue_folder")
 _FOR_OPERATORS = frozenset({Verb.CONNECT, Verb.LIST, Verb.INSPECT, Verb.CONTROL, Verb.OPERATE})
 
 

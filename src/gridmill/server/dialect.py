@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from gridmill.link.api import Adoption, Check, Checked, Import, Submit
-from gridmill.link.node import Layout
+from gridmill.link.node import Hooks, Layout
 from gridmill.model.details import Details
 from gridmill.model.job import Job
 from gridmill.model.record import Record
@@ -20,6 +20,7 @@ class Dialects(NamedTuple):
     """Returns what carries out a classic command and gives its exit status, if there is such."""
     layouts: Mapping[str, Callable[[Job, Details, str, int], Layout]]
     """By a job's dialect: given it, the server's name and which of its shares, decides the rest."""
+    hooks: Callable[[Job, Details, Site, int], Hooks | None]
     drafter: Callable[[Submit, Session], Callable[[bytes], Awaitable[Draft]]]
     """Given a request of the Python interface, returns what reads each of its scripts."""
     check: Callable[[Check, Session | None], Awaitable[list[Checked]]]

@@ -24,6 +24,7 @@ class Orders:
     def __init__(self, engine: Engine, dialects: Dialects, own_host: str) -> None:
         self._engine = engine
         self._layouts = dialects.layouts
+        self._hooks = dialects.hooks
         self._own_host = own_host
         self.packed_payload = lru_cache(maxsize=4)(self._packed_payload)
         """An array's tasks go to many nodes, each of which needs it once."""
@@ -57,7 +58,7 @@ class Orders:
             layout,
             login_shell=login_shell,
             append=layout.appends or job.run_count > 1,
-            walltime_seconds=job.request.walltime_seconds,
+            walltime_seconds=job.deadline_seconds,
             grace_seconds=kill_delay(cluster, job),
             overtime_seconds=overtime(cluster, job),
             output_hosts=others if any(others) else (),
@@ -73,6 +74,8 @@ class Orders:
             has_sisters=not share and len(shares) > 1,
             most_tasks=most_tasks,
             why_no_more=why_no_more,
+            hooks=self._hooks(job, details, site, share),
+            is_suspended=job.is_suspended,
         )
 
     def _packed_payload(self, digest: bytes) -> bytes:

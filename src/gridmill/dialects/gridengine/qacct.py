@@ -60,6 +60,7 @@ _FAILURES = {
     ),
     Cause.NO_OUTPUT: "26  : opening input/output file",
     Cause.LAUNCH_FAILED: "1   : assumedly before job",
+    Cause.ABORTED: "8   : in prolog",
     Cause.DEPENDENCY: "1   : assumedly before job",
 }
 _TOTALS_HEADER = (

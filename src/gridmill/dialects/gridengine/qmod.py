@@ -1,4 +1,4 @@
-"""`qmod`: clear jobs' errors, rerun jobs, and take queues or hosts out of service."""
+"""`qmod`: clear jobs' errors, rerun or suspend jobs, and take queues or hosts out of service."""
 
 from msgspec.structs import replace
 
@@ -21,10 +21,11 @@ from gridmill.model.job import Job
 from gridmill.model.site import Site
 from gridmill.model.text import printable
 from gridmill.server.access import Verb
-from gridmill.server.core import control
+from gridmill.server.core import control, suspension
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import site
+from gridmill.server.session import Session
 
 _SYNTAX = WordSyntax(
     "qmod",
@@ -33,6 +34,10 @@ _SYNTAX = WordSyntax(
     [
         Option("cj", "JOB,...", "clear the error state, so that they are tried again"),
         Option("rj", "JOB,...", "end running jobs and queue them again"),
+        Option("sj", "JOB,...", "suspend running jobs"),
+        Option("usj", "JOB,...", "resume them"),
+        Option("s", "JOB,...", "the same as -sj"),
+        Option("us", "JOB,...", "the same as -usj"),
         Option("f", "", "with -rj, even if they are not rerunnable (for operators)"),
         Option("d", "QUEUE,...", "disable queues or, as '*@HOST', hosts (for operators)"),
         Option("e", "QUEUE,...", "enable them again"),
@@ -40,8 +45,8 @@ _SYNTAX = WordSyntax(
         Option("cq", "QUEUE,...", "clear queues, which have no error state here (refused)"),
         Option("r", "LIST", "rerun jobs or queues; see -rj (refused)"),
         Option("rq", "QUEUE,...", "rerun all of a queue's jobs; see -rj (refused)"),
-        *(Option(name, "LIST", "suspension (refused)") for name in ("s", "sj", "sq")),
-        *(Option(name, "LIST", "resumption (refused)") for name in ("us", "usj", "usq")),
+        Option("sq", "QUEUE,...", "suspend queues; see -sj and -d (refused)"),
+        Option("usq", "QUEUE,...", "resume queues; see -usj and -e (refused)"),
     ],
 )
 
@@ -50,7 +55,7 @@ async def _qmod(invocation: Invocation, arguments: Arguments) -> int:
     check_options(_SYNTAX, arguments)
     actions = {name for name, _ in arguments.options} - {"f"}
     if len(actions) != 1:
-        raise RefusedError(Fault.USAGE, "give one of -cj, -rj, -d and -e")
+        raise RefusedError(Fault.USAGE, "give one of -cj, -rj, -sj, -usj, -d and -e")
     action = actions.pop()
     names = listed(arguments, action) + split(arguments.operands)
     if not names:
@@ -69,7 +74,11 @@ async def _qmod(invocation: Invocation, arguments: Arguments) -> int:
         if action == "cj":
             replies = [_clear(cluster, each, _who(invocation), by) for each in chosen if each.error]
             return replies or [Reply(f"Job {job.key.number} is not in error state", 1)]
-        replies = [_rerun(cluster, each, by, force=force) for each in chosen if each.run]
+        if action == "rj":
+            replies = [_rerun(cluster, each, by, force=force) for each in chosen if each.run]
+        else:
+            wanted = action.startswith("s")
+            replies = [_suspend(session, cluster, each, wanted) for each in chosen if each.run]
         return replies or [Reply(f"Job {job.key.number} is not running", 1)]
 
     return await act_on(invocation, parse_targets(names, session.server_name), Users([by], by), act)
@@ -101,6 +110,18 @@ def _rerun(cluster: Cluster, job: Job, by: str, *, force: bool) -> Reply:
         reason = "it was not submitted with -r y" if error.fault is Fault.NOT_RERUNNABLE else error
         return Reply(f"The {_name(job)} cannot be rescheduled: {reason}", 1)
     return Reply(f"Pushed rescheduling of {_name(job)} on host {job.run.shares[0].node}")
+
+
+def _suspend(session: Session, cluster: Cluster, job: Job, suspended: bool) -> Reply:
+    by, state = session.caller.name, "suspended" if suspended else "unsuspended"
+    change = suspension.suspend if suspended else suspension.resume
+    try:
+        change(cluster, job, by, as_operator=session.may(Verb.OPERATE))
+    except RefusedError as error:
+        return Reply(f"The {_name(job)} cannot be {state}: {error}", 1)
+    if job.is_suspended == suspended:
+        return Reply(f"{by} - {_name(job)} is already {state}")
+    return Reply(f"{by} - {state} {_name(job)}")
 
 
 async def _switch(invocation: Invocation, entries: list[str], *, enable: bool) -> int:

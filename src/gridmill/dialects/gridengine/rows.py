@@ -19,8 +19,8 @@ STATE_LIST = re.compile("(?:h[uosdja]?|[prsza])+")
 _PRIORITY_RANGE = 2048
 _STATE_TESTS: dict[str, Callable[[Job], object]] = {
     "p": lambda job: not (job.run or job.outcome),
-    "r": lambda job: job.state is State.RUNNING,
-    "s": lambda _: False,  # Nothing suspends a job.
+    "r": lambda job: job.state is State.RUNNING and not job.is_suspended,
+    "s": lambda job: job.is_suspended,
     "z": lambda job: job.outcome,
     "a": lambda job: not job.outcome,
     "h": lambda job: not job.outcome and (is_held(job) or job.state is State.DEFERRED),
@@ -45,7 +45,8 @@ def state_letters(job: Job) -> str:
         return "z"
     if run := job.run:
         is_deleted = run.stop is not None and run.stop.cause is Cause.CANCELLED
-        return "d" * is_deleted + "h" * bool(job.holds) + "R" * (job.run_count > 1) + "r"
+        marks = "d" * is_deleted + "h" * bool(job.holds) + "R" * (job.run_count > 1)
+        return marks + ("s" if job.is_suspended else "r")
     if job.error:
         return "Ehqw" if is_held(job) else "Eqw"
     if job.run_count:

@@ -57,6 +57,10 @@ async def _unfinished(invocation: Invocation) -> tuple[list[Job], list[Job], lis
     return active, idle, blocked
 
 
+def _state(job: Job) -> str:
+    return "Suspended" if job.is_suspended else _STATES[job.state]
+
+
 async def _showq(invocation: Invocation, arguments: Arguments) -> int:
     sections = await _unfinished(invocation)
     if (user := arguments.get("u")) is not None:
@@ -78,10 +82,10 @@ async def _showq(invocation: Invocation, arguments: Arguments) -> int:
                 job.request.walltime_seconds,
                 job.run.started_at if job.run else job.submitted_at,
             )
-            left = seconds + since - cluster.now if seconds and job.run else seconds
+            left = seconds - job.run.wall_seconds(cluster.now) if seconds and job.run else seconds
             cells = (
                 job.owner.name,
-                _STATES[job.state],
+                _state(job),
                 job.request.slots,
                 duration(left),
                 date(since, invocation.zone),

@@ -30,7 +30,7 @@ _STATUS_OF_CAUSE = {
     # Whichever signal it took: PSI/J knows a deleted job from a failed one by this alone.
     Cause.CANCELLED: SIGNALLED + 9,
 }
-_SUBSTATES = {"Q": 10, "H": 20, "W": 30, "R": 42, "E": 50, "B": 70}
+_SUBSTATES = {"Q": 10, "H": 20, "W": 30, "R": 42, "S": 43, "E": 50, "B": 70}
 _DELETED, _SUCCEEDED, _FAILED = 91, 92, 93
 _COUNTS = ("gpus", "procs")
 

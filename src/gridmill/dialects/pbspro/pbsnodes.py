@@ -165,11 +165,12 @@ def _summary(_: Session, load: NodeLoad) -> Attributes:
 def _job_summary(session: Session, load: NodeLoad) -> Attributes:
     node = load.node
     free_bytes = max(0, node.memory_bytes - load.used_memory_bytes)
+    suspended = sum(job.is_suspended for job in session.cluster().runs_on(node.name))
     return {
         "State": _state(load),
         "Total Jobs": len(load.shares),
-        "Running Jobs": len(load.shares),
-        "Suspended Jobs": 0,
+        "Running Jobs": len(load.shares) - suspended,
+        "Suspended Jobs": suspended,
         "mem f/t": f"{_rounded(free_bytes)}/{_rounded(node.memory_bytes)}",
         "ncpus f/t": f"{max(0, node.slots - load.used_slots)}/{node.slots}",
         "nmics f/t": "0/0",

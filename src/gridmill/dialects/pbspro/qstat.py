@@ -27,7 +27,8 @@ _SYNTAX = Syntax(
     "qstat",
     "[job|queue|@server...]",
     "Show jobs, queues or the server. States: Q queued, H held, W waiting for its start time, "
-    "R running, E being ended, F finished, B an array that has begun, X a finished subjob.",
+    "R running, S suspended, E being ended, F finished, B an array that has begun, "
+    "X a finished subjob.",
     [
         *(torque.QSTAT.syntax.options[letter] for letter in "afirunsGM1QqB"),
         Option("x", "", "finished jobs too"),

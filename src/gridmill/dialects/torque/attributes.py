@@ -33,11 +33,11 @@ def state_letter(job: Job) -> str:
     if job.run is None:
         return "R" if job.array and job.array.running else STATE_LETTERS[job.state]
     is_exiting = (job.run.stop or job.run.ending) and job.state is State.RUNNING
-    return "E" if is_exiting else STATE_LETTERS[job.state]
+    return "E" if is_exiting else "S" if job.is_suspended else STATE_LETTERS[job.state]
 
 
 def wall_seconds(job: Job, run: Run, now: float) -> float:
-    return run.usage.wall_seconds if job.outcome or run.ending else max(0, now - run.started_at)
+    return run.usage.wall_seconds if job.outcome or run.ending else run.wall_seconds(now)
 
 
 def exec_host(run: Run) -> str:

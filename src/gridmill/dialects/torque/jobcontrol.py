@@ -70,6 +70,9 @@ async def _qrls(invocation: Invocation, arguments: Arguments) -> list[Failure]:
 
 async def _qsig(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     name = arguments.get("s")
+    if name and name.lower() in ("suspend", "resume"):
+        job_ids, suspended = job_operands(arguments), name.lower() == "suspend"
+        return await jobs.set_suspended(invocation.session, job_ids, suspended=suspended)
     number = signal.SIGTERM if name is None else _signal_number(name)
     return await jobs.signal(invocation.session, job_operands(arguments), number)
 
@@ -82,7 +85,10 @@ def _signal_number(text: str) -> int:
         return 0
     if re.fullmatch("[0-9]{1,2}", name) and int(name) < signal.NSIG:
         return int(name)
-    raise RefusedError(Fault.UNKNOWN_SIGNAL, f"{quoted(text)} is not a signal such as USR1 or 10")
+    raise RefusedError(
+        Fault.UNKNOWN_SIGNAL,
+        f"{quoted(text)} is not suspend, resume or a signal such as USR1 or 10",
+    )
 
 
 async def _qrerun(invocation: Invocation, arguments: Arguments) -> list[Failure]:
@@ -123,7 +129,7 @@ COMMANDS = [
             "qsig",
             "job...",
             "Send a signal to every process of running jobs.",
-            [Option("s", "SIGNAL", "its name or number, instead of TERM")],
+            [Option("s", "SIGNAL", "its name or number, instead of TERM; or suspend or resume")],
         ),
         _qsig,
     ),

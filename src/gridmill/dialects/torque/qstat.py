@@ -23,7 +23,7 @@ _SYNTAX = Syntax(
     "qstat",
     "[job|queue...]",
     "Show jobs, queues or the server. States: Q queued, H held, W waiting for its start time, "
-    "R running, E being ended, C complete.",
+    "R running, S suspended, E being ended, C complete.",
     [
         Option("a", "", "the wide layout"),
         Option("c", "", "leave out completed jobs"),

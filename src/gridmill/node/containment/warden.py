@@ -48,6 +48,8 @@ class Warden:
     @contextmanager
     def containing(self, record: RunRecord, strays: Strays | None = None) -> Iterator[Containment]:
         """Hold a run that this process is about to start, or else its `strays`, until its end."""
+        if self._home and self._home.peak_bytes() > _TRIVIAL_BYTES:
+            self._move_out()
         with ExitStack() as stack:
             cores = () if strays else stack.enter_context(self._cores.claimed(record.budget))
             try:
@@ -60,8 +62,6 @@ class Warden:
             self._cores.keep_to(cores)
             members = (strays or self._offspring).members
             yield containment or Containment(record, Enclosure(members), self._roll)
-        if self._home and self._home.peak_bytes() > _TRIVIAL_BYTES:
-            self._move_out()
 
     def _in_cgroup(
         self, record: RunRecord, cores: tuple[int, ...], stack: ExitStack, *, is_adopted: bool

@@ -27,7 +27,6 @@ class Workplace(NamedTuple):
     """What all the processes of a run have in common on one node."""
 
     account: Account
-    containment: Containment
     umask: int
     folder: bytes
     command: list[bytes]
@@ -35,6 +34,7 @@ class Workplace(NamedTuple):
     inherited: Environment
     imposed: Environment
     """What the dialect and the node set, over whatever a job or a task brings."""
+    containment: Containment
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -42,6 +42,19 @@ class Workplace(NamedTuple):
         with acting_as(account.uid, account.gid, account.groups), ExitStack() as stack:
             stack.callback(os.umask, os.umask(self.umask))
             yield
+
+    def start(self, arguments: list[bytes], stdin: int, stdout: int, stderr: int) -> Popen[bytes]:
+        """Call this having `entered`."""
+        with spawning_as(self.account.uid):
+            return self.containment.spawn(
+                arguments,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=self.folder,
+                env=self.inherited | self.imposed,
+                start_new_session=True,
+            )
 
     def open_streams(self, request: Request) -> tuple[Streams, Streams]:
         """Return the shepherd's ends and the tasks'. They are the owner's, as /dev/stdout needs."""

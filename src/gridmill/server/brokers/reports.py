@@ -8,7 +8,7 @@ from gridmill.model.outcome import Cause
 from gridmill.model.text import printable
 from gridmill.server.store.attempts import Standing
 
-_BEFORE_THE_SCRIPT = (Cause.LAUNCH_FAILED, Cause.NO_OUTPUT)
+_BEFORE_THE_SCRIPT = (Cause.LAUNCH_FAILED, Cause.NO_OUTPUT, Cause.ABORTED)
 
 
 class Harvest(Struct, frozen=True, omit_defaults=True):

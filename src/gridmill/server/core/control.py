@@ -83,17 +83,19 @@ def clear_error(cluster: Cluster, job: Job, indices: IndexSet | None, by: str) -
 
 
 def signal(cluster: Cluster, job: Job, number: int) -> None:
-    running = _running(cluster, job)
+    running = running_members(cluster, job)
     for member in running:
         assert member.run is not None
         if not (member.handover or cluster.loads[member.run.shares[0].node].connected):
             raise RefusedError(Fault.WRONG_STATE, "its node is down")
+        if member.is_suspended:
+            raise RefusedError(Fault.WRONG_STATE, "it is suspended; resume it first, or delete it")
     for member in running:
         cluster.tell_run(member, Signal(run_id(member), number))
 
 
 def rerun(cluster: Cluster, job: Job, detail: str, *, force: bool) -> None:
-    running = _running(cluster, job)
+    running = running_members(cluster, job)
     if job.spec.interactive:
         raise RefusedError(Fault.NOT_RERUNNABLE, "it is interactive")
     if not force and not all(member.spec.rerunnable for member in running):
@@ -131,8 +133,7 @@ def alter(
         )
         admission.link(cluster, altered.key, wanted.precedes)
         if altered.run:
-            seconds = altered.request.walltime_seconds
-            cluster.tell_run(altered, SetWalltime(run_id(altered), seconds))
+            cluster.tell_run(altered, SetWalltime(run_id(altered), altered.deadline_seconds))
 
 
 def _checked_change(
@@ -251,7 +252,7 @@ def _members(cluster: Cluster, job: Job, indices: IndexSet | None) -> list[Job]:
     return members
 
 
-def _running(cluster: Cluster, job: Job) -> list[Job]:
+def running_members(cluster: Cluster, job: Job) -> list[Job]:
     running = [task for task in _recorded(cluster, job, None) if task.run and not task.run.ending]
     if not running:
         state = "EXITING" if job.run else job.state.upper()

@@ -9,7 +9,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.model.partition import Machine, Partition, allocation_of
-from gridmill.model.resources import Request
+from gridmill.model.resources import HOOKS, Request
 from gridmill.model.site import Queue
 
 
@@ -60,6 +60,8 @@ class Delegated:
             _refuse(queue, "where a job has no terminal")
         if job.depends.gang_size or job.depends.gang_leader:
             check_may_gang(queue)
+        if hooks := [name for name, _ in job.spec.resources if name in HOOKS]:
+            _refuse(queue, f"where a job has no {hooks[0]} of its own")
         allocation_of(request)
         if partition := self.partition(queue):
             partition.check(request)

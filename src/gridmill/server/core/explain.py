@@ -39,6 +39,7 @@ _REMEDIES = {
     Cause.WALLTIME: "submit it again with a longer -l walltime",
     Cause.NO_OUTPUT: "submit it again with -o and -e paths that you can write",
     Cause.LAUNCH_FAILED: "check its #! line, -S and -d, and submit it again",
+    Cause.ABORTED: "see what the prologue wrote to the job's output",
     Cause.DEPENDENCY: "see why that job did not do as expected, and submit both again",
     Cause.REBOOT: "submit it again; with -r y it would have been rerun",
     Cause.LOST: "see whether it did its work; with -r y it would have been rerun",
@@ -162,7 +163,11 @@ class Explainer:
             return Explanation(summary, details, remedy)
         if comment and not job.handover:
             remedy = "it is settled when its nodes return, or an operator runs: gridmill lost NODE"
-        if seconds := job.request.walltime_seconds:
+        if run.suspension and job.is_suspended:
+            who = "an operator" if run.is_paused else "its owner"
+            details.append(f"{who} suspended it at {format_time(run.suspension.since)}")
+            remedy = remedy or f"have {who} run: qsig -s resume {self._name(job.key)}"
+        if seconds := job.deadline_seconds:
             details.append(f"its walltime is up at {format_time(run.started_at + seconds)}")
         if run.stop:
             details.append("it is being ended")

@@ -6,7 +6,17 @@ and remembers it until told to forget. So whatever is lost in between can simply
 
 from msgspec.structs import replace
 
-from gridmill.link.node import Ended, Forget, Halt, Hello, Measured, RunId, SetWalltime, Started
+from gridmill.link.node import (
+    Ended,
+    Forget,
+    Halt,
+    Hello,
+    Measured,
+    RunId,
+    SetWalltime,
+    Started,
+    Suspend,
+)
 from gridmill.model import limits
 from gridmill.model.job import Job, State, Stop
 from gridmill.model.outcome import DECLINED, Cause, Outcome
@@ -61,7 +71,8 @@ def _described(known: Node | None, hello: Hello) -> Node:
 
 def _repeat_orders(cluster: Cluster, node: str, job: Job) -> None:
     assert job.run is not None
-    cluster.tell(node, SetWalltime(run_id(job), job.request.walltime_seconds))
+    cluster.tell(node, SetWalltime(run_id(job), job.deadline_seconds))
+    cluster.tell(node, Suspend(run_id(job), job.is_suspended))
     if job.run.stop:
         cluster.tell(node, Halt(run_id(job), job.run.stop))
     elif job.run.spans_nodes:
@@ -169,6 +180,9 @@ def _on_over(cluster: Cluster, node: str, job: Job, report: Ended) -> None:
         usage=job.run.usage.highest(report.usage),
     )
     outcome = report.outcome
+    if run.is_paused or run.paused_seconds:
+        seconds = min(run.usage.wall_seconds, run.wall_seconds(outcome.ended_at))
+        run = replace(run, usage=replace(run.usage, wall_seconds=seconds))
     if report.pid and not run.ending:
         health.on_launched(cluster, node, job)
     if report.undelivered is not None:

@@ -12,10 +12,10 @@ from gridmill.model.ids import JobKey
 from gridmill.model.indices import IndexSet
 from gridmill.model.job import Job, State
 from gridmill.model.record import Happening
-from gridmill.model.resources import request_of
+from gridmill.model.resources import HOOKS, request_of
 from gridmill.server import intake
 from gridmill.server.access import Verb, verb_for_holds
-from gridmill.server.core import administration, control, loss, policy
+from gridmill.server.core import administration, control, loss, policy, suspension
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
@@ -85,6 +85,17 @@ async def signal(session: Session, job_ids: Sequence[str], number: int) -> list[
     return await _each(session, job_ids, lambda cluster, job: control.signal(cluster, job, number))
 
 
+async def set_suspended(
+    session: Session, job_ids: Sequence[str], *, suspended: bool
+) -> list[Failure]:
+    change = suspension.suspend if suspended else suspension.resume
+
+    def act(cluster: Cluster, job: Job) -> None:
+        change(cluster, job, session.caller.name, as_operator=session.may(Verb.OPERATE))
+
+    return await _each(session, job_ids, act)
+
+
 async def rerun(session: Session, job_ids: Sequence[str], *, force: bool) -> list[Failure]:
     def act(cluster: Cluster, job: Job) -> None:
         session.require(Verb.OPERATE if force else None)
@@ -118,6 +129,7 @@ async def alter(
             draft.environment
             or draft.details != details
             or draft.spec.mail_users != job.spec.mail_users
+            or any(name in HOOKS for name, _ in set(draft.spec.resources) - set(job.spec.resources))
         ):
             session.require(Verb.REWRITE, job)
         if session.caller.host != job.spec.submit_host:

@@ -14,7 +14,7 @@ from gridmill.dialects.torque.config.inert import INERT, REPORTED
 from gridmill.dialects.torque.config.statements import Assignment
 from gridmill.model import configuration
 from gridmill.model.errors import Fault, RefusedError, suggestion
-from gridmill.model.resources import DERIVED, STORED_ONLY, is_built_in, magnitude
+from gridmill.model.resources import DERIVED, HOOKS, STORED_ONLY, is_built_in, magnitude
 from gridmill.model.site import Node, ParallelEnvironment, Queue, Settings
 from gridmill.model.text import quoted
 from gridmill.server.operations.site import checked_note
@@ -207,13 +207,12 @@ def _with_member(mapping: Mapping[str, Any], member: str, value: object) -> dict
 def _lacks_effect(name: str, member: str, text: str) -> bool:
     if name == "resources_default" and member in DERIVED:
         return text != "1"
-    if name in ("control_slaves", "job_is_first_task"):
-        return True
     if name in ("resources_max", "resources_min"):
         return member in ("select", "place")
     if name == "resources_available":
         return is_built_in(member)
-    return name == "resources_default" and member in STORED_ONLY and member != "neednodes"
+    is_idle = member in (*STORED_ONLY, *HOOKS) and member != "neednodes"
+    return name == "resources_default" and is_idle
 
 
 def _get(target: Struct, path: tuple[str, ...]) -> Any:

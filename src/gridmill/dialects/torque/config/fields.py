@@ -246,6 +246,8 @@ SERVER: Mapping[str, Field] = {
     "node_lost_time": Field(parse_duration, show=format_duration),
     "node_check_script": Field(_program),
     "node_check_interval": Field(_interval, show=format_duration),
+    "prologue_folder": Field(_program),
+    "prologalarm": Field(_interval),
     "resources_available": _map(_resource),
     **_RULES,
     "max_job_array_size": _COUNT,

@@ -1,0 +1,143 @@
+"""Seeing some processes of a run to their end: its script's, or a prologue's or an epilogue's."""
+
+import signal
+import time
+from collections.abc import Callable
+from math import inf
+
+from msgspec.structs import replace
+
+from gridmill.link.node import Measured
+from gridmill.model.job import Stop
+from gridmill.model.outcome import Cause
+from gridmill.node.containment.run import Containment
+from gridmill.node.family import Family
+from gridmill.node.post import Post
+from gridmill.node.processes import seconds_since_boot
+from gridmill.node.records import RunRecord
+
+_QUIET_START_SECONDS = 0.03
+"""A run that is over this soon is reported once instead of twice."""
+_LINGER_SECONDS = 0.25
+"""For what a script leaves behind to finish by itself, such as the `tee` of its output."""
+_KILL_ROUND_SECONDS = 0.05
+_STOP_AGAIN_SECONDS = 2.0
+"""Its owner can wake a suspended process from outside the job."""
+
+
+class Watch:
+    def __init__(self, post: Post, family: Family, containment: Containment | None) -> None:
+        self._post = post
+        self._family = family
+        self._containment = containment
+
+    def wait_until(self, condition: Callable[[], bool], seconds: float = inf) -> bool:
+        deadline = time.monotonic() + seconds
+        while True:
+            self._family.refresh()
+            if condition():
+                return True
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                return False
+            self._wait(min(remaining, self._family.poll_seconds or inf))
+
+    def kill_all(self) -> None:
+        family = self._family
+        while not family.empty:
+            family.signal(signal.SIGKILL)
+            self.wait_until(lambda: family.empty, _KILL_ROUND_SECONDS)
+
+    def _wait(self, seconds: float) -> bool:
+        """Return whether there is news of their usage."""
+        if (containment := self._containment) is None:
+            self._post.wait(seconds)
+            return False
+        self._post.wait(min(seconds, containment.patience), containment.alarms)
+        return containment.tend()
+
+
+class RunWatch(Watch):
+    """The job's own processes on this node, which its orders concern."""
+
+    _containment: Containment
+
+    def __init__(
+        self, post: Post, family: Family, containment: Containment, record: RunRecord
+    ) -> None:
+        super().__init__(post, family, containment)
+        self._record = record
+        self._stopped_at = -inf
+
+    def until_empty(self, announce: Callable[[], None], *, awaits_leader: bool) -> Stop | None:
+        """Return when the run has no process left: with the order that stopped it, if any."""
+        family = self._family
+        self._until_over(announce, awaits_leader=awaits_leader)
+        self._post.switchboard.wind_down()
+        if self._post.stop and self._post.stop.cause is Cause.EXITED:
+            family.leader_running = False  # On the first node. What is here is what it has left.
+        stop = self._stop if family.leader_running else None
+        if not self.wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
+            family.signal(self._record.stop_signal if stop else signal.SIGTERM, signal.SIGCONT)
+            self._wait_out_grace()
+            self.kill_all()
+        self._containment.conclude(family)
+        return stop or self._containment.breach
+
+    @property
+    def _stop(self) -> Stop | None:
+        """A breach cuts short the grace of any other stop."""
+        ordered, breach = self._post.stop, self._containment.breach
+        if ordered and breach and breach.grace_seconds < ordered.grace_seconds:
+            return replace(ordered, grace_seconds=breach.grace_seconds)
+        return ordered or breach
+
+    def _is_over(self) -> bool:
+        return not self._family.leader_running or self._stop is not None
+
+    def _until_over(self, announce: Callable[[], None], *, awaits_leader: bool) -> None:
+        family, record = self._family, self._record
+        if not family.leader_pid and not self._is_over():
+            announce()
+            if awaits_leader:
+                self.wait_until(lambda: self._is_over() or bool(family.leader_pid))
+        if self.wait_until(self._is_over, _QUIET_START_SECONDS):
+            return
+        if family.leader_pid:
+            announce()
+        until_warning = record.began + record.warning_seconds - seconds_since_boot()
+        is_ahead = record.warning_seconds and until_warning > 0
+        if is_ahead and not self.wait_until(self._is_over, until_warning):
+            family.signal(signal.SIGUSR1)
+        self.wait_until(self._is_over)
+
+    def _wait_out_grace(self) -> None:
+        """A later order with a shorter grace cuts the wait short.
+
+        The grace after a mere warning is the script's, not that of what it leaves behind.
+        """
+        family, record, since = self._family, self._record, time.monotonic()
+        while not family.empty and (family.leader_running or record.stop_signal == signal.SIGTERM):
+            remaining = since + (self._stop or record).grace_seconds - time.monotonic()
+            if remaining <= 0:
+                return
+            self._wait(min(remaining, family.poll_seconds or inf))
+            family.refresh()
+
+    def _wait(self, seconds: float) -> bool:
+        self._pass_on_signals()
+        has_news = super()._wait(min(seconds, _STOP_AGAIN_SECONDS if self._is_held else inf))
+        if has_news:
+            self._post.mention(Measured(self._record.run, self._containment.usage))
+        return has_news
+
+    @property
+    def _is_held(self) -> bool:
+        return self._post.is_suspended and not self._is_over()
+
+    def _pass_on_signals(self) -> None:
+        while self._post.signals:
+            self._family.signal(self._post.signals.popleft())
+        if self._is_held and time.monotonic() >= self._stopped_at + _STOP_AGAIN_SECONDS:
+            self._family.signal(signal.SIGSTOP)
+            self._stopped_at = time.monotonic()
