@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from gridmill.link.munge import Munge, Seals
 
-PROTOCOL = b"\x02"
+PROTOCOL = b"\x03"
 """The first byte of each request's body. It changes when either protocol does."""
 
 # From a client:
