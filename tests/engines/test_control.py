@@ -3,6 +3,7 @@
 import re
 
 from gridmill import State
+from gridmill.server.core.delegation import WINDOW_JOBS
 from harness.cluster import task
 from harness.slurm import SLOTS
 from harness.waiting import eventually
@@ -142,3 +143,14 @@ def test_queue_is_published_with_slurms_capacity(site, ana, pair):
     site.wait_until_running(ana.qsub("sleep 60"))
     eventually(lambda: published("far", "GlueCEStateFreeCPUs") == SLOTS - 4)
     assert published("far", "GlueCEStateRunningJobs") == 1
+
+
+def test_large_array_goes_to_slurm_a_window_at_a_time(site, slurm, ana):
+    slurm.set_partition("DOWN")
+    array = ana.qsub("true", "-t", "1-100000")
+    eventually(lambda: len(slurm.jobs()) == WINDOW_JOBS)
+    site.ok("qdel", "-t", "1-10", array)
+    eventually(lambda: len(slurm.jobs()) == 2 * WINDOW_JOBS - 10)
+    site.ok("qdel", array)
+    assert site.state(array) is State.FINISHED
+    eventually(lambda: not slurm.jobs() and not ana.bundles())

@@ -30,7 +30,7 @@ from gridmill.server.core import delegation
 from gridmill.server.core.cluster import Cluster
 
 _TICKET_CHARACTERS = 16
-_GATHERING_SECONDS = 0.25
+_GATHERING_SECONDS = 0.5
 """After a handover. Jobs that come in a stream then share bundles, and the engine's commands."""
 _PAUSE_SECONDS = 2.0
 

@@ -71,7 +71,7 @@ class Slurm:
         return parse_partitions(rows, max(int(found[1]), 1) if found else 1)
 
     async def submit(self, owner: Owner, consignments: Sequence[Consignment]) -> list[Receipt]:
-        lines = []
+        lines = ["export SHELL"]  # Or every wrapper's bash would ask the directory service for it.
         for each in consignments:
             command = [*map(to_text, each.command), self._path("scontrol")]
             lines.append(

@@ -14,7 +14,7 @@ from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.server.core import delegation
 
-_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10.0
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.33, 10.0
 _QUIET_SHARE = 0.2
 """The pause between polls, as a share of the time for which nothing has happened."""
 _PAUSE_PER_POLL = 10
@@ -38,13 +38,15 @@ class Watch:
         self._state.job_watchers.append(self._on_jobs)
         while True:
             self._news.clear()
-            if time.monotonic() > self._surveyed_at + _SURVEY_SECONDS:
-                await self._survey()
-            began = time.monotonic()
-            await self._poll()
-            await self._rest(
-                min(_PAUSE_PER_POLL * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
-            )
+            try:
+                if time.monotonic() > self._surveyed_at + _SURVEY_SECONDS:
+                    await self._survey()
+                pause_seconds = min(_PAUSE_PER_POLL * await self._poll(), _LONGEST_PAUSE_SECONDS)
+            except EngineError as error:
+                self._publish(dict.fromkeys(self._targets(), str(error)))
+                self._wake_clerks(None)
+                self._surveyed_at, pause_seconds = 0.0, _SURVEY_SECONDS
+            await self._rest(pause_seconds)
 
     async def _rest(self, least_seconds: float) -> None:
         await asyncio.sleep(max(least_seconds, _SHORTEST_PAUSE_SECONDS))
@@ -74,15 +76,16 @@ class Watch:
         self._news_at = time.monotonic()
         self._news.set()
 
-    async def _survey(self) -> None:
-        self._surveyed_at = time.monotonic()
+    def _targets(self) -> set[tuple[str, str]]:
         queues = self._state.cluster.site.queues.values()
-        targets = {queue.target for queue in queues if queue.is_delegated}
-        try:
-            partitions = await self._engine.survey() if targets else {}
-            found = {target: _chosen(partitions, *target) for target in targets}
-        except EngineError as error:
-            found = dict.fromkeys(targets, str(error))
+        return {queue.target for queue in queues if queue.is_delegated}
+
+    async def _survey(self) -> None:
+        self._surveyed_at, targets = time.monotonic(), self._targets()
+        partitions = await self._engine.survey() if targets else {}
+        self._publish({target: _chosen(partitions, *target) for target in targets})
+
+    def _publish(self, found: dict[tuple[str, str], Partition | str]) -> None:
         delegated = self._state.cluster.delegated
         for target, trouble in found.items():
             if isinstance(trouble, str) and trouble != delegated.surveys.get(target):
@@ -90,13 +93,11 @@ class Watch:
         if found != delegated.surveys:
             self._state.notice(lambda cluster: setattr(cluster.delegated, "surveys", found))
 
-    async def _poll(self) -> None:
+    async def _poll(self) -> float:
+        """Return how long it took."""
         began, uids = time.monotonic(), list(self._state.cluster.delegated.handed)
-        try:
-            poll = Poll(began, await self._engine.poll(uids, ended=False)) if uids else None
-        except EngineError:
-            poll = None  # The survey says why.
-        self._wake_clerks(poll)
+        self._wake_clerks(Poll(began, await self._engine.poll(uids, ended=False)) if uids else None)
+        return time.monotonic() - began
 
     def _wake_clerks(self, poll: Poll | None) -> None:
         cluster = self._state.cluster

@@ -20,7 +20,8 @@ def run_as(owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
     """Only root takes the owner's ids; anyone else serves no other user."""
     from tempfile import TemporaryFile  # A megabyte that most daemons never need.
 
-    as_root = os.geteuid() == 0
+    # With no ids to change, `Popen` need not copy this process, which costs more than the rest.
+    must_change = os.geteuid() == 0 and (owner.uid, owner.gid) != (0, 0)
     try:
         with TemporaryFile() as given, TemporaryFile() as stdout, TemporaryFile() as stderr:
             given.write(stdin)
@@ -36,9 +37,9 @@ def run_as(owner: Owner, command: list[bytes], stdin: bytes) -> Ran:
                     "USER": owner.name,
                     "LOGNAME": owner.name,
                 },
-                user=owner.uid if as_root else None,
-                group=owner.gid if as_root else None,
-                extra_groups=os.getgrouplist(owner.name, owner.gid) if as_root else None,
+                user=owner.uid if must_change else None,
+                group=owner.gid if must_change else None,
+                extra_groups=os.getgrouplist(owner.name, owner.gid) if must_change else None,
                 start_new_session=True,
             )
             returncode = _wait(process)
