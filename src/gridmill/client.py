@@ -20,6 +20,7 @@ from gridmill.model.text import printable, to_bytes
 
 if TYPE_CHECKING:
     from gridmill.broker.client import GridClient
+    from gridmill.link.outputs import Excerpt, Stream
 
 Result = TypeVar("Result")
 StrPath = str | os.PathLike[str]
@@ -170,6 +171,23 @@ class Client:
     def why(self, job_id: str) -> Explanation:
         """Return why a job waits, or how it ended, and what would change that."""
         return self._call(api.Why(job_id), _EXPLANATION)[0]
+
+    def output(
+        self,
+        job: str | JobInfo,
+        stream: "Stream" = "stdout",
+        *,
+        offset: int = 0,
+        most_bytes: int = limits.MIB,
+    ) -> "Excerpt":
+        """Read a job's output from an offset or, if that is negative, from so far before its end.
+
+        This process reads it, with its own rights. If it cannot, `trouble` says why.
+        """
+        from gridmill.link import outputs
+
+        found = self.job(job) if isinstance(job, str) else job
+        return outputs.read(found, stream, offset, most_bytes)
 
     def usage(
         self,

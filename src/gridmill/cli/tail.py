@@ -1,16 +1,15 @@
 """Showing a job's output files as they grow."""
 
-import os
-import stat
 import sys
-from contextlib import suppress
 from itertools import zip_longest
-from typing import BinaryIO
+from typing import BinaryIO, get_args
 
+from msgspec.structs import replace
+
+from gridmill.link import outputs
 from gridmill.link.api import JobInfo
 from gridmill.model.job import State
-
-_READ_BYTES = 64 * 1024
+from gridmill.model.limits import MIB
 
 
 class Tail:
@@ -18,28 +17,28 @@ class Tail:
 
     def __init__(self) -> None:
         self.offsets: dict[bytes, int] = {}
+        self.troubles: dict[bytes, str] = {}
+        """For each file, what was wrong at the last look."""
         self._whole: set[str] = set()
 
     def show(self, jobs: list[JobInfo]) -> None:
         self.offsets = _starts(jobs) | self.offsets
+        streams = list(zip(get_args(outputs.Stream), (sys.stdout, sys.stderr), strict=True))
         for job in jobs:
             if job.id not in self._whole:
-                streams = (sys.stdout.buffer, sys.stderr.buffer)
-                for path, stream in zip(job.outputs, streams, strict=False):
-                    self._copy(path, stream)
+                for path, (stream, ours) in zip(job.outputs, streams, strict=False):
+                    self._copy(job, path, stream, ours.buffer)
             if job.state is State.FINISHED:
                 self._whole.add(job.id)
 
-    def _copy(self, path: bytes, stream: BinaryIO) -> None:
-        with suppress(FileNotFoundError, PermissionError):
-            if not stat.S_ISREG(os.stat(path).st_mode):
-                return
-            with open(path, "rb") as file:
-                file.seek(self.offsets.get(path, 0))
-                while data := file.read(_READ_BYTES):
-                    stream.write(data)
-                self.offsets[path] = file.tell()
-            stream.flush()
+    def _copy(self, job: JobInfo, path: bytes, stream: outputs.Stream, ours: BinaryIO) -> None:
+        if job.output_starts:  # What its fellow tasks wrote before it is wanted too.
+            job = replace(job, output_starts=(0,))
+        while (excerpt := outputs.read(job, stream, self.offsets[path], MIB)).data:
+            ours.write(excerpt.data)
+            self.offsets[path] = excerpt.end
+        self.troubles[path] = excerpt.trouble
+        ours.flush()
 
 
 def _starts(jobs: list[JobInfo]) -> dict[bytes, int]:

@@ -13,6 +13,13 @@ from gridmill.model.units import format_time
 Result = TypeVar("Result")
 
 
+class TaskCounts(Struct, frozen=True, gc=False):
+    total: int
+    running: int
+    succeeded: int
+    failed: int
+
+
 class JobInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     """A job, an array or a task at one moment. Times are seconds since the epoch."""
 
@@ -42,6 +49,9 @@ class JobInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     exempt_cpu_seconds: float = 0.0
     exempt_memory_bytes: int = 0
     """What its exempt programs used, besides `cpu_seconds` and `peak_memory_bytes`."""
+    submit_host: str = ""
+    tasks: TaskCounts | None = None
+    """None unless it is an array."""
 
 
 class NodeInfo(Struct, frozen=True):

@@ -167,7 +167,7 @@ def _raise_any(failures: list[Failure]) -> None:
 
 
 def _info(job: Job, session: Session) -> api.JobInfo:
-    run, outcome = job.run, job.outcome
+    run, outcome, array = job.run, job.outcome, job.array
     return api.JobInfo(
         id=job.id(session.server_name),
         name=job.spec.name,
@@ -191,4 +191,8 @@ def _info(job: Job, session: Session) -> api.JobInfo:
         error=job.error,
         # What a later run finds is, in part, the job's own.
         output_starts=run.output_starts if run and job.run_count == 1 else (),
+        submit_host=job.spec.submit_host or session.server_name,
+        tasks=api.TaskCounts(len(array.indices), array.running, array.succeeded, array.failed)
+        if array
+        else None,
     )
