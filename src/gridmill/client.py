@@ -13,8 +13,10 @@ from msgspec import msgpack
 from gridmill.link import api, dial
 from gridmill.link.api import Explanation, JobInfo, Status, UsageRow
 from gridmill.link.locate import current_folder, locate_home, request_defaults
+from gridmill.link.overview import JobPage, JobStory, Overview, Timeline
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, UnreachableError
+from gridmill.model.job import State
 from gridmill.model.offer import Offer
 from gridmill.model.text import printable, to_bytes
 
@@ -29,6 +31,10 @@ _SUBMITTED = msgpack.Decoder(api.Reply[api.Submitted])
 _CHECKED = msgpack.Decoder(api.Reply[list[api.Checked]])
 _JOBS = msgpack.Decoder(api.Reply[list[JobInfo]])
 _STATUS = msgpack.Decoder(api.Reply[Status])
+_OVERVIEW = msgpack.Decoder(api.Reply[Overview])
+_PAGE = msgpack.Decoder(api.Reply[JobPage])
+_TIMELINE = msgpack.Decoder(api.Reply[Timeline])
+_STORY = msgpack.Decoder(api.Reply[JobStory])
 _OFFER = msgpack.Decoder(api.Reply[Offer])
 _EXPLANATION = msgpack.Decoder(api.Reply[Explanation])
 _USAGE = msgpack.Decoder(api.Reply[list[UsageRow]])
@@ -254,6 +260,38 @@ class Client:
     def status(self) -> Status:
         """Return the server, its nodes, and how many jobs are in each state."""
         return self._call(api.GetStatus(), _STATUS)[0]
+
+    def overview(self, *, nodes: bool = True) -> Overview:
+        """Return the totals, queues, reservations, fair shares and nodes, as of one moment."""
+        return self._call(api.GetOverview(nodes), _OVERVIEW)[0]
+
+    def search(
+        self,
+        text: str = "",
+        *,
+        state: State | None = None,
+        failed: bool = False,
+        owner: str = "",
+        queue: str = "",
+        node: str = "",
+        offset: int = 0,
+        limit: int = 50,
+    ) -> JobPage:
+        """Return one page of the listed jobs that meet all the conditions, the newest first.
+
+        Each word of `text` must be part of the job's number, name, owner or queue, in any case.
+        A whole id finds its job or task even after that has left the listing.
+        """
+        request = api.Search(text, state, failed, owner, queue, node, offset, limit)
+        return self._call(request, _PAGE)[0]
+
+    def timeline(self, limit: int = 50) -> Timeline:
+        """Return up to `limit` running jobs, and as many of those that are to start next."""
+        return self._call(api.GetTimeline(limit), _TIMELINE)[0]
+
+    def story(self, job_id: str) -> JobStory:
+        """Return a job's history, and what it asked for in numbers."""
+        return self._call(api.GetStory(job_id), _STORY)[0]
 
     def describe(self) -> Offer:
         """Return what the site offers the grid: its queues, their nodes, limits and load."""

@@ -240,6 +240,32 @@ class Describe(_Request, frozen=True):
     pass
 
 
+class GetOverview(_Request, frozen=True):
+    with_nodes: bool
+
+
+class Search(_Request, frozen=True):
+    text: str
+    state: State | None
+    failed: bool
+    owner: str
+    queue: str
+    node: str
+    offset: int
+    limit: int
+
+
+class GetTimeline(_Request, frozen=True):
+    limit: int
+
+
+class GetStory(_Request, frozen=True):
+    id: str
+
+
+DisplayRequest = GetOverview | Search | GetTimeline | GetStory
+
+
 class Why(_Request, frozen=True):
     id: str
 
@@ -336,6 +362,7 @@ Request = (
     | Why
     | GetStatus
     | Describe
+    | DisplayRequest
     | GetUsage
     | Drain
     | RemoveNodes

@@ -28,26 +28,68 @@ class Estimate(NamedTuple):
 
 def estimate(scheduler: Scheduler, job: Job, now: float) -> Estimate | None:
     """Return None if the job cannot start on the nodes that are in service."""
-    claims = list(map(scheduler.claim, scheduler.jobs.gang_of(job)))
-    forecast = earliest(scheduler.pool, claims, now)
-    if forecast is None:
-        return None
-    allowed = claims[0].allowed
-    releases = [release for load in scheduler.pool.loads_in(allowed) for release in load.releases()]
-    heapify(releases)
-    total_slots = sum(slots for _, slots in releases)
-    start, ahead, reached = now, 0, False
-    for other in islice(in_order(scheduler, now, each_task=True), LOOK_AHEAD_JOBS):
-        if reached := other.key == job.key:
-            break
-        claim = scheduler.claim(other)
-        if claim.allowed & allowed and not scheduler.is_throttled(other):
-            slots = min(other.request.slots, total_slots)
-            start = max(start, _take(releases, slots))
-            heappush(releases, (start + claim.seconds, slots))
-            ahead += 1
-    time = max(forecast.time, start, _take(releases, min(job.request.slots, total_slots)))
-    return Estimate(time if time < FORESEEABLE else None, ahead, not reached)
+    return Estimator(scheduler, now).of(job)
+
+
+class Estimator:
+    """It holds for one moment. Asked about jobs in the backlog's order, it walks that just once."""
+
+    def __init__(self, scheduler: Scheduler, now: float) -> None:
+        self._scheduler = scheduler
+        self._now = now
+        self._walks: dict[int, _Walk] = {}
+
+    def of(self, job: Job) -> Estimate | None:
+        scheduler = self._scheduler
+        claims = list(map(scheduler.claim, scheduler.jobs.gang_of(job)))
+        forecast = earliest(scheduler.pool, claims, self._now)
+        if forecast is None:
+            return None
+        allowed = claims[0].allowed
+        if allowed not in self._walks:
+            self._walks[allowed] = _Walk(scheduler, allowed, self._now)
+        walk = self._walks[allowed]
+        reached = walk.go_to(job)
+        time = max(forecast.time, walk.start_of(job))
+        return Estimate(time if time < FORESEEABLE else None, walk.passed, not reached)
+
+
+class _Walk:
+    """The head of the backlog takes the slots of some nodes, one job after another."""
+
+    def __init__(self, scheduler: Scheduler, nodes: int, now: float) -> None:
+        self._scheduler = scheduler
+        self._nodes = nodes
+        self._backlog = islice(in_order(scheduler, now, each_task=True), LOOK_AHEAD_JOBS)
+        self._next = next(self._backlog, None)
+        loads = scheduler.pool.loads_in(nodes)
+        self._releases = [release for load in loads for release in load.releases()]
+        heapify(self._releases)
+        self._total_slots = sum(slots for _, slots in self._releases)
+        self._last_start = now
+        self.passed = 0
+
+    def go_to(self, job: Job) -> bool:
+        """Start the jobs ahead of this one, and tell whether it was reached."""
+        while (other := self._next) and other.key != job.key:
+            claim = self._scheduler.claim(other)
+            if claim.allowed & self._nodes and not self._scheduler.is_throttled(other):
+                self._start(other, claim.seconds)
+            self._next = next(self._backlog, None)
+        return other is not None
+
+    def start_of(self, job: Job) -> float:
+        """Return when the job would have its slots, if it came next."""
+        slots = min(job.request.slots, self._total_slots)
+        time = _take(self._releases, slots)
+        heappush(self._releases, (time, slots))  # They stay free, and it is next to take them.
+        return max(self._last_start, time)
+
+    def _start(self, job: Job, seconds: float) -> None:
+        slots = min(job.request.slots, self._total_slots)
+        self._last_start = max(self._last_start, _take(self._releases, slots))
+        heappush(self._releases, (self._last_start + seconds, slots))
+        self.passed += 1
 
 
 def _take(releases: list[tuple[float, int]], slots: int) -> float:

@@ -57,7 +57,7 @@ class Locks:
         self._site = site
         self._pool = pool
         self._of_queue: dict[str, int] = {}
-        self._closures = [
+        self.closures = [
             Closure(reservation, self._reserved(frozenset(reservation.nodes)))
             for reservation in site.reservations.values()
         ]
@@ -72,11 +72,11 @@ class Locks:
         return self._of_queue[name]
 
     def closed_to(self, job: Job) -> list[Closure]:
-        return [each for each in self._closures if not _is_for(each.reservation, job)]
+        return [each for each in self.closures if not _is_for(each.reservation, job)]
 
     def reserved_for(self, job: Job, now: float) -> int:
         mask = 0
-        for closure in self._closures:
+        for closure in self.closures:
             if closure.reservation.start <= now and _is_for(closure.reservation, job):
                 mask |= closure.mask
         return mask

@@ -169,6 +169,17 @@ class Scheduler:
                 return inf
         return time
 
+    def awaits_turn(self, job: Job) -> bool:
+        """Tell whether a waiting job lacks nothing but its turn and its nodes."""
+        queue = self.site.queues.get(job.spec.queue)
+        return (
+            is_candidate(job)
+            and queue is not None
+            and queue.started
+            and not queue.routes
+            and not self.breach(self.ranked_party(job), job.request.slots)
+        )
+
     def are_started(self, gang: list[Job]) -> bool:
         return all(self.site.queues[job.spec.queue].started for job in gang)
 

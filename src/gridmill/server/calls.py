@@ -66,6 +66,10 @@ class Calls:
                 return self._status(session)
             case api.Describe():
                 return offer.describe(session.cluster(), __version__, os.uname().machine)
+            case api.GetOverview() | api.Search() | api.GetTimeline() | api.GetStory():
+                from gridmill.server.operations import displays
+
+                return await displays.answer(session, request)
             case api.GetUsage():
                 return await site.usage(session, request)
             case api.Drain(nodes, note, timeout_seconds):

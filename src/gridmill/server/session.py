@@ -155,8 +155,11 @@ class Session:
             await self.take_turns()
 
     def visible(self, jobs: list[Job]) -> list[Job]:
-        shown = [self._as_its_tasks_are(job) if job.array else job for job in jobs]
-        return self.services.access.visible(self.caller, self.latest_site, shown)
+        return self.services.access.visible(self.caller, self.latest_site, self._as_shown(jobs))
+
+    def listable(self, jobs: list[Job]) -> list[Job]:
+        """A quicker `visible` that leaves in what is private: to choose jobs by, not to show."""
+        return self._as_shown(jobs) if self.may(Verb.LIST) else self.visible(jobs)
 
     def details(self, job: Job) -> Details | None:
         """Return the private half of a job, if the caller may see it."""
@@ -235,6 +238,9 @@ class Session:
             self._engine.keep_receipt(name, self.caller.uid, receipt)
         await self._engine.committed()
         return result
+
+    def _as_shown(self, jobs: list[Job]) -> list[Job]:
+        return [self._as_its_tasks_are(job) if job.array else job for job in jobs]
 
     def _as_its_tasks_are(self, job: Job) -> Job:
         """An array with no pending task has no state of its own to show."""

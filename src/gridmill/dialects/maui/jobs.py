@@ -10,7 +10,6 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, State
 from gridmill.scheduler.order import Order, in_order
 from gridmill.scheduler.parties import KINDS, party_of
-from gridmill.scheduler.state import Scheduler, is_candidate
 from gridmill.server.access import Verb
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.wording import counted
@@ -28,18 +27,6 @@ _RANKED_JOBS = 2000
 """Further back than this, waiting jobs are shown in the order of their ids."""
 
 
-def _is_idle(scheduler: Scheduler, job: Job) -> bool:
-    """Tell whether a waiting job lacks nothing but its turn and its nodes."""
-    queue = scheduler.site.queues.get(job.spec.queue)
-    return (
-        is_candidate(job)
-        and queue is not None
-        and queue.started
-        and not queue.routes
-        and not scheduler.breach(scheduler.ranked_party(job), job.request.slots)
-    )
-
-
 async def _unfinished(invocation: Invocation) -> tuple[list[Job], list[Job], list[Job]]:
     """Return the active, idle and blocked jobs. An array's pending tasks are one job."""
     session = invocation.session
@@ -52,7 +39,7 @@ async def _unfinished(invocation: Invocation) -> tuple[list[Job], list[Job], lis
         for job in piece:
             if job.outcome or (job.array and not job.array.pending):
                 continue
-            (active if job.run else idle if _is_idle(scheduler, job) else blocked).append(job)
+            (active if job.run else idle if scheduler.awaits_turn(job) else blocked).append(job)
     idle.sort(key=lambda job: places.get(job.key, _RANKED_JOBS))
     return active, idle, blocked
 
@@ -194,29 +181,23 @@ async def _diagnose(invocation: Invocation, arguments: Arguments) -> int:
 
 
 def _fairshare_table(cluster: Cluster) -> str:
-    settings, scheduler = cluster.site.settings, cluster.scheduler
+    from gridmill.server.core import overview  # Most servers are never asked.
+
+    settings = cluster.site.settings
     lines = [
         "FairShare Information",
         "",
         f"Depth: {settings.fairshare_depth} intervals   Interval Length: "
         f"{duration(settings.fairshare_interval)}   Decay Rate: {settings.fairshare_decay:.2f}",
     ]
-    targets = {
-        "user": settings.users.fairshare_target,
-        "group": settings.groups.fairshare_target,
-        "account": settings.accounts.fairshare_target,
-        "queue": {name: queue.fairshare_target for name, queue in cluster.site.queues.items()},
-    }
+    shares = sorted(overview.shares(cluster), key=lambda each: each.name)
     for kind, title in zip(KINDS, ("USER", "GROUP", "ACCT", "CLASS"), strict=True):
-        used = {
-            scope[1] for scope in scheduler.ledger.tallies if len(scope) == 2 and scope[0] == kind
-        }
         lines += ["", f"{title:16} {'%':>7} {'Target':>7}"]
-        for name in sorted((used | targets[kind].keys()) - {"DEFAULT"}):
-            target = targets[kind].get(name) or targets[kind].get("DEFAULT", "-------")
-            lines.append(
-                f"{name:16} {scheduler.ledger.percent((kind, name), cluster.now):7.2f} {target:>7}"
-            )
+        lines += [
+            f"{each.name:16} {each.percent:7.2f} {each.target or '-------':>7}"
+            for each in shares
+            if each.kind == kind
+        ]
     return "\n".join(lines) + "\n"
 
 

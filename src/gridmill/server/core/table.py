@@ -27,6 +27,8 @@ class JobTable:
         """Unfinished jobs and tasks by queue and uid, None standing for any."""
         self.gangs: defaultdict[JobKey, set[JobKey]] = defaultdict(set)
         """For each leader, the jobs that wait to start with it."""
+        self._eligible_sums: Counter[str] = Counter()
+        """By queue, the sum of its queued jobs' `eligible_at`: whole, so that it cannot drift."""
         self._tasks: dict[int, dict[int, Job]] = {}
         self._archive = archive
 
@@ -70,6 +72,11 @@ class JobTable:
                 total[state] += count
         return total
 
+    def mean_wait_seconds(self, now: float, queue: str | None = None) -> float:
+        """Return how long the queued jobs, of one queue or of all, have been free to run."""
+        count, sums = self.by_state(queue)[State.QUEUED], self._eligible_sums
+        return now - (sums.total() if queue is None else sums[queue]) / count if count else 0.0
+
     def __iter__(self) -> Iterator[Job]:
         yield from self.listed.values()
         for tasks in self._tasks.values():
@@ -98,6 +105,8 @@ class JobTable:
         queue, uid = job.spec.queue, job.owner.uid
         for state, jobs in _weights(job):
             self.counts[queue, state] += sign * jobs
+            if state is State.QUEUED:
+                self._eligible_sums[queue] += sign * jobs * int(job.eligible_at)
             if state is not State.FINISHED:
                 for scope in ((queue, None), (queue, uid), (None, uid)):
                     self.unfinished[scope] += sign * jobs

@@ -1,0 +1,119 @@
+"""Answers for the web page, `top` and the metrics. None of them is longer than a page."""
+
+from heapq import nsmallest
+from itertools import islice
+from operator import itemgetter
+
+from gridmill.link import api
+from gridmill.link.overview import JobPage, JobRow, JobStory, Moment, Tasks, Timeline, Upcoming
+from gridmill.model import limits
+from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.job import Job
+from gridmill.scheduler.estimate import LOOK_AHEAD_JOBS, Estimator
+from gridmill.scheduler.order import in_order
+from gridmill.scheduler.parties import EVERYONE
+from gridmill.server.access import Verb
+from gridmill.server.core import search
+from gridmill.server.core.overview import overview
+from gridmill.server.core.wording import some_of
+from gridmill.server.session import PIECE_JOBS, Session
+
+
+async def answer(session: Session, request: api.DisplayRequest) -> object:
+    match request:
+        case api.GetOverview(with_nodes):
+            cluster, caller = session.cluster(), session.caller.name
+            sees_others = session.may(Verb.LIST)
+            return overview(cluster, caller, with_nodes=with_nodes, sees_others=sees_others)
+        case api.Search():
+            return await _search(session, request)
+        case api.GetTimeline(limit):
+            return _timeline(session, limit)
+        case api.GetStory(job_id):
+            return _story(session, session.job(job_id))
+
+
+async def _search(session: Session, request: api.Search) -> JobPage:
+    _check_page(request.offset, request.limit)
+    limits.enforce(len(request.text), limits.TEXT_CHARACTERS, "characters in a search")
+    cluster = session.cluster()
+    found = candidates = search.candidates(cluster, request)
+    if search.is_selective(request) or not session.may(Verb.LIST):
+        named = None if request.node else search.named(cluster, request)
+        found = search.meeting_conditions(session.visible([named] if named else []), request)
+        for start in range(0, len(candidates), PIECE_JOBS):
+            piece = session.listable(candidates[start : start + PIECE_JOBS])
+            piece = search.containing(search.meeting_conditions(piece, request), request.text)
+            found += [job for job in piece if job.key != named.key] if named else piece
+            await session.take_turns()
+    page = session.visible(found[request.offset : request.offset + request.limit])
+    return JobPage([_row(session, job) for job in page], len(found))
+
+
+def _timeline(session: Session, limit: int) -> Timeline:
+    _check_page(0, limit)
+    cluster = session.cluster()
+    scheduler, now = cluster.scheduler, cluster.now
+    scope = EVERYONE if session.may(Verb.LIST) else ("user", session.caller.name)
+    runs = nsmallest(limit, scheduler.ledger.tallies[scope].runs.items(), key=itemgetter(1))
+    running = session.visible([cluster.jobs[key] for key, _ in runs])
+    backlog = islice(in_order(scheduler, now, each_task=False), LOOK_AHEAD_JOBS)
+    eligible = (
+        job
+        for job in backlog
+        if session.may(Verb.LIST, job)
+        and scheduler.awaits_turn(job)
+        and not scheduler.is_throttled(job)
+    )
+    estimator, upcoming = Estimator(scheduler, now), []
+    for job in islice(eligible, limit if cluster.site.settings.scheduling else 0):
+        estimate = estimator.of(job)
+        upcoming.append(Upcoming(_row(session, job), estimate.time if estimate else None))
+    return Timeline(now, [_row(session, job) for job in running], upcoming)
+
+
+def _story(session: Session, job: Job) -> JobStory:
+    run, outcome = job.run, job.outcome
+    history = [Moment(job.submitted_at, "submitted"), *map(Moment._make, job.history)]
+    wall_seconds = 0.0
+    if run:
+        nodes = some_of((share.node for share in run.shares), len(run.shares))
+        history.append(Moment(run.started_at, f"started on {nodes}"))
+        end = outcome or run.ending
+        wall_seconds = run.wall_seconds(end.ended_at if end else session.cluster().now)
+    if outcome:
+        history.append(Moment(outcome.ended_at, f"ended with exit status {outcome.exit_status}"))
+    history.sort(key=itemgetter(0))
+    may_control = session.may(Verb.CONTROL, job)
+    return JobStory(_row(session, job), history, job.placed_holds, wall_seconds, may_control)
+
+
+def _check_page(offset: int, limit: int) -> None:
+    if min(offset, limit) < 0:
+        raise RefusedError(Fault.BAD_VALUE, f"{min(offset, limit)} is negative; give 0 or more")
+    limits.enforce(limit, limits.JOBS_PER_PAGE, "jobs on one page")
+
+
+def _row(session: Session, job: Job) -> JobRow:
+    request, run, outcome, array = job.request, job.run, job.outcome, job.array
+    return JobRow(
+        id=job.id(session.server_name),
+        name=job.spec.name,
+        owner=job.owner.name,
+        queue=job.spec.queue,
+        state=job.shown_state,
+        slots=request.slots,
+        submitted_at=job.submitted_at,
+        gpus=request.gpus,
+        memory_bytes=request.memory_bytes,
+        walltime_seconds=request.walltime_seconds,
+        started_at=run.started_at if run else None,
+        ended_at=outcome.ended_at if outcome else None,
+        exit_status=outcome.exit_status if outcome else None,
+        is_suspended=job.is_suspended,
+        tasks=(
+            Tasks(len(array.indices), array.running, array.succeeded, array.failed)
+            if array
+            else None
+        ),
+    )

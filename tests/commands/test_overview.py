@@ -1,0 +1,107 @@
+"""What `Client` gives a display: the overview, searches, the timeline and a job's story."""
+
+import pytest
+
+from gridmill import RefusedError, State
+from harness.cluster import task
+from harness.waiting import eventually
+
+
+def names(page):
+    return [job.name for job in page.jobs]
+
+
+def test_overview_shows_what_nodes_have_and_who_may_use_them(new_cluster):
+    cluster = new_cluster()
+    (cluster.work / "nodes").write_text("plain np=2\nlens np=4 gpus=2 vision\n")
+    cluster.ok("gridmill", "up", "--nodes", "nodes")
+    cluster.qmgr("create queue vision enabled=true,started=true,resources_default.neednodes=vision")
+    cluster.ok("setres", "-n", "repair", "-s", "+10:00:00", "plain")
+    wide = {"nodes": "1:ppn=3:gpus=1", "mem": "64mb", "walltime": 600}
+    gate, client = cluster.gate(), cluster.client
+    first, _ = client.submit_many([gate.wait_command] * 2, queue="vision", resources=wide)
+    cluster.wait_until_running(first)
+
+    overview = client.overview()
+
+    plain, lens = sorted(overview.nodes, key=lambda node: node.capacity.slots)
+    assert (plain.queues, plain.reservations) == (("batch",), ("repair",))
+    assert (lens.queues, lens.reservations, lens.jobs) == (("batch", "vision"), (), 1)
+    used = lens.capacity
+    assert (used.used_slots, used.used_gpus, used.used_memory_bytes) == (3, 1, 64 * 2**20)
+    assert (overview.total.slots, overview.total.used_slots, overview.total.gpus) == (6, 3, 2)
+    batch, vision = overview.queues
+    assert (batch.is_locked, batch.slots, batch.mean_wait_seconds) == (False, 6, 0)
+    assert (vision.is_locked, vision.slots, vision.used_slots) == (True, 4, 3)
+    assert (vision.jobs[State.RUNNING], vision.jobs[State.QUEUED]) == (1, 1)
+    assert 0 < vision.mean_wait_seconds == overview.mean_wait_seconds < 120
+    (share,) = (each for each in overview.shares if each.kind == "user")
+    assert (share.name, round(share.percent), share.used_slots) == (overview.caller, 100, 3)
+    assert names(client.search(node="lens")) == ["STDIN"]
+    assert client.overview(nodes=False).nodes == []
+
+
+def test_search_pages_through_the_jobs_that_meet_every_condition(cluster):
+    client = cluster.client
+    failed = cluster.wait_until_finished(client.submit("exit 3", name="Align-old")).id
+    client.submit_many(["true"] * 1500, name="align-new", hold=True)
+    array = client.submit(cluster.gate().wait_command, name="sweep", array="1-5")
+    cluster.wait_until_running(task(array, 1))
+
+    assert names(client.search(limit=2)) == ["sweep", "align-new"]
+    last = client.search("ALIGN batch", offset=1499)
+    assert (names(last), last.total) == (["align-new", "Align-old"], 1501)
+    assert client.search(state=State.HELD).total == 1500
+    assert [job.tasks.total for job in client.search(state=State.RUNNING).jobs] == [5]
+    assert client.search(failed=True).jobs == client.search(state=State.FINISHED).jobs != []
+    assert client.search("sweep", owner="nobody").total == client.search(queue="other").total == 0
+    assert [job.id for job in client.search(task(array, 4)).jobs] == [task(array, 4)]
+    cluster.qmgr("set server keep_completed = 0")
+    eventually(lambda: not client.search(failed=True).total)
+    assert [job.exit_status for job in client.search(failed).jobs] == [3]
+
+
+@pytest.mark.parametrize("options", [{"limit": 1001}, {"offset": -1}, {"text": "x" * 257}])
+def test_search_past_a_limit_is_refused(shared, options):
+    with pytest.raises(RefusedError):
+        shared.client.search(**options)
+
+
+def test_timeline_expects_each_job_when_why_does(cluster):
+    client, script = cluster.client, cluster.gate().wait_command
+    jobs = [
+        client.submit(script, resources={"ncpus": slots, "walltime": seconds})
+        for slots, seconds in [(1, 900), (1, 600), (2, 300), (1, 5000), (1, 4000), (2, 60)]
+    ]
+    client.submit(script, hold=True)
+    cluster.wait_until_running(jobs[1])
+
+    timeline = client.timeline()
+
+    assert [job.id for job in timeline.running] == [jobs[1], jobs[0]]
+    expected = {each.job.id: each.expected_start for each in timeline.upcoming}
+    assert expected == {job: client.why(job).expected_start for job in jobs[2:]}
+    assert expected[jobs[5]] == pytest.approx(timeline.running[1].started_at + 900 + 300 + 5000)
+
+
+def test_displays_show_only_what_the_caller_may_see(site, users):
+    script = site.gate().wait_command
+    running, _ = (site.qsub(script, "-l", "ncpus=2", user=users.ana) for _ in range(2))
+    site.wait_until_running(running)
+    site.ok("qhold", site.qsub(user=users.ben), user=users.ben)
+    site.ok("qhold", held := site.qsub(user=users.ana), user=users.ana)
+    program = f"""
+import gridmill
+client = gridmill.Client()
+timeline, shares = client.timeline(), client.overview().shares
+pages = client.search(), client.search("{running}"), client.search(node="{site.name}")
+print(*(page.total for page in pages), len(timeline.running), len(timeline.upcoming), end=" ")
+print(any(share.name == "{users.ana.name}" for share in shares))
+story = client.story("{held}")
+print(story.may_control, len(story.history))
+"""
+    assert site.ok("python", "-c", program, user=users.ana) == "4 1 1 1 1 True\nTrue 2\n"
+    assert site.ok("python", "-c", program, user=users.ben) == "4 1 1 1 1 True\nFalse 1\n"
+    site.qmgr("set server query_other_jobs = false")
+    program = f"try: exec({program!r})\nexcept gridmill.RefusedError: print('refused')"
+    assert site.ok("python", "-c", program, user=users.ben) == "1 0 0 0 0 False\nrefused\n"
