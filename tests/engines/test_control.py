@@ -64,6 +64,17 @@ def test_running_job_gets_signals_and_can_be_rerun_and_deleted(site, slurm, ana)
     assert record.comment == f"deleted by {ana.user.name}"
 
 
+def test_job_that_asked_for_notice_gets_it_before_it_is_deleted(site, ana):
+    script = (
+        f"trap 'echo warned; exit' USR2; echo >{site.work}/ready y; while :; do sleep 0.1; done"
+    )
+    job = ana.qsub(script, "-terse", "-cwd", "-notify")
+    site.read_when_written("ready")
+    site.ok("qdel", job)
+    assert site.output(job) == "warned\n"
+    assert site.wait_until_finished(job).exit_status == 271
+
+
 def test_job_that_is_cancelled_in_slurm_ends_and_says_so(site, slurm, ana):
     running = ana.qsub("sleep 60", "-l", f"nodes=1:ppn={SLOTS}")
     site.wait_until_running(running)

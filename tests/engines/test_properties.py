@@ -11,6 +11,7 @@ from gridmill.engines.slurm import parse_partitions
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, Owner, Spec
 from gridmill.model.limits import MIB
+from gridmill.model.outcome import Cause
 
 JOB = Job(JobKey(1), Owner(1, "a", 1, "a"), Spec("a"), b"", 10.0, 10.0, (("procs", "4"),))
 TEXTS = st.lists(st.sampled_from([bytes([byte]) for byte in b"a '\"$`\\\n!*{};\x01\x7f\xff"]))
@@ -35,6 +36,13 @@ def test_whatever_an_owner_writes_in_a_mark_stays_within_the_job(notes):
     if run := mark.run(JOB, 20.0):
         assert 1 <= sum(len(share.slots) for share in run.shares) <= 4
         assert 0 <= run.usage.wall_seconds <= 10
+
+
+def test_only_a_run_that_was_withdrawn_goes_anew():
+    outcomes = [
+        Mark(data).outcome(None, "Slurm", 20.0) for data in (b"withdrawn=", b"", b"unread=")
+    ]
+    assert [each and each.cause for each in outcomes] == [Cause.NOT_STARTED, Cause.UNKNOWN, None]
 
 
 def test_partitions_are_read_with_their_gpus_limits_and_nodes_out_of_service():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import ExitStack
 
 from gridmill.model.attempt import Submitter, Verdict
 from harness.attempts import Sender
@@ -115,3 +116,19 @@ def test_jdl_job_has_its_sandboxes(site, ana):
     assert (ending.verdict, ending.exit_code) == (Verdict.DONE, 7)
     assert outputs == {"out": f"{ana.user.name}\nbatch\n", "a.dat": large}
     eventually(lambda: not ana.bundles())
+
+
+def test_server_without_privileges_hands_jobs_over_through_its_node(slurm, users, new_cluster):
+    server = new_cluster(commands=users.commands, owner=users.cyd)
+    node = new_cluster(commands=users.commands)
+    with ExitStack() as stack:
+        for cluster, arguments, options in (
+            (server, ["server", "--all-users"], {"env": {"SLURM_CONF": str(slurm.configuration)}}),
+            (node, ["node", "--server-home", server.home.path], {"prefix": slurm.in_its_network}),
+        ):
+            daemon = stack.enter_context(cluster.popen("gridmill", *arguments, **options))
+            stack.callback(daemon.terminate)
+        eventually(lambda: "free" in node.run("gridmill", "status").stdout)
+        node.qmgr("set queue batch engine = slurm")
+        job = node.qsub("echo $(id -un) $SLURM_JOB_PARTITION", user=users.ben)
+        assert node.output(job).endswith(f"{users.ben.name} batch\n")

@@ -18,7 +18,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from gridmill.engines.interface import BASH, EngineError, checked, run_script
-from gridmill.engines.marks import MISSING, WITHDRAWN, Mark
+from gridmill.engines.marks import MISSING, UNREAD, WITHDRAWN, Mark
 from gridmill.model.job import Job, Owner
 from gridmill.model.text import printable, to_text
 from gridmill.server.programs import Programs
@@ -31,10 +31,11 @@ exec tar -xmC "$0"
 _FUNCTIONS = rf"""set -o noclobber
 claim() {{ printf '{WITHDRAWN}=' >"$1"; }} 2>/dev/null
 show() {{
-    if [[ -f $1 ]]; then
-        while IFS= read -rd '' note; do printf '%s\0' "$note"; done <"$1"
-        printf %s "$note"
-    elif [[ ! -d ${{1%/*}} ]]; then
+    if [[ -f $1 ]] && mapfile -d '' notes <"$1"; then
+        printf '%s\0' "${{notes[@]}}"
+    elif [[ -d ${{1%/*}} ]]; then
+        printf {UNREAD}=
+    else
         printf '{MISSING}=%s' "${{1%/*}}"
     fi
     printf %s "$separator"

@@ -18,6 +18,8 @@ from gridmill.model.text import printable, to_text
 
 WITHDRAWN = "withdrawn"
 MISSING = "missing"
+UNREAD = "unread"
+"""What stands for a mark whose bundle has gone, and for one that cannot be read now."""
 _SHELL_SIGNALLED = 128
 _SILENT_SIGNALS = (SIGINT, SIGPIPE, SIGTERM)
 """Bash does not complain of a child that one of these has ended."""
@@ -85,15 +87,17 @@ class Mark:
         if self.is_missing:
             detail = f"{self._text(MISSING)} has been removed, so its exit status is unknown"
             return Outcome(Cause.UNKNOWN, now, detail=detail)
-        if not self._number("started"):
+        if self.is_withdrawn:
             return _without_run(fate, said, now)
+        if UNREAD in self._notes:
+            return None
         for cause in _OWN_CAUSES:
             if cause in self._notes:
                 return Outcome(cause, ended_at, returncode, self._text(cause))
         if fate not in (None, Cause.EXITED, Cause.LAUNCH_FAILED):
             return Outcome(fate or Cause.UNKNOWN, ended_at, returncode, said)
         if returncode is None:
-            detail = "it was killed together with its wrapper, so its exit status is unknown"
+            detail = "its wrapper was killed or could not write, so its exit status is unknown"
             return Outcome(Cause.UNKNOWN, now, detail=detail)
         return Outcome(Cause.EXITED, ended_at, returncode, self._text("shortfall"))
 

@@ -167,8 +167,11 @@ def on_ended(cluster: Cluster, job: Job, outcome: Outcome) -> None:
     stop, free = job.handover.stop, replace(job, handover=None)
     if job.run:
         ended_at = min(max(outcome.ended_at, job.run.started_at), cluster.now)
-        if job.run.stop and outcome.cause is Cause.CANCELLED:
-            outcome = replace(outcome, detail="")  # We know better than the engine who it was.
+        has_obeyed = outcome.cause is Cause.EXITED and ended_at > job.changed_at
+        if job.run.stop and (has_obeyed or outcome.cause is Cause.CANCELLED):
+            outcome = replace(outcome, cause=job.run.stop.cause, detail="")
+        elif outcome.cause in DECLINED:
+            outcome = replace(outcome, cause=Cause.UNKNOWN, detail="its mark has been removed")
         runs.conclude(cluster, free, replace(outcome, ended_at=ended_at))
     elif stop:
         lifecycle.finish(cluster, free, Outcome(stop.cause, cluster.now, detail=stop.detail))
