@@ -93,6 +93,17 @@ def test_job_waits_a_day_unless_it_says_otherwise():
         assert [grid.job(each).state for each in (usual, patient)] == states
 
 
+def test_cancelling_a_compound_job_is_completed_after_a_crash():
+    grid = SimulatedGrid(a=terms("a", 1))
+    (job,) = grid.submit(burst(4, "max_running_nodes = 2"))
+    assert grid.send_all() == {"a": 2}
+    with grid.engine.changing():
+        grid.dispatcher.cancel(grid.ledger.jobs[grid.job(job).number])
+    grid.restart()
+    grid.send_all()
+    assert {each.state for each in (grid.job(job), *grid.nodes(job))} == {"Cancelled"}
+
+
 def test_large_request_that_is_cut_short_leaves_nothing(monkeypatch):
     grid = SimulatedGrid(a=terms("a", 1))
     monkeypatch.setattr(intake, "_JOBS_PER_TURN", 2)

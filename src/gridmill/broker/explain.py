@@ -1,8 +1,9 @@
 """Why a JDL job waits, or how it ended."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -19,9 +20,11 @@ from gridmill.link.threads import in_thread
 from gridmill.model.errors import UnreachableError
 from gridmill.model.units import format_time
 
-NO_MATCH = "no compatible resources"
+_NO_MATCH = "no compatible resources"
 _SITE_SECONDS = 5.0
 _MOST_SHOWN = 10
+
+GetListing = Callable[[], Awaitable[Listing]]
 
 
 class Explainer:
@@ -45,12 +48,12 @@ class Explainer:
             return "being cancelled"
         is_waiting = job.state is GridState.WAITING
         return (
-            NO_MATCH
+            _NO_MATCH
             if is_waiting and self._ledger.lines.is_unmatched(self._ledger.want(job))
             else ""
         )
 
-    async def explain(self, batch: Batch, job: Job, listing: Listing) -> Explanation:
+    async def explain(self, batch: Batch, job: Job, listing: GetListing) -> Explanation:
         if job.is_held and not job.has_ended:
             remedy = f"glite-wms-job-submit --start {batch.id(job.number)}"
             return Explanation("it is registered, and has not been started", remedy=remedy)
@@ -66,9 +69,9 @@ class Explainer:
             found = await self._of_waiting(job, listing)
         return replace(found, details=[*found.details, *_failures(job)])
 
-    async def _of_compound(self, batch: Batch, job: Job, listing: Listing) -> Explanation:
+    async def _of_compound(self, batch: Batch, job: Job, listing: GetListing) -> Explanation:
         """It speaks for the node that is most in need of it."""
-        live = [self._ledger.jobs[n] for n in job.node_numbers if n in self._ledger.jobs]
+        live = self._ledger.live(job.node_numbers)
         node = next((each for each in live if each.state is GridState.WAITING), None)
         node = node or next((each for each in live if each.is_at_site), None)
         if node is None and (job.failed_nodes or job.nonzero_nodes):
@@ -92,7 +95,7 @@ class Explainer:
             return Explanation(f"its parent {batch.id(parent.number)} has not been started")
         if not job.blockers:
             return Explanation(f"only {parent.max_running} nodes may be under way at once")
-        siblings = filter(None, map(self._ledger.jobs.get, parent.node_numbers))
+        siblings = self._ledger.live(parent.node_numbers)
         before = [
             f"{each.name} is {each.state}" for each in siblings if job.number in each.successors
         ]
@@ -116,23 +119,23 @@ class Explainer:
         verb = "on its way to" if job.state is GridState.READY else "at"
         return Explanation(f"it is {verb} {job.ce}")
 
-    async def _of_waiting(self, job: Job, listing: Listing) -> Explanation:
+    async def _of_waiting(self, job: Job, listing: GetListing) -> Explanation:
         want, expiry = self._ledger.want(job), format_time(deadline(job))
         if not self._ledger.lines.is_unmatched(want):
             return Explanation("it waits for its turn to be sent to a CE")
-        details = [*self._obstacles(want)][: 2 * _MOST_SHOWN]
+        details = list(islice(self._obstacles(want), 2 * _MOST_SHOWN))
         details += (f"out of touch: {trouble}" for trouble in self._market.troubles.values())
         live = set(self._market.snapshot.ces)
         with suppress(grid.JdlError, grid.SourceError):
-            parsed = self._market.parsed(want)
-            matches = await in_thread(lambda: listing.snapshot.match(parsed))
+            parsed, listed = self._market.parsed(want), await listing()
+            matches = await in_thread(lambda: listed.snapshot.match(parsed))
             if others := [each.ce for each in matches if each.ce not in live]:
                 details.append(
                     f"{len(others):,} that match, such as {others[0]}, are known only from LDIF "
                     "or LDAP, and cannot be submitted to"
                 )
         remedy = f"it is matched again whenever the sites change, until it expires at {expiry}"
-        return Explanation(f"{NO_MATCH}: no CE that this broker can use takes it", details, remedy)
+        return Explanation(f"{_NO_MATCH}: no CE that this broker can use takes it", details, remedy)
 
     def _obstacles(self, want: Want) -> Iterator[str]:
         market, snapshot = self._market, self._market.snapshot

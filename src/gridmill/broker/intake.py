@@ -19,6 +19,8 @@ from gridmill.model.limits import JOBS_PER_REQUEST, TEXT_CHARACTERS, WORK_BYTES,
 from gridmill.model.text import quoted
 
 _JOBS_PER_TURN = 1000
+_PAUSE_SECONDS = 0.003
+"""Another user's job takes dozens of the loop's turns, and would wait for a piece in each."""
 _decode_plan = msgpack.Decoder(api.Plan).decode
 
 
@@ -73,7 +75,7 @@ class Intake:
                 needs = map(inputs.__getitem__, files)
                 engine.store.add(batch, some, works, needs, wants if is_last else None)
                 if not is_last:
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(_PAUSE_SECONDS)
         except BaseException:
             engine.store.drop(batch)
             raise

@@ -29,6 +29,7 @@ _FIRST_COURTESY_SECONDS = 3.0
 """How long new jobs wait for a site's answer, before they are matched without it."""
 _ANSWER_SECONDS = 10.0
 _RETRY_SECONDS = 0.5
+_BURST_JOBS = 50
 _REPORTS_PER_TURN = 1000
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Liaison:
         self._name = site.name
         self._engine = engine
         self._dispatcher = engine.dispatcher
+        self._lanes = engine.dispatcher.lanes[site.name]
         self._tasks = asyncio.TaskGroup()
         self._sending: set[int] = set()
         self._collector = Collector(engine, site)
@@ -55,8 +57,11 @@ class Liaison:
                 self._tasks.create_task(self._persist(step))
 
     async def refresh(self) -> None:
-        """Return once its terms are fresh, or it has had a fair time to give them."""
-        if self._trouble:
+        """Return once its terms are fresh, or it has had a fair time to give them.
+
+        One that is taking a burst is slow to answer, and is asked every second as it is.
+        """
+        if self._trouble or any(len(lane.allotted) > _BURST_JOBS for lane in self._lanes.values()):
             return
         if self._has_answered.is_set() and time.monotonic() - self._asked_at > _FRESH_SECONDS:
             self._has_answered.clear()
@@ -75,7 +80,7 @@ class Liaison:
         """
         is_slow = time.monotonic() - self._asked_at >= _COURTESY_SECONDS
         if self._name in self._engine.market.terms and (self._has_answered.is_set() or not is_slow):
-            for uid, lane in self._dispatcher.lanes[self._name].items():
+            for uid, lane in self._lanes.items():
                 if lane and uid not in self._sending:
                     self._sending.add(uid)
                     self._tasks.create_task(self._serve_lane(uid))
@@ -119,13 +124,14 @@ class Liaison:
         engine.stirred.set()
         for _ in range(int(_IDLE_SECONDS / _BUSY_SECONDS)):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_wanted.wait(), _BUSY_SECONDS)
+                async with asyncio.timeout(_BUSY_SECONDS):
+                    await self._is_wanted.wait()
             is_in_touch = self._name in engine.market.terms
             if self._is_wanted.is_set() or engine.ledger.lines or not is_in_touch:
                 return
 
     async def _serve_lane(self, uid: int) -> None:
-        lane = self._dispatcher.lanes[self._name][uid]
+        lane = self._lanes[uid]
         await self._try(partial(self._cancel if lane.to_cancel else self._submit, uid))
         self._sending.remove(uid)
         self._engine.stirred.set()
@@ -133,7 +139,7 @@ class Liaison:
     async def _cancel(self, uid: int) -> None:
         """It goes in the lane so that it cannot overtake the attempt."""
         with self._engine.changing():
-            to_cancel = self._dispatcher.lanes[self._name][uid].to_cancel
+            to_cancel = self._lanes[uid].to_cancel
             keys = list(islice(to_cancel, JOBS_PER_SENDING))
         await self.site.cancel(keys)
         for key in keys:

@@ -11,7 +11,7 @@ from gridmill.broker.sites import Sites
 from gridmill.server.store.database import StoreError
 
 _TURN_SECONDS = 0.005
-_GATHERING_SECONDS = 0.1
+_GATHERING_SECONDS = 0.05
 """While more jobs are being matched, those that have been wait this long to travel together."""
 
 

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 from msgspec import DecodeError, msgpack
 
@@ -105,9 +106,11 @@ class Requests:
                         for _, job in found:
                             engine.ledger.clear(job)
             case api.Why(job_id):
-                listing = await self._directory.listing(relayed.sources)
+                get_listing = partial(self._directory.listing, relayed.sources)
                 await self._liaisons.refresh()
-                yield await self._explainer.explain(*self._find(job_id, standing.oversees), listing)
+                yield await self._explainer.explain(
+                    *self._find(job_id, standing.oversees), get_listing
+                )
             case api.Summarize():
                 yield self._summary()
             case api.Publish():
@@ -164,14 +167,11 @@ class Requests:
             hung_up.cancel()
 
     async def _cancel(self, numbers: list[int]) -> None:
-        engine, live = self._engine, self._engine.ledger.jobs
-        families = (
-            range(n, live[n].node_numbers.stop) for n in dict.fromkeys(numbers) if n in live
-        )
-        everyone = [number for family in families for number in family]
+        engine, live = self._engine, self._engine.ledger.live
+        everyone = [n for job in live(set(numbers)) for n in (job.number, *job.node_numbers)]
         for places in pieces(range(len(everyone))):
             with engine.changing():
-                for job in filter(None, (live.get(everyone[place]) for place in places)):
+                for job in live(everyone[places.start : places.stop]):
                     engine.dispatcher.cancel(job)
             await asyncio.sleep(0)
 

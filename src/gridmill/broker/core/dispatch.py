@@ -59,8 +59,11 @@ class Dispatcher:
     def admit(self, batch: Batch, wants: Sequence[Want], jobs: Sequence[Job]) -> None:
         self._ledger.admit(batch, wants, jobs)
         for job in jobs:
-            if job.is_at_site:
+            if job.attempt and job.is_at_site:
                 self._track(job)
+        for parent in [job for job in jobs if job.nodes and job.is_cancelling]:
+            for node in self._ledger.live(parent.node_numbers):  # A crash may have cut that short.
+                self.cancel(node)
 
     def step(self) -> bool:
         """Deal with the job whose turn it is. Return False if there is none."""

@@ -15,6 +15,12 @@ from gridmill.broker.core.job import Batch, Job, Want
 from gridmill.broker.core.lines import Lines
 from gridmill.model.attempt import Ending, Report, Verdict
 
+_CANCELLED = "Cancelled by user"
+_LAST_EVENTS: dict[GridState, EventKind] = {
+    GridState.ABORTED: "Abort",
+    GridState.CANCELLED: "Cancel",
+}
+
 
 class Ledger:
     def __init__(self) -> None:
@@ -32,23 +38,30 @@ class Ledger:
     def want(self, job: Job) -> Want:
         return self._wants[job.batch][job.want]
 
+    def live(self, numbers: Iterable[int]) -> list[Job]:
+        return [self.jobs[number] for number in numbers if number in self.jobs]
+
     def admit(self, batch: Batch, wants: Sequence[Want], jobs: Sequence[Job]) -> None:
         """Take over a batch's jobs that have not ended, as they are stored."""
         self.batches[batch.first], self._wants[batch.first] = batch, wants
         self._unended[batch.first] = len(jobs)
         self.jobs.update((job.number, job) for job in jobs)
+        waiting = defaultdict(list)
         for job in jobs:
             if job.state is GridState.WAITING and not job.nodes:
-                self.lines.add(wants[job.want], job)
+                waiting[job.want].append(job)
             else:
                 self._release_if_free(job)
+        for index, alike in waiting.items():
+            self.lines.add(wants[index], *alike)
 
     def start(self, job: Job) -> None:
         if job.is_held and not job.has_ended:
             job.is_held = False
-            self._log(job, "EnQueued" if job.nodes else None)
-            job.state = GridState.WAITING if job.nodes else job.state
-            for each in self._live(job.node_numbers) if job.nodes else [job]:
+            if job.nodes:
+                job.state = GridState.WAITING
+                self._log(job, "EnQueued")
+            for each in self.live(job.node_numbers) or [job]:
                 self._release_if_free(each)
 
     def assign(self, job: Job, site: str, queue: str, ce: str) -> None:
@@ -164,7 +177,7 @@ class Ledger:
         if parent is None:
             return
         if job.exit_code == 0:
-            for successor in self._live(job.successors):
+            for successor in self.live(job.successors):
                 successor.blockers -= 1
                 self._log(successor)
                 self._release_if_free(successor)
@@ -179,7 +192,7 @@ class Ledger:
     def _abort_descendants(self, job: Job) -> None:
         reason, pending = f"it depends on node {job.name}, which did not succeed", [job]
         while pending:
-            for successor in self._live(pending.pop().successors):
+            for successor in self.live(pending.pop().successors):
                 self._close(successor, GridState.ABORTED, reason)
                 pending.append(successor)
 
@@ -208,9 +221,6 @@ class Ledger:
             del self._unended[job.batch], self.batches[job.batch], self._wants[job.batch]
             self.closed.append(job.batch)
 
-    def _live(self, numbers: Iterable[int]) -> list[Job]:
-        return [self.jobs[number] for number in numbers if number in self.jobs]
-
     def _log(
         self, job: Job, kind: EventKind | None = None, detail: str = "", *, failed: bool = False
     ) -> None:
@@ -218,13 +228,6 @@ class Ledger:
         if kind:
             job.events = (*job.events, Event(kind, self.now, detail, failed))
         self.changed[job.number] = job
-
-
-_CANCELLED = "Cancelled by user"
-_LAST_EVENTS: dict[GridState, EventKind] = {
-    GridState.ABORTED: "Abort",
-    GridState.CANCELLED: "Cancel",
-}
 
 
 def tally(parent: Job) -> str:

@@ -16,8 +16,10 @@ _SECONDS_PER_PARKED_LINE = 0.005
 def deadline(job: Job) -> float:
     if job.expires_at is not None:
         return job.expires_at
-    began = (each for each in reversed(job.events) if each.kind in ("EnQueued", "Resubmission"))
-    return next(began, job.events[0]).time + limits.WAIT_SECONDS
+    for event in reversed(job.events):
+        if event.kind in ("EnQueued", "Resubmission"):
+            break
+    return event.time + limits.WAIT_SECONDS
 
 
 class Line:
@@ -50,13 +52,13 @@ class Lines:
     def __bool__(self) -> bool:
         return any(share.open or share.parked for share in self._shares.values())
 
-    def add(self, want: Want, job: Job) -> None:
+    def add(self, want: Want, *jobs: Job) -> None:
         share = self._shares[want.submitter.uid]
         if want not in share.open:
             share.open[want] = share.parked.pop(want) if want in share.parked else Line(want)
         line = share.open[want]
-        line.jobs.append(job)
-        line.soonest_deadline = min(line.soonest_deadline, deadline(job))
+        line.jobs += jobs
+        line.soonest_deadline = min(line.soonest_deadline, *map(deadline, jobs))
         self._turns[want.submitter.uid] = share
 
     def next_line(self, has_room: Callable[[int], bool]) -> Line | None:

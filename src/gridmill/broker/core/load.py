@@ -9,7 +9,7 @@ from gridmill.model.offer import QueueOffer
 _UNKNOWN_WALLTIME_SECONDS = 4 * 3600
 """As in a site's own estimates."""
 _PRECISION = 32
-"""Ranks are worked out anew when the jobs booked on some nodes have grown by one part in this."""
+"""Ranks are worked out anew when the backlog of some nodes has grown by one part in this."""
 _FREE = ("gluecestatefreecpus", "gluecestatefreejobslots")
 _TIMES = ("gluecestateestimatedresponsetime", "gluecestateworstresponsetime")
 _RUNNING, _WAITING, _TOTAL = (f"gluecestate{each}jobs" for each in ("running", "waiting", "total"))
@@ -41,6 +41,7 @@ class Pool:
         self.ces: list[str] = []
         self.published_slots = 0
         """In use or waited for, at one slot for each waiting job."""
+        self.waiting_jobs = 0
         self.booked_slots = 0
         self.ranked_slots = 0
 
@@ -51,6 +52,7 @@ class Ce:
         self.booked_jobs = booked.jobs[queue.name]
         pool.ces.append(target.ce)
         pool.published_slots += queue.load.used_slots + queue.load.waiting_jobs
+        pool.waiting_jobs += queue.load.waiting_jobs
         pool.booked_slots += booked.slots[queue.name]
 
     @property
@@ -67,7 +69,8 @@ class Ce:
         pool = self.pool
         self.booked_jobs += 1
         pool.booked_slots += slots
-        if is_due := pool.booked_slots - pool.ranked_slots > pool.booked_slots // _PRECISION:
+        backlog = pool.waiting_jobs + pool.booked_slots
+        if is_due := pool.booked_slots - pool.ranked_slots > backlog // _PRECISION:
             pool.ranked_slots = pool.booked_slots
         return is_due
 
