@@ -173,3 +173,9 @@ def test_state_of_a_later_version_is_left_alone_and_said_so(cluster):
     cluster.up()
     assert "a later gridmill" in cluster.refused("glite-wms-job-status", "--all")
     assert cluster.wait_until_finished(cluster.qsub()).exit_status == 0
+
+
+def test_anyone_can_run_a_jdl_with_nothing_started(users, new_cluster):
+    own = new_cluster(commands=users.commands, owner=users.ana)
+    path = written(own, 'Executable = "/usr/bin/id"; Arguments = "-un"', "no-suffix")
+    assert own.ok("gridmill", "run", path) == f"{users.ana.name}\n"
