@@ -78,6 +78,7 @@ class RunWatch(Watch):
             family.leader_running = False  # On the first node. What is here is what it has left.
         stop = self._stop if family.leader_running else None
         if not self.wait_until(lambda: family.empty, 0 if stop else _LINGER_SECONDS):
+            self._containment.take_last_look()
             family.signal(self._record.stop_signal if stop else signal.SIGTERM, signal.SIGCONT)
             self._wait_out_grace()
             self.kill_all()

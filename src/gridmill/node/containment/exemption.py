@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import DecodeError, json
 
-from gridmill.link.exemptible import Objection, examine, identity
-from gridmill.model.limits import MIB
+from gridmill.link.exemptible import examine, identity
+from gridmill.model.limits import EXEMPT_PROGRAMS, MIB
 from gridmill.model.parameters import LAUNCHERS, Exemptions
 from gridmill.node.processes import Process, inspect
 
@@ -94,7 +95,18 @@ class Exempted:
 
 def files_of(programs: Iterable[str]) -> set[Identity]:
     """Judge the listed files as they are now: they may have been replaced, or opened up."""
-    return {each for each in map(examine, programs) if not isinstance(each, Objection | None)}
+    files = set()
+    for path in programs:
+        with suppress(OSError):
+            found = os.stat(path)
+            if _is_accepted(path, identity(found), found.st_ctime_ns):
+                files.add(identity(found))
+    return files
+
+
+@lru_cache(maxsize=2 * EXEMPT_PROGRAMS)
+def _is_accepted(path: str, file: Identity, _changed_at: int) -> bool:
+    return examine(path) == file
 
 
 def _may_be_launcher_starting(process: Process) -> bool:

@@ -12,12 +12,13 @@ from gridmill.node.processes import Sample
 _BOUNDED_PAUSE_SECONDS = 0.05
 _UNBOUNDED_PAUSE_SECONDS = 0.5
 """The shortest, for a run that has a limit and for one that has none."""
-_LONGEST_PAUSE_SECONDS = 10.0
+_POLLED_PAUSE_SECONDS = 1.0
+_STEADY_PAUSE_SECONDS = 5.0
+"""For a steady run whose memory nothing but looking keeps in bounds, and for any other."""
+_LONGEST_PAUSE_SECONDS = 20.0
 _EXEMPT_CPU_SECONDS = 0.25
 """What an exempt process uses between the last look and its end counts against the run."""
 _PAUSE_PER_COST = 100
-_STEADY_PAUSE_PER_COST = 2000
-"""For a run whose memory nothing but looking keeps in bounds, while that does not grow."""
 _SIGNALLED = 128
 
 
@@ -94,18 +95,21 @@ class Judge:
         """Return how long the run can be left alone, given what the last look cost.
 
         A young run is looked at often, since that is when most go wrong, and any is as it nears
-        a limit. Otherwise looking takes no more than a hundredth of a core.
+        a limit. Otherwise all the runs of a full node together get a hundredth of a core.
         """
         budget, usage = self._budget, self.usage
         memory = min(
             inf if is_capped else _amount(budget.memory), self._unwarned(budget.soft_memory)
         )
         cpu = min(_amount(budget.cpu), self._unwarned(budget.soft_cpu))
-        pauses = [_LONGEST_PAUSE_SECONDS, (cpu - usage.cpu_seconds) / max(budget.slots, 1) / 2]
-        if memory < inf:
-            headroom = memory - self._memory_bytes
-            pauses.append(headroom / max(self._growth_per_second, 1) / 2)
-            pauses.append(cost_seconds * _STEADY_PAUSE_PER_COST)
+        slots = max(budget.slots, 1)
+        usual = _POLLED_PAUSE_SECONDS if memory < inf else _STEADY_PAUSE_SECONDS
+        pauses = [
+            max(usual, cost_seconds * _PAUSE_PER_COST * budget.node_slots / slots),
+            (cpu - usage.cpu_seconds) / slots / 2,
+            (memory - self._memory_bytes) / max(self._growth_per_second, 1) / 2,
+            _LONGEST_PAUSE_SECONDS,
+        ]
         if cpu < inf and may_exempt:
             pauses.append(_EXEMPT_CPU_SECONDS)
         affordable = max(min(pauses), cost_seconds * _PAUSE_PER_COST)

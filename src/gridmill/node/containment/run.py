@@ -124,6 +124,11 @@ class Containment:
         self._due = time.monotonic() + (_AWAIT_KILL_SECONDS if is_short else pause_seconds)
         return self._is_worth_reporting()
 
+    def take_last_look(self) -> None:
+        """Before what is left of the run is ended, learn how much of its CPU time is exempt."""
+        if self._may_exempt:
+            self._look()
+
     def conclude(self, family: Family) -> None:
         """With no process left, make `usage` and `breach` final."""
         enclosure, exempt_seconds = self._enclosure, self._exempted.cpu_seconds
