@@ -117,11 +117,13 @@ def test_an_id_is_sent_only_after_the_job_is_synced(root, cluster):
 
 def test_a_full_disk_costs_the_broker_no_job(small_disk):
     cluster, gate = small_disk, small_disk.gate()
-    running = cluster.client.grid.submit(jdl.shell(f"{gate.wait_command}; echo kept"))
+    script = f"echo $$ > {cluster.work}/pid; {gate.wait_command}; echo kept"
+    running = cluster.client.grid.submit(jdl.shell(script))
     jdl.until_state(cluster, running, "Running")
     fill(cluster.seen_from_outside)
     assert "disk is full" in cluster.refused("edg-job-submit", jdl.written(cluster, jdl.shell(":")))
     gate.open()
+    wait_until_gone(int(cluster.read_when_written("pid")))
     assert "Running" in cluster.ok("edg-job-status", running)
 
     (cluster.seen_from_outside / "filler").unlink()

@@ -3,20 +3,24 @@
 import logging
 import os
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from gridmill.link.home import Home
 from gridmill.link.node import Attend, Ended, Execute, Executed
 from gridmill.link.programs import run_as
-from gridmill.model.outcome import DECLINED
+from gridmill.model.outcome import DECLINED, Cause
 from gridmill.node.identity import acting_as
+from gridmill.node.post import Post
 from gridmill.node.records import Deliver, Done, Errand, RunRecord
 from gridmill.node.transfer import courier, sandbox
 from gridmill.node.transfer.line import TransferError
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import Shortfall
 from gridmill.node.userfiles import remove_scratch
+
+_PAUSE_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +42,10 @@ def carry_out(errand: Errand, home: Home) -> Done:
 
 
 def cleared_up(
-    record: RunRecord, ended: Ended, parcel: Parcel | None, shortfall: Shortfall
+    record: RunRecord, ended: Ended, parcel: Parcel | None, shortfall: Shortfall, post: Post
 ) -> Ended:
     if parcel and record.sandbox:
-        shortfall = Shortfall(sandbox.pack_up(parcel, record, ended.outcome))
+        shortfall = Shortfall(sandbox.pack_up(parcel, record, ended.outcome, partial(_pause, post)))
     if not shortfall.has_leftovers:
         _clear_scratch(record)
     if parcel is None:
@@ -50,6 +54,12 @@ def cleared_up(
         parcel.discard()
     outcome = ended.outcome.with_remark(shortfall.detail)
     return replace(ended, outcome=outcome, undelivered="" if parcel.seal() else None)
+
+
+def _pause(post: Post) -> bool:
+    """Wait a moment, and tell whether the job's results are still wanted."""
+    post.wait(_PAUSE_SECONDS)
+    return not (post.got_sigterm or (post.stop and post.stop.cause is Cause.CANCELLED))
 
 
 def _clear_scratch(record: RunRecord) -> None:

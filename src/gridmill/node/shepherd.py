@@ -105,7 +105,7 @@ class Shepherd:
                 launch.remove_transient_outputs()
         launch.close()
         ended = replace(ended, output_starts=launch.output_starts)
-        return cleared_up(record, ended, parcel, shortfall)
+        return cleared_up(record, ended, parcel, shortfall, post)
 
     def _run(self, record: RunRecord, start: Start, launch: Launch) -> Ended:
         post = self._post
@@ -147,7 +147,7 @@ class Shepherd:
             ended = Ended(record.run, outcome)
         shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
         parcel = Parcel(self._home, record)
-        return cleared_up(record, ended, parcel, self._stage_out(record, parcel))
+        return cleared_up(record, ended, parcel, self._stage_out(record, parcel), self._post)
 
     def _hooks(self, record: RunRecord, launch: Launch | None) -> HookRunner | None:
         hooks = record.hooks

@@ -7,8 +7,8 @@ import errno
 import glob
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 
 from gridmill.link import files
@@ -43,25 +43,40 @@ def unpack(home: Home, record: RunRecord, account: Account, is_stopped: IsStoppe
     return folder
 
 
-def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome) -> str:
-    """Hand over the output sandbox, and remove the folder. Return what went wrong."""
+def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome, pause: Callable[[], bool]) -> str:
+    """Hand over the output sandbox, and remove the folder. Return what went wrong.
+
+    While there is no room for it anywhere, this tries again for as long as `pause` says so.
+    """
+    while True:
+        try:
+            if outcome.cause not in DECLINED:
+                _hand_over(parcel, record)
+            trouble = ""
+        except OSError as error:
+            if error.errno == errno.ENOSPC and pause():
+                continue
+            trouble = printable(f"cannot keep its output sandbox: {error.strerror or error}")
+        with suppress(OSError, RecursionError), _in_folder(record) as folder:
+            remove_scratch(folder)
+        return trouble
+
+
+def _hand_over(parcel: Parcel, record: RunRecord) -> None:
     assert record.sandbox is not None
-    try:
-        account = account_of(record.owner)
-        with acting_as(account.uid, account.gid, account.groups):
-            folder = _folder(record, account)
-            try:
-                if outcome.cause not in DECLINED:
-                    _send(parcel.home, record.run, harvest(folder, record.sandbox.outputs))
-            except TransferError:
-                with parcel.adding_tree(0) as file:
-                    file.writelines(map(pack, harvest(folder, record.sandbox.outputs)))
-            finally:
-                with suppress(OSError, RecursionError):
-                    remove_scratch(folder)
-    except OSError as error:
-        return printable(f"cannot keep its output sandbox: {error.strerror or error}")
-    return ""
+    with _in_folder(record) as folder:
+        try:
+            _send(parcel.home, record.run, harvest(folder, record.sandbox.outputs))
+        except TransferError:
+            with parcel.adding_tree(0) as file:
+                file.writelines(map(pack, harvest(folder, record.sandbox.outputs)))
+
+
+@contextmanager
+def _in_folder(record: RunRecord) -> Iterator[bytes]:
+    account = account_of(record.owner)
+    with acting_as(account.uid, account.gid, account.groups):
+        yield _folder(record, account)
 
 
 def _send(home: Home, run: RunId, messages: Iterable[files.Message]) -> None:
