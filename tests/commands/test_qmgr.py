@@ -25,6 +25,8 @@ VALUES = {
     "dialect": "torque",
     "node_check_rate": "150",
     "node_check_script": "/bin/true",
+    "prologue_folder": "/etc",
+    "grid_sources": "/etc/grid.ldif",
     "fairshare_target": "20+",
     "disallowed_types": "job_array,interactive",
     "route_destinations": "later+work",
