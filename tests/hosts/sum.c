@@ -1,6 +1,7 @@
-/* Every rank says where it is, and takes part in a sum. */
+/* Every rank says where it is and which GPUs it has, and takes part in a sum. */
 #include <mpi.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 int main(int argc, char **argv)
@@ -13,6 +14,7 @@ int main(int argc, char **argv)
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     gethostname(host, sizeof host);
-    printf("%s %d %d\n", host, size, sum);
+    printf("%s %d %d [%s] %s %s\n", host, size, sum, getenv("CUDA_VISIBLE_DEVICES"), getenv("OWN"),
+           access(getenv("TMPDIR"), W_OK) ? "no-scratch" : getenv("HOSTNAME"));
     return MPI_Finalize();
 }

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -11,25 +12,30 @@ from harness.terminal import Terminal
 from harness.waiting import eventually, is_alive, wait_until_gone
 
 REQUESTS = {
-    "torque": "-l nodes=n1:ppn=2+n2:ppn=1 -d .",
-    "pbspro": "-l select=1:ncpus=2:mpiprocs=2:host=n1+1:ncpus=1:host=n2 -d .",
-    "sge": "-terse -pe mpi 3 -cwd",
+    "torque": "-l nodes=n1:ppn=2:gpus=1+n2:ppn=2:gpus=1 -d .",
+    "pbspro": "-l select=2:ncpus=2:mpiprocs=2:ngpus=1,place=scatter -d .",
+    "sge": "-terse -pe pairs 4 -l gpu=1 -cwd",
 }
+FLAVOURS = ["openmpi", "mpich"]
 
 
-@pytest.mark.parametrize("flavour", ["openmpi", "mpich"])
-def test_a_plain_mpirun_uses_the_whole_allocation_in_every_dialect(lab, head, users, flavour):
-    if not shutil.which(f"mpicc.{flavour}"):
-        pytest.skip(f"needs {flavour} and its headers")
-    source = Path(__file__).with_name("sum.c")
-    subprocess.run([f"mpicc.{flavour}", source, "-o", head.work / "sum"], check=True, umask=0o022)
-    lab.member("n1", slots=2)
-    lab.member("n2", slots=1, munge=False)
-    for dialect, request in REQUESTS.items():
-        script, env = f"mpirun.{flavour} ./sum", {"GRIDMILL_DIALECT": dialect}
+def test_a_plain_mpirun_has_the_whole_allocation_and_each_rank_its_hosts_gpus(lab, head, users):
+    if not all(shutil.which(f"mpicc.{flavour}") for flavour in FLAVOURS):
+        pytest.skip("needs Open MPI and MPICH, with their headers")
+    for flavour in FLAVOURS:
+        command = [f"mpicc.{flavour}", Path(__file__).with_name("sum.c"), "-o", head.work / flavour]
+        subprocess.run(command, check=True, umask=0o022)
+    lab.member("n1", slots=3)
+    lab.member("n2", slots=2, munge=False)
+    head.qmgr("set node n1 gpus = 2; set node n2 gpus = 1")
+    head.qmgr("create environment pairs allocation_rule = 2")
+    head.qsub("sleep 600", "-l", "nodes=n1:gpus=1")  # So that the hosts give different GPUs.
+    ranks = ["n1 4 6 [1] set n1"] * 2 + ["n2 4 6 [0] set n2"] * 2
+    for flavour, (dialect, request) in product(FLAVOURS, REQUESTS.items()):
+        script, env = f"OWN=set mpirun.{flavour} ./{flavour}", {"GRIDMILL_DIALECT": dialect}
         job = head.qsub(script, *request.split(), env=env, user=users.ana)
         output = sorted(head.output(job).splitlines())
-        assert output == ["n1 3 3", "n1 3 3", "n2 3 3"], (dialect, head.output(job, 1))
+        assert output == ranks, (flavour, dialect, head.output(job, 1))
         assert head.client.job(job).exit_status == 0
 
 

@@ -82,7 +82,8 @@ def shared_script(setting: Setting) -> bytes:
 def run_script(job: Job, position: int, start: Start, setting: Setting) -> bytes:
     layout, payload, account = start.layout, setting.payload, setting.account
     own = {name: _FROM_PLACEMENT.get(name, value) for name, value in layout.variables.items()}
-    own.pop(b"HYDRA_LAUNCHER", None)  # Like the place `rsh`, it leads MPI to our own nodes.
+    for name in (b"HYDRA_LAUNCHER", b"HYDRA_ENV"):
+        own.pop(name, None)  # Like the place `rsh`, these lead MPI to our own nodes.
     own |= {b"TMPDIR": _SCRATCH, b"GRIDMILL_HOME": bytes(setting.home.path)}
     if start.shell and b"SHELL" not in payload.environment:
         own[b"SHELL"] = start.shell

@@ -3,7 +3,7 @@
 import re
 from signal import SIGKILL, SIGUSR2
 
-from gridmill.dialects.gpus import gpu_variables
+from gridmill.dialects.shares import host_variables
 from gridmill.link import locate
 from gridmill.link.node import Destination, Layout, Place
 from gridmill.model.details import Details, Environment, Output, StartMode
@@ -41,7 +41,6 @@ def layout(job: Job, details: Details, server: str, share: int) -> Layout:
     variables = {
         b"ARC": architecture,
         b"ENVIRONMENT": b"BATCH",
-        b"HOSTNAME": shares[share].node.encode(),
         b"JOB_ID": b"%d" % job.key.number,
         b"JOB_NAME": name,
         b"NHOSTS": b"%d" % len(shares),
@@ -55,7 +54,7 @@ def layout(job: Job, details: Details, server: str, share: int) -> Layout:
         b"SGE_ARCH": architecture,
         b"SGE_CELL": b"default",
         **_task_variables(job, details),
-        **gpu_variables(shares[share]),
+        **host_variables(shares, share),
     }
     places = dict(_PLACES)
     if details.start_mode in (StartMode.COMMAND, StartMode.PROGRAM):

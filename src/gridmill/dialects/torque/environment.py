@@ -5,7 +5,7 @@ from itertools import cycle
 from signal import SIGHUP, SIGTERM
 
 from gridmill import __version__
-from gridmill.dialects.gpus import gpu_variables
+from gridmill.dialects.shares import host_variables
 from gridmill.link.node import Destination, Layout, Place
 from gridmill.model.chunks import Selected, parse_select
 from gridmill.model.details import Details, Environment, Output
@@ -94,7 +94,6 @@ def layout(job: Job, details: Details, server: str, share: int) -> Layout:
     shares = job.run.shares
     variables = {
         b"ENVIRONMENT": b"BATCH",
-        b"HOSTNAME": shares[share].node.encode(),
         b"HYDRA_LAUNCHER": b"rsh",
         b"PBS_ENVIRONMENT": b"PBS_INTERACTIVE" if job.spec.interactive else b"PBS_BATCH",
         b"PBS_JOBCOOKIE": os.urandom(16).hex().upper().encode(),
@@ -111,7 +110,7 @@ def layout(job: Job, details: Details, server: str, share: int) -> Layout:
         b"PBS_TASKNUM": b"1",
         b"PBS_VERSION": b"gridmill-" + __version__.encode(),
         b"PBS_VNODENUM": b"0",
-        **gpu_variables(shares[share]),
+        **host_variables(shares, share),
     }
     if job.is_task:
         variables[b"PBS_ARRAYID"] = variables[b"PBS_ARRAY_INDEX"] = b"%d" % job.key.task
