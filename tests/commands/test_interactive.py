@@ -52,6 +52,7 @@ def test_qsub_says_what_torque_says_and_takes_only_the_directives_of_a_script(sh
         for dialect in ("torque", "pbspro"):
             shown = shared.attributes(job, env={"GRIDMILL_DIALECT": dialect})
             assert shown["interactive"] == "True"
+            assert not shown.keys() & {"Output_Path", "Error_Path"}
         assert "interactive" in shared.refused("qrerun", "-f", job)
         terminal.type("exit\r")
         terminal.expect(f"qsub: job {job} completed")
@@ -101,6 +102,7 @@ def test_a_command_has_the_callers_streams_and_gives_its_status(shared):
     assert (result.returncode, result.stdout == text) == (99, True)
     assert result.stderr == f"cat; {shared.work}\nnot a tty\n"
     assert shared.ok("qrsh", "-pty", "y", "-nostdin", "tty").startswith("/dev/pts/")
+    assert shared.ok("qrsh", "-pty", "y", "wc -c", stdin="no end").endswith("6\r\n")
     assert shared.ok("qrsh", "-noshell", "echo", "$HOME") == "$HOME\n"
     assert "\n\n2\n\n" in shared.ok("qsub", "-I", "-x", "echo $((1 + 1))")
     assert "\n\n$0\n\n" in shared.ok("qsub", "-I", "-l", "select=1", "--", "echo", "$0")

@@ -63,6 +63,7 @@ def test_pbsdsh_exits_as_the_first_task_that_fails_and_says_what_is_wrong(pair):
     assert "-n takes 0 to 3, not '4'" in parts[2]
     assert "no slot on 'n3'" in parts[3]
     assert "only one of" in parts[4]
+    assert "-n takes 0 to 3" in pair.output(pbs(pair, f"pbsdsh -n {4:030} true"))
 
 
 def test_outside_a_job_the_launchers_say_so_and_still_have_help(pair):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from gridmill.dialects.registry import COMMANDS
+from gridmill.dialects.torque import pbs_tmrsh, pbsdsh
 from harness.clients import REPLAYED, TOOLS
 
 PAGE = Path(__file__).parents[2] / "docs" / "compatibility.md"
@@ -21,11 +22,13 @@ class Support(StrEnum):
 
 
 def syntaxes():
-    return [
+    served = [
         (dialect, command.syntax)
-        for _, choice in sorted(COMMANDS.items())
+        for choice in COMMANDS.values()
         for dialect, command in choice.commands.items()
     ]
+    launchers = [("torque", each.SYNTAX) for each in (pbsdsh, pbs_tmrsh)]
+    return sorted(served + launchers, key=lambda each: each[1].name)
 
 
 def options_of(syntax, support):

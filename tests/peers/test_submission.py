@@ -63,13 +63,17 @@ CASES = {
     "status 99": """echo 'echo $RESTARTED; [ $RESTARTED = 1 ] || exit 99' > s; run s""",
     "tasks": r"""cat > s <<'E'
         try() { "$@"; echo "status $?"; }
+        task() {  # The real one may free a task's slot some time after its qrsh has ended.
+            while qrsh -inherit "$@" <${input:-/dev/null} 2>said; status=$?
+                grep -q "didn't accept task" said; do sleep 0.1; done
+            cat said >&2; echo "status $status"; }
         export A=1; mkdir sub; cd sub
-        try qrsh -inherit $HOSTNAME 'echo "a  b" [$A] $NSLOTS $PE; pwd; echo no >&2; exit 3' 2>err
-        try qrsh -inherit -V -cwd $HOSTNAME 'echo $A; pwd'
-        try qrsh -inherit -v B=2 $HOSTNAME echo '$B'
-        try qrsh -inherit -noshell $HOSTNAME echo '$A'
-        try qrsh -inherit $HOSTNAME 'kill -9 $$'
-        echo fed | try qrsh -inherit $HOSTNAME cat
+        task $HOSTNAME 'echo "a  b" [$A] $NSLOTS $PE; pwd; echo no >&2; exit 3' 2>err
+        task -V -cwd $HOSTNAME 'echo $A; pwd'
+        task -v B=2 $HOSTNAME echo '$B'
+        task -noshell $HOSTNAME echo '$A'
+        task $HOSTNAME 'kill -9 $$'
+        echo fed > fed; input=fed; task $HOSTNAME cat
         try qrsh -inherit $HOSTNAME
         try qrsh -inherit nohost true 2>/dev/null
         try qrsh -inherit $HOSTNAME qrsh -inherit $HOSTNAME true 2>/dev/null

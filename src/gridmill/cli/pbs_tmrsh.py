@@ -6,15 +6,6 @@ from gridmill import __version__
 from gridmill.cli import launching, relay
 from gridmill.cli.sessions import SessionError
 
-_USAGE = "usage: pbs_tmrsh [-n] [-l USER] HOST [-n] [-l USER] COMMAND..."
-_ABOUT = {
-    b"--version": f"gridmill {__version__}\n",
-    b"--help": f"""{_USAGE}
-
-Inside a job, have your shell run a command on one of the job's hosts, with the
-present environment. -n: with no standard input. USER can only be yourself.
-""",
-}
 _FAILED_STATUS = 255
 
 
@@ -23,8 +14,11 @@ def main(name: str) -> None:
 
 
 def _tmrsh(words: list[bytes]) -> int:
-    if words and words[0] in _ABOUT:
-        relay.write_all(1, _ABOUT[words[0]].encode())
+    if words[:1] in ([b"--help"], [b"--version"]):
+        from gridmill.dialects.torque.pbs_tmrsh import SYNTAX
+
+        about = SYNTAX.help() if words[0] == b"--help" else f"gridmill {__version__}\n"
+        relay.write_all(1, about.encode())
         return 0
     host, has_stdin = b"", True
     try:
@@ -36,11 +30,11 @@ def _tmrsh(words: list[bytes]) -> int:
                 if words.pop(0) != posix.environ.get(b"LOGNAME"):
                     raise SessionError("a task can run only as the job's owner")
             elif word.startswith(b"-"):
-                raise SessionError(f"unknown option {word.decode(errors='replace')}\n{_USAGE}")
+                raise SessionError(f"unknown option {word.decode(errors='replace')!r}; see --help")
             else:
                 host = word
         if not words:
-            raise SessionError(f"name a host and a command\n{_USAGE}")
+            raise SessionError("name a host and a command; see --help")
         if not launching.is_in_job():
             raise SessionError("it works only inside a job")
         request = launching.new_request(words)

@@ -16,7 +16,8 @@ from gridmill.cli.sessions import Session, SessionError, attend, pass_stdin, rea
 from gridmill.link import dial, sessions
 
 _USUAL_WINSIZE = struct.pack("4H", 24, 80, 0, 0)
-_END_OF_FILE = b"\x04"
+_END_OF_FILE = b"\x04\x04"
+"""After a line with no end, the first Ctrl-D only hands that over."""
 
 
 class _GoneError(Exception):

@@ -188,6 +188,7 @@ def output_paths(batch: Batch, stream: str, of_array: Destinations) -> Column:
         .map(opened, jobs.run.outputs, hosts)
         .otherwise(details.where(members).map(of_member, jobs, hosts))
         .otherwise(places.map(of_plain_job, hosts, details.output_stem, jobs.key.number))
+        .where(jobs.spec.interactive.map(lambda is_so: None if is_so else True))
     )
 
 

@@ -26,6 +26,7 @@ SYNTAX = Syntax(
 SYNTAX.operands_end_options = True
 _FIRST_TASK_NUMBER = 2
 """The script is the first task."""
+_LONGEST_NUMBER = 20
 
 
 class Slot(NamedTuple):
@@ -59,7 +60,8 @@ def task_variables(slot: Slot) -> list[bytes]:
 
 
 def _number(letter: str, text: str, lowest: int, highest: int) -> int:
-    if not (text.isascii() and text.isdigit() and lowest <= int(text[:20]) <= highest):
+    is_number = text.isascii() and text.isdigit() and len(text) <= _LONGEST_NUMBER
+    if not (is_number and lowest <= int(text) <= highest):
         raise RefusedError(
             Fault.BAD_VALUE,
             f"in this job -{letter} takes {lowest} to {highest}, not {quoted(text)}",
