@@ -220,6 +220,11 @@ def test_other_nodes_run_the_parallel_scripts_and_can_abort_the_job(new_cluster)
         "epilogue.parallel 1 n1",
     ]
 
+    cluster.program("prologue", "sleep 2.5")
+    job = cluster.qsub("pbsdsh -u sh -c 'echo ran; exec sleep 600'", "-l", "nodes=2,walltime=2")
+    assert cluster.output(job) == "ran\nran\n", "the walltime began before the script"
+    assert cluster.client.job(job).cause is Cause.WALLTIME
+
     cluster.program("prologue.parallel", "exit 1")
     record = cluster.wait_until_finished(cluster.qsub(f"touch {cluster.work}/ran", "-l", "nodes=2"))
     assert (record.cause, (cluster.work / "ran").exists()) == (Cause.ABORTED, False)

@@ -1,14 +1,19 @@
 """Suspending jobs and resuming them."""
 
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
 
+import pytest
+
 from gridmill import Cause
 from harness.cluster import number, task
-from harness.waiting import eventually
+from harness.terminal import Terminal
+from harness.waiting import eventually, wait_until_gone
 
+_MPIRUNS = ("mpirun.openmpi", "mpirun.mpich")
 _SGE = {"GRIDMILL_DIALECT": "sge"}
 
 
@@ -56,7 +61,7 @@ def test_a_process_that_is_woken_from_outside_is_stopped_again(shared):
 
 def test_a_suspended_job_can_be_deleted_and_gets_its_grace(shared):
     script = f"trap 'echo tidied; exit' TERM; echo > {shared.work}/set; sleep 600 & wait"
-    job = shared.qsub(script, "-K", "60")
+    job = shared.qsub(script)
     pid = shared.wait_until_running(job)
     eventually((shared.work / "set").exists)
     shared.ok("qsig", "-s", "suspend", job)
@@ -65,6 +70,20 @@ def test_a_suspended_job_can_be_deleted_and_gets_its_grace(shared):
     shared.ok("qdel", job)
 
     assert shared.output(job) == "tidied\n"
+
+
+def test_a_long_grace_is_no_way_out_of_an_operators_suspension(shared):
+    script = f"trap '' TERM; sleep 600 & echo $$ > {shared.work}/$PBS_JOBID; wait"
+    deleted, killed = jobs = [shared.qsub(script, "-K", "600") for _ in range(2)]
+    pids = [int(shared.read_when_written(job)) for job in jobs]
+    shared.ok("qsig", "-s", "suspend", *jobs)
+    eventually(lambda: all(map(_is_stopped, pids)))
+
+    shared.ok("qdel", deleted)
+    os.kill(pids[1], signal.SIGKILL)
+
+    assert shared.wait_until_finished(deleted).cause is Cause.CANCELLED
+    assert shared.wait_until_finished(killed).cause is Cause.EXITED
 
 
 def test_an_operators_suspension_stops_the_walltime_and_outlasts_every_daemon(cluster):
@@ -107,22 +126,74 @@ def test_only_an_operator_resumes_what_an_operator_has_suspended(site, users):
     assert site.attributes(job)["job_state"] == "S"
 
 
-def test_a_job_is_suspended_on_all_of_its_nodes(new_cluster):
+def test_an_operators_suspension_puts_off_the_warning_of_s_rt(shared):
+    def submit(command):
+        script = f"trap 'echo warned; exit' USR1; {command}; sleep 600 & wait"
+        return shared.qsub(script, "-terse", "-cwd", "-l", "s_rt=2", env=_SGE)
+
+    job = submit("qmod -sj $JOB_ID >/dev/null")
+    eventually(lambda: shared.attributes(job)["job_state"] == "S")
+    left_seconds = 2 - (time.time() - shared.client.job(job).started_at)
+    assert shared.output(submit("true")) == "warned\n"
+
+    resumed_at = time.time()
+    shared.ok("qmod", "-usj", job)
+
+    assert shared.output(job) == "warned\n"
+    assert time.time() - resumed_at > left_seconds - 0.1
+
+
+def test_a_task_that_is_asked_for_meanwhile_starts_only_on_resuming(shared):
+    job = shared.qsub(f"echo $GRIDMILL_SPOOL $GRIDMILL_RUN > {shared.work}/job; exec sleep 600")
+    spool, token = shared.read_when_written("job").split()
+    pid, env = shared.wait_until_running(job), {"GRIDMILL_SPOOL": spool, "GRIDMILL_RUN": token}
+    shared.ok("qsig", "-s", "suspend", job)
+    eventually(lambda: _is_stopped(pid))
+
+    with shared.popen("pbs_tmrsh", "-n", shared.name, "date +%s.%N", env=env) as launcher:
+        os.kill(pid, signal.SIGCONT)  # To be stopped again, which takes its shepherd a while.
+        eventually(lambda: _is_stopped(pid))
+        resumed_at = time.time()
+        shared.ok("qsig", "-s", "resume", job)
+        assert float(launcher.communicate(timeout=60)[0]) > resumed_at
+
+
+def test_an_interactive_shell_does_not_notice_that_its_command_was_stopped(shared):
+    with Terminal(shared, "qsub", "-I") as terminal:
+        job = terminal.expect(r"waiting for job (\S+) to start")[1]
+        pids = [int(terminal.answer_to("$$"))]
+        terminal.type("sh -c 'echo pid=$$.; while :; do :; done'\r")
+        pids.append(int(terminal.expect(r"pid=(\d+)\.")[1]))
+        for _ in range(5):
+            shared.ok("qsig", "-s", "suspend", job)
+            eventually(lambda: all(map(_is_stopped, pids)))
+            shared.ok("qsig", "-s", "resume", job)
+            eventually(lambda: not any(map(_is_stopped, pids)))
+        terminal.type("\x03")
+        wait_until_gone(pids[1])
+        assert terminal.answer_to("$?") == "130"
+
+
+def test_a_job_is_suspended_on_all_of_its_nodes_and_mpirun_goes_on(new_cluster):
+    if not all(map(shutil.which, _MPIRUNS)):
+        pytest.skip("needs Open MPI and MPICH")
     cluster = new_cluster()
     (cluster.root / "nodes").write_text("n1\nn2\n")
     cluster.ok("gridmill", "up", "--nodes", cluster.root / "nodes")
     cluster.qmgr("set server login_shell = false")
-    gate = cluster.gate()
-    each = cluster.program("each", f"echo $$ > {cluster.work}/$PBS_NODENUM; {gate.wait_command}")
-    job = cluster.qsub(f"pbsdsh {each}", "-l", "nodes=2")
-    pids = [int(cluster.read_when_written(name)) for name in "01"]
+    as_root = "OMPI_ALLOW_RUN_AS_ROOT=1,OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"
+    for mpirun in _MPIRUNS:
+        gate = cluster.gate()
+        rank = f"echo $$ > {cluster.work}/{mpirun}-$HOSTNAME; {gate.wait_command}"
+        job = cluster.qsub(f"{mpirun} sh -c '{rank}'", "-l", "nodes=2", "-v", as_root)
+        pids = [int(cluster.read_when_written(f"{mpirun}-{node}")) for node in ("n1", "n2")]
 
-    cluster.ok("qsig", "-s", "suspend", job)
-    eventually(lambda: all(map(_is_stopped, pids)))
-    gate.open()
-    cluster.ok("qsig", "-s", "resume", job)
+        cluster.ok("qsig", "-s", "suspend", job)
+        eventually(lambda pids=pids: all(map(_is_stopped, pids)))
+        gate.open()
+        cluster.ok("qsig", "-s", "resume", job)
 
-    assert cluster.wait_until_finished(job).exit_status == 0
+        assert cluster.wait_until_finished(job).exit_status == 0
 
 
 def test_an_array_is_suspended_task_by_task_and_a_waiting_job_not_at_all(shared):

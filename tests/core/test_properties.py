@@ -14,7 +14,7 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Condition, Depends, Event, State
 from gridmill.model.outcome import Cause
 from gridmill.model.resources import merged, request_of
-from gridmill.server.core import control, dispatch, loss
+from gridmill.server.core import control, dispatch, loss, runs, suspension
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import run_id
 from harness.simulation import GB, ModelNode, Simulation, is_first, on_report
@@ -26,6 +26,8 @@ requests = st.sampled_from(
         "",
         "nodes=1:ppn=2",
         "nodes=2",
+        "nodes=2:gpus=1,walltime=900",
+        "gpus=1,walltime=600",
         "procs=3",
         "procs=3,place=scatter",
         "select=2:ncpus=2:mem=1gb",
@@ -42,7 +44,7 @@ ranges = st.sampled_from([None, None, None, "1", "2-4"])
 class Promises(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.world = Simulation(ModelNode("a", 2, 4 * GB), ModelNode("b", 3, 8 * GB))
+        self.world = Simulation(ModelNode("a", 2, 4 * GB, 1), ModelNode("b", 3, 8 * GB, 2))
         self.accepted = []
         """Every job and task whose submission was acknowledged."""
         self.submitted = []
@@ -128,7 +130,7 @@ class Promises(RuleBasedStateMachine):
     def control(self, pick, tasks, verb):
         job, indices = self.pick(pick), tasks and parse_array(tasks)[0]
         if verb == "cancel":
-            self.act(control.cancel, job, indices, "ana")
+            self.act(control.cancel, job, indices, "ana", grace_seconds=pick)
         else:
             self.act(
                 control.set_holds,
@@ -158,6 +160,21 @@ class Promises(RuleBasedStateMachine):
         for each in self.world.core.jobs:
             if each.state is State.RUNNING and each.run.stop and each.run.stop.cause is Cause.RERUN:
                 self.rerun_allowances[run_id(each)] = 1
+
+    @precondition(lambda self: self.submitted)
+    @rule(
+        pick=picks,
+        change=st.sampled_from([suspension.suspend, suspension.suspend, suspension.resume]),
+        as_operator=st.booleans(),
+    )
+    def suspend_or_resume(self, pick, change, as_operator):
+        def paused():
+            return {job.key for job in self.world.core.jobs if job.run and job.run.is_paused}
+
+        running = [job for job in self.world.core.jobs if job.state is State.RUNNING]
+        job, before = running[pick % len(running)] if running else self.pick(pick), paused()
+        self.act(change, job, "someone", as_operator=as_operator)
+        assert as_operator or paused() == before
 
     @rule(pick=picks, count=st.integers(1, 6))
     def deliver(self, pick, count):
@@ -246,8 +263,32 @@ class Promises(RuleBasedStateMachine):
             slots = [slot for _, share in here for slot in share.slots]
             assert len(slots) == len(set(slots))
             assert set(slots) <= set(range(node.slots))
+            gpus = [gpu for _, share in here for gpu in share.gpus]
+            assert len(gpus) == len(set(gpus) & set(range(node.gpus)))
             assert sum(share.memory_bytes for _, share in here) <= node.memory_bytes
             assert len(here) <= 1 or not any(request_of(job.resources).exclusive for job, _ in here)
+
+    @invariant()
+    def a_node_that_has_had_its_orders_treats_each_run_as_the_server_shows_it(self):
+        for node in self.world.nodes.values():
+            for run in node.running if node.connected and not node.orders else ():
+                if not (job := runs.current(self.world.core, node.name, run)):
+                    continue
+                assert node.deadlines[run] == job.deadline_seconds
+                assert job.run.stop or node.suspended[run] == job.is_suspended
+                assert not job.run.stop or node.halted[run] == job.run.stop
+
+    @invariant()
+    def no_grace_lets_a_run_go_on_while_its_walltime_stands_still(self):
+        for job in self.world.core.jobs:
+            if job.run and job.run.stop and job.run.is_paused:
+                assert job.run.stop.grace_seconds <= self.world.core.site.kill_delay(job.spec.queue)
+
+    @invariant()
+    def a_script_starts_only_once_all_its_sisters_have_had_the_run(self):
+        for run, job in self.live_runs().items():
+            if self.world.starts[run]:
+                assert all(run in self.world.nodes[each.node].deadlines for each in job.run.shares)
 
     @invariant()
     def no_array_runs_over_its_limit(self):

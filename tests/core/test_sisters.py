@@ -2,6 +2,7 @@
 
 import pytest
 
+from gridmill import RefusedError
 from gridmill.link.node import Measured
 from gridmill.model.job import State
 from gridmill.model.outcome import Cause, Usage
@@ -99,3 +100,20 @@ def test_purging_stops_the_wait_for_a_sister_that_is_down(world):
     world.end_run(first, run)
     exchange(world, first)
     assert world.job(job).outcome.cause is Cause.CANCELLED
+
+
+def test_a_signal_goes_to_all_of_a_jobs_nodes_or_is_refused(world):
+    job, _, _, sister = spanning(world)
+    with pytest.raises(RefusedError, match="not running yet"):
+        world.event(control.signal, world.job(job), 10)
+    world.settle()
+    world.disconnect(sister)
+    with pytest.raises(RefusedError, match="its node b is down"):
+        world.event(control.signal, world.job(job), 10)
+
+
+def test_an_interactive_job_that_loses_a_sister_before_it_has_begun_waits_again(world):
+    job, _, _, sister = spanning(world, interactive=True, rerunnable=False)
+    world.disconnect(sister)
+    world.event(loss.give_up_node, "b", "lost")
+    assert (world.job(job).outcome, world.job(job).run_count) == (None, 0)

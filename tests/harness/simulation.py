@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from gridmill.dialects.torque.config import statements
 from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.values import parse_array, parse_resources
-from gridmill.link.node import NODE_PROTOCOL, Ended, Forget, Halt, Hello, Started
+from gridmill.link.node import (
+    NODE_PROTOCOL,
+    Ended,
+    Forget,
+    Halt,
+    Hello,
+    SetWalltime,
+    Started,
+    Suspend,
+)
 from gridmill.model.job import Job, Owner, Spec, State
 from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
 from gridmill.model.resources import merged
@@ -51,6 +60,8 @@ class ModelNode:
     boot_id: str = "first"
     running: dict = field(default_factory=dict)
     """Its part of each run, be that the script or a sister's."""
+    deadlines: dict = field(default_factory=dict)
+    suspended: dict = field(default_factory=dict)
     halted: dict = field(default_factory=dict)
     ended: dict = field(default_factory=dict)
     orders: deque = field(default_factory=deque)
@@ -138,7 +149,13 @@ class Simulation:
                 if is_first(node, order):
                     self.starts[run_id(order)] += 1
                 node.running[run_id(order)] = order
+                node.deadlines[run_id(order)] = order.deadline_seconds
+                node.suspended[run_id(order)] = order.is_suspended
                 self._report_if_sister(node, order)
+            case SetWalltime(run, seconds):
+                node.deadlines[run] = seconds
+            case Suspend(run, is_suspended):
+                node.suspended[run] = is_suspended
             case Halt(run, stop) if run in node.running:
                 node.halted[run] = stop
             case Forget(run):

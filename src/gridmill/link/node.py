@@ -188,6 +188,13 @@ class Suspend(_Message, frozen=True):
 class SetWalltime(_Message, frozen=True):
     run: RunId
     seconds: int | None
+    warning_seconds: int = 0
+
+
+class StartClock(_Message, frozen=True):
+    """To a sister: the script has begun, and with it the walltime."""
+
+    run: RunId
 
 
 class Forget(_Message, frozen=True):
@@ -331,6 +338,7 @@ Order = (
     | Signal
     | Suspend
     | SetWalltime
+    | StartClock
     | Forget
     | Recount
     | Configure

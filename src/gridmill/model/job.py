@@ -248,9 +248,16 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def deadline_seconds(self) -> int | None:
         """For how long after its start its run may go on."""
-        seconds, run = self.request.walltime_seconds, self.run
-        if run and seconds:
-            return None if run.is_paused else seconds + ceil(run.paused_seconds)
+        return self._put_off(self.request.walltime_seconds)
+
+    @property
+    def warning_seconds(self) -> int:
+        """How long after its start its run is warned by SIGUSR1. 0: not as things stand."""
+        return self._put_off(self.spec.warning_seconds) or 0
+
+    def _put_off(self, seconds: int | None) -> int | None:
+        if self.run and seconds:
+            return None if self.run.is_paused else seconds + ceil(self.run.paused_seconds)
         return seconds
 
     @property

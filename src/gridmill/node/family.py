@@ -2,6 +2,7 @@
 
 import os
 import resource
+import time
 from abc import ABC, abstractmethod
 from signal import SIGCONT, SIGSTOP
 from subprocess import Popen
@@ -13,6 +14,7 @@ from gridmill.node.records import RunRecord
 
 MARKER = TOKEN_VARIABLE
 """The variable that holds a run's token."""
+_STOPPING_SECONDS, _STOPPING_POLL_SECONDS = 1.0, 0.001
 
 
 class Family(ABC):
@@ -35,17 +37,35 @@ class Family(ABC):
     def signal(self, *numbers: int) -> None:
         """A shell must see its child neither die nor stop, or it goes on to its next command.
 
-        So parents come first, except in waking. Stopping goes on until no new child turns up.
+        So parents come first, except in waking.
+        """
+        if numbers == (SIGSTOP,):
+            self._stop_all()
+            return
+        members = self._parents_first()
+        for process in reversed(members) if numbers == (SIGCONT,) else members:
+            for number in numbers:
+                process.signal(number)
+
+    def _stop_all(self) -> None:
+        """Go on until no new child turns up.
+
+        A parent that SIGSTOP wakes in `wait` looks at its children once more before it stops.
         """
         seen: set[int] = set()
-        while members := [each for each in self.members() if each.pid not in seen]:
-            members.sort(key=lambda member: member.pid != self.leader_pid)
-            for process in members[::-1] if numbers == (SIGCONT,) else members:
-                for number in numbers:
-                    process.signal(number)
-            if numbers != (SIGSTOP,):
-                return
-            seen.update(each.pid for each in members)
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        while members := [each for each in self._parents_first() if each.pid not in seen]:
+            parents = {each.parent for each in members}
+            for process in members:
+                process.signal(SIGSTOP)
+                seen.add(process.pid)
+                while process.pid in parents and time.monotonic() < deadline:
+                    if process.is_stopped():
+                        break
+                    time.sleep(_STOPPING_POLL_SECONDS)
+
+    def _parents_first(self) -> list[Process]:
+        return sorted(self.members(), key=lambda member: member.pid != self.leader_pid)
 
 
 class Children(Family):

@@ -39,6 +39,7 @@ from gridmill.link.node import (
     SetWalltime,
     Signal,
     Start,
+    StartClock,
     Started,
     Suspend,
 )
@@ -50,7 +51,15 @@ from gridmill.node.errands import Errands
 from gridmill.node.flock import Flock, Member
 from gridmill.node.journal import Journal
 from gridmill.node.processes import seconds_since_boot
-from gridmill.node.records import Adopt, Begin, Done, Holding, RunRecord, ShepherdReport
+from gridmill.node.records import (
+    Adopt,
+    Begin,
+    Done,
+    Holding,
+    RunRecord,
+    ShepherdOrder,
+    ShepherdReport,
+)
 from gridmill.node.transfer.diversion import forget_old_findings
 
 _ROUND_SECONDS = 0.25
@@ -147,16 +156,19 @@ class Launcher:
                     self._journal.forget(run)
             case Halt(run, stop):
                 self._halt(run, stop)
-            case SetWalltime(run, seconds):
-                if (record := self._unfinished(run)) and record.walltime_seconds != seconds:
-                    self._journal.put(replace(record, walltime_seconds=seconds))
+            case SetWalltime(run, seconds, warning_seconds):
+                self._amend(run, walltime_seconds=seconds, warn_after_seconds=warning_seconds)
+            case StartClock(run):
+                self._start_clock(run)
             case Suspend(run, is_suspended):
                 if (record := self._unfinished(run)) and bool(record.is_suspended) != is_suspended:
-                    self._journal.put(replace(record, is_suspended=is_suspended))
+                    self._amend(run, is_suspended=is_suspended)
                     self._pass_on_suspension(run)
-            case Signal(run=run) | Meet(run=run) | HangUp(run=run):
-                if member := self._shepherd_of(run):
-                    self._send(member.channel, order)
+            case Meet(run=run):
+                self._start_clock(run)  # A task can be asked for before the script is reported.
+                self._tell_shepherd(run, order)
+            case Signal(run=run) | HangUp(run=run):
+                self._tell_shepherd(run, order)
             case Attend() | Execute():
                 self._errands.hand_out(order)
             case Configure():
@@ -189,7 +201,8 @@ class Launcher:
             overtime_seconds=start.overtime_seconds,
             walltime_seconds=start.walltime_seconds,
             stop_signal=start.layout.stop_signal,
-            warning_seconds=start.warning_seconds,
+            warn_after_seconds=start.warning_seconds,
+            awaits_script=start.role == "sister",
             sandbox=start.sandbox,
             budget=start.budget,
             hooks=start.hooks,
@@ -217,9 +230,7 @@ class Launcher:
         elif record and report.run == record.run:
             self._send(self._agent, report)
             if isinstance(report, Started):
-                self._journal.put(
-                    replace(record, started=report, began=report.began or record.began)
-                )
+                self._amend(record.run, started=report, began=max(report.began, record.began))
             elif isinstance(report, Ended):
                 self._journal.put(replace(record, ended=report))
                 self._unsynced_ends.append(member)
@@ -276,28 +287,23 @@ class Launcher:
         if record := self._unfinished(run):
             self._journal.put(replace(record, stop=stop))
             self._halted_at.setdefault(run, seconds_since_boot())
-            if member := self._shepherd_of(run):
-                self._send(member.channel, Halt(run, stop))
+            self._tell_shepherd(run, Halt(run, stop))
+
+    def _start_clock(self, run: RunId) -> None:
+        if (record := self._unfinished(run)) and record.awaits_script:
+            self._amend(run, awaits_script=False, began=seconds_since_boot())
 
     def _pass_on_suspension(self, run: RunId) -> None:
-        is_suspended, member = self._journal.runs[run].is_suspended, self._shepherd_of(run)
-        if member and is_suspended is not None:
+        if (is_suspended := self._journal.runs[run].is_suspended) is not None:
             number = signal.SIGSTOP if is_suspended else signal.SIGCONT
-            self._send(member.channel, Signal(run, number, lasts=True))
+            self._tell_shepherd(run, Signal(run, number, lasts=True))
 
     def _make_round(self) -> None:
         now = seconds_since_boot()
         for member in self._flock.members.values():
             record = self._unfinished(member.run)
-            if not record or record.boot_id != self._boot_id:
-                continue
-            limit, elapsed = record.walltime_seconds, now - record.began - record.leeway_seconds
-            if limit and elapsed > limit:
-                detail = f"walltime {int(elapsed) + 1} exceeded limit {limit}"
-                stop = record.stop or Stop(Cause.WALLTIME, detail, record.grace_seconds)
-                stop = replace(stop, grace_seconds=min(stop.grace_seconds, record.overtime_seconds))
-                if stop != record.stop:
-                    self._halt(record.run, stop)
+            if record and record.boot_id == self._boot_id and not record.awaits_script:
+                self._keep_time(record, now - record.began - record.leeway_seconds)
         for run, halted_at in list(self._halted_at.items()):
             record = self._unfinished(run)
             if not record or record.started or not record.stop:
@@ -313,6 +319,19 @@ class Launcher:
             self._adopt(run)
         self._scratch_root = _scratch_root()
         self._flock.retire_idle(all_of_them=self._agent.at_end)
+
+    def _keep_time(self, record: RunRecord, elapsed_seconds: float) -> None:
+        run, limit = record.run, record.walltime_seconds
+        is_due = 0 < record.warn_after_seconds < elapsed_seconds
+        if is_due and not (record.was_warned or record.stop):
+            self._amend(run, was_warned=True)
+            self._tell_shepherd(run, Signal(run, signal.SIGUSR1))
+        if limit and elapsed_seconds > limit:
+            detail = f"walltime {int(elapsed_seconds) + 1} exceeded limit {limit}"
+            stop = record.stop or Stop(Cause.WALLTIME, detail, record.grace_seconds)
+            stop = replace(stop, grace_seconds=min(stop.grace_seconds, record.overtime_seconds))
+            if stop != record.stop:
+                self._halt(run, stop)
 
     def _commit(self) -> None:
         starts, self._unsynced_starts = self._unsynced_starts, []
@@ -348,6 +367,14 @@ class Launcher:
     def _unfinished(self, run: RunId | None) -> RunRecord | None:
         record = self._journal.runs.get(run) if run else None
         return record if record and not record.ended else None
+
+    def _amend(self, run: RunId, **changes: object) -> None:
+        if (record := self._unfinished(run)) and (amended := replace(record, **changes)) != record:
+            self._journal.put(amended)
+
+    def _tell_shepherd(self, run: RunId, order: ShepherdOrder) -> None:
+        if member := self._shepherd_of(run):
+            self._send(member.channel, order)
 
     def _shepherd_of(self, run: RunId) -> Member | None:
         record = self._unfinished(run)

@@ -79,7 +79,8 @@ class Post:
     def wait(self, seconds: float, alarms: Sequence[int] = ()) -> None:
         """Sleep until a signal or a message comes, or an alarm can be read; or for a while."""
         launcher, board = self._launcher, self.switchboard
-        seconds = 0 if board.tend() else min(seconds, _LONGEST_WAIT_SECONDS)
+        has_more = board.tend(may_start=not self.is_suspended)
+        seconds = 0 if has_more else min(seconds, _LONGEST_WAIT_SECONDS)
         # A new launcher is let in only when all that the last one sent has been read.
         source = launcher or self._listener
         unsent = [launcher] if launcher and not launcher.flush() else []
@@ -114,9 +115,10 @@ class Post:
                 pass
             case Halt(stop=stop):
                 self.stop = stop
-            case Signal(number=number, lasts=lasts):
+            case Signal(number=number, lasts=True):
+                self.is_suspended = number == signal.SIGSTOP
+            case Signal(number=number):
                 self.signals.append(number)
-                self.is_suspended = number == signal.SIGSTOP if lasts else self.is_suspended
             case Meet(ticket, _, is_terminal):
                 self.switchboard.answer(ticket, is_terminal=is_terminal)
             case HangUp(ticket):

@@ -68,6 +68,10 @@ class Process(NamedTuple):
         now = inspect(self.pid)
         return now is not None and now.birth_ticks == self.birth_ticks
 
+    def is_stopped(self) -> bool:
+        """One that has ended runs no more either."""
+        return _read(self.pid, "stat").rpartition(b") ")[2][:1] in b"TtZX"
+
     def signal(self, number: int) -> None:
         if self.is_alive():
             with suppress(ProcessLookupError, PermissionError):

@@ -48,7 +48,10 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     started: Started | None = None
     ended: Ended | None = None
     stop_signal: int = int(SIGTERM)
-    warning_seconds: int = 0
+    warn_after_seconds: int = 0
+    was_warned: bool = False
+    awaits_script: bool = False
+    """A sister's walltime does not run while the job's other nodes get ready."""
     sandbox: SandboxPlan | None = None
     budget: Budget = Budget()
     hooks: Hooks | None = None

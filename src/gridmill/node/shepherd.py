@@ -170,7 +170,7 @@ class Shepherd:
     def _see_commands_off(self) -> None:
         """A terminal gets all of its output, however slowly it reads, unless the job is stopped."""
         post, board = self._post, self._post.switchboard
-        board.tend()
+        board.tend(may_start=False)
         if terminal := board.terminal:
             post.wait_for(lambda: not terminal.is_heard or post.stop is not None)
         post.wait_for(lambda: not board.is_heard, _LAST_WORD_SECONDS)

@@ -13,7 +13,6 @@ from gridmill.model.outcome import Cause
 from gridmill.node.containment.run import Containment
 from gridmill.node.family import Family
 from gridmill.node.post import Post
-from gridmill.node.processes import seconds_since_boot
 from gridmill.node.records import RunRecord
 
 _QUIET_START_SECONDS = 0.03
@@ -67,7 +66,8 @@ class RunWatch(Watch):
     ) -> None:
         super().__init__(post, family, containment)
         self._record = record
-        self._stopped_at = -inf
+        self._stopped_at = None if record.is_suspended is None else -inf
+        """When its processes were last stopped, by any shepherd. None: they are awake."""
 
     def until_empty(self, announce: Callable[[], None], *, awaits_leader: bool) -> Stop | None:
         """Return when the run has no process left: with the order that stopped it, if any."""
@@ -93,11 +93,19 @@ class RunWatch(Watch):
             return replace(ordered, grace_seconds=breach.grace_seconds)
         return ordered or breach
 
+    @property
+    def _grace_seconds(self) -> int:
+        """No walltime may be there to end what the script of a suspended job has left."""
+        seconds = (self._stop or self._record).grace_seconds
+        if self._post.is_suspended and not self._family.leader_running:
+            return min(seconds, self._record.overtime_seconds)
+        return seconds
+
     def _is_over(self) -> bool:
         return not self._family.leader_running or self._stop is not None
 
     def _until_over(self, announce: Callable[[], None], *, awaits_leader: bool) -> None:
-        family, record = self._family, self._record
+        family = self._family
         if not family.leader_pid and not self._is_over():
             announce()
             if awaits_leader:
@@ -106,10 +114,6 @@ class RunWatch(Watch):
             return
         if family.leader_pid:
             announce()
-        until_warning = record.began + record.warning_seconds - seconds_since_boot()
-        is_ahead = record.warning_seconds and until_warning > 0
-        if is_ahead and not self.wait_until(self._is_over, until_warning):
-            family.signal(signal.SIGUSR1)
         self.wait_until(self._is_over)
 
     def _wait_out_grace(self) -> None:
@@ -119,7 +123,7 @@ class RunWatch(Watch):
         """
         family, record, since = self._family, self._record, time.monotonic()
         while not family.empty and (family.leader_running or record.stop_signal == signal.SIGTERM):
-            remaining = since + (self._stop or record).grace_seconds - time.monotonic()
+            remaining = since + self._grace_seconds - time.monotonic()
             if remaining <= 0:
                 return
             self._wait(min(remaining, family.poll_seconds or inf))
@@ -139,6 +143,10 @@ class RunWatch(Watch):
     def _pass_on_signals(self) -> None:
         while self._post.signals:
             self._family.signal(self._post.signals.popleft())
-        if self._is_held and time.monotonic() >= self._stopped_at + _STOP_AGAIN_SECONDS:
+        now, stopped_at = time.monotonic(), self._stopped_at
+        if self._is_held and (stopped_at is None or now >= stopped_at + _STOP_AGAIN_SECONDS):
             self._family.signal(signal.SIGSTOP)
-            self._stopped_at = time.monotonic()
+            self._stopped_at = now
+        elif stopped_at is not None and not self._is_held:
+            self._family.signal(signal.SIGCONT)
+            self._stopped_at = None

@@ -64,7 +64,7 @@ class Orders:
             output_hosts=others if any(others) else (),
             stage_in=tuple(each.on_node for each in details.stage_in if not share),
             stage_out=tuple(each.on_node for each in details.stage_out if not share),
-            warning_seconds=job.spec.warning_seconds,
+            warning_seconds=job.warning_seconds,
             start_mode=start_mode,
             shell=shell,
             sandbox=None if share else _sandbox_plan(job, details),

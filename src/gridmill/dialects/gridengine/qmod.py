@@ -76,10 +76,12 @@ async def _qmod(invocation: Invocation, arguments: Arguments) -> int:
             return replies or [Reply(f"Job {job.key.number} is not in error state", 1)]
         if action == "rj":
             replies = [_rerun(cluster, each, by, force=force) for each in chosen if each.run]
-        else:
-            wanted = action.startswith("s")
-            replies = [_suspend(session, cluster, each, wanted) for each in chosen if each.run]
-        return replies or [Reply(f"Job {job.key.number} is not running", 1)]
+            return replies or [Reply(f"Job {job.key.number} is not running", 1)]
+        wanted = action.startswith("s")
+        replies = [_suspend(session, cluster, each, wanted) for each in chosen if each.run]
+        name = "job array" if job.array else f"job-array task {job.key.number}.1"
+        idle = f"Modify operation can not be applied on {name} in pending/hold state"
+        return replies or [Reply(idle)]
 
     return await act_on(invocation, parse_targets(names, session.server_name), Users([by], by), act)
 

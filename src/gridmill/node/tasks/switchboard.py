@@ -94,11 +94,11 @@ class Switchboard:
         since = terminal.alone_since if terminal else self._opened_at
         return time.monotonic() > since + sessions.REATTACH_SECONDS
 
-    def tend(self) -> bool:
+    def tend(self, *, may_start: bool) -> bool:
         """Start tasks, and report those that have ended. Return whether to come back at once."""
         starts, before = 0, len(self._sessions)
         for name, session in list(self._sessions.items()):
-            if session.unstarted and starts < _STARTS_PER_TURN:
+            if may_start and session.unstarted and starts < _STARTS_PER_TURN:
                 starts += self._start_some(session)
             session.note_ends()
             if session.is_spent:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gridmill.link.node import Order, RunId
+from gridmill.link.node import Order, RunId, SetWalltime
 from gridmill.model.ids import JobKey
 from gridmill.model.job import NO_DEPENDS, Job, State
 from gridmill.model.record import Happening, Record
@@ -192,6 +192,10 @@ class Cluster:
 
 def run_id(job: Job) -> RunId:
     return RunId(job.key.number, job.key.task, job.attempt)
+
+
+def walltime_order(job: Job) -> SetWalltime:
+    return SetWalltime(run_id(job), job.deadline_seconds, job.warning_seconds)
 
 
 def _route_likeness(job: Job) -> Hashable:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 from msgspec.structs import replace
 
-from gridmill.link.node import Halt, SetWalltime, Signal
+from gridmill.link.node import Halt, Signal
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.indices import IndexSet
@@ -18,7 +18,7 @@ from gridmill.model.record import Happening
 from gridmill.model.resources import Resources, merged
 from gridmill.server.core import admission, lifecycle, policy, routing
 from gridmill.server.core.admission import Submission
-from gridmill.server.core.cluster import Cluster, run_id
+from gridmill.server.core.cluster import Cluster, run_id, walltime_order
 from gridmill.server.core.table import implied_task
 
 _HOLD_TYPES = "uos"
@@ -83,15 +83,24 @@ def clear_error(cluster: Cluster, job: Job, indices: IndexSet | None, by: str) -
 
 
 def signal(cluster: Cluster, job: Job, number: int) -> None:
+    """A signal is not kept for later, so it goes to all of a job's nodes or to none."""
     running = running_members(cluster, job)
     for member in running:
-        assert member.run is not None
-        if not (member.handover or cluster.loads[member.run.shares[0].node].connected):
-            raise RefusedError(Fault.WRONG_STATE, "its node is down")
+        if not member.handover:
+            _check_is_within_reach(cluster, member)
         if member.is_suspended:
             raise RefusedError(Fault.WRONG_STATE, "it is suspended; resume it first, or delete it")
     for member in running:
         cluster.tell_run(member, Signal(run_id(member), number))
+
+
+def _check_is_within_reach(cluster: Cluster, job: Job) -> None:
+    assert job.run is not None
+    for node in (share.node for share in job.run.shares if share.node not in job.run.lost):
+        if node not in cluster.loads or not cluster.loads[node].connected:
+            raise RefusedError(Fault.WRONG_STATE, f"its node {node} is down")
+    if job.run.spans_nodes and cluster.muster(job).unsent:
+        raise RefusedError(Fault.WRONG_STATE, "its script is not running yet")
 
 
 def rerun(cluster: Cluster, job: Job, detail: str, *, force: bool) -> None:
@@ -133,7 +142,7 @@ def alter(
         )
         admission.link(cluster, altered.key, wanted.precedes)
         if altered.run:
-            cluster.tell_run(altered, SetWalltime(run_id(altered), altered.deadline_seconds))
+            cluster.tell_run(altered, walltime_order(altered))
 
 
 def _checked_change(
@@ -196,6 +205,8 @@ def halt(cluster: Cluster, job: Job, cause: Cause, detail: str, grace_seconds: i
         grace_seconds = kill_delay(cluster, job)
     if job.run.stop:  # A second order can hurry the end, but not put it off.
         grace_seconds = min(grace_seconds, job.run.stop.grace_seconds)
+    if job.run.is_paused:  # It is woken for its grace, which no walltime would end.
+        grace_seconds = min(grace_seconds, overtime(cluster, job))
     stop = Stop(cause, detail, grace_seconds)
     lifecycle.update(cluster, replace(job, run=replace(job.run, stop=stop)))
     cluster.tell_run(job, Halt(run_id(job), stop))

@@ -13,7 +13,7 @@ from gridmill.link.node import (
     Hello,
     Measured,
     RunId,
-    SetWalltime,
+    StartClock,
     Started,
     Suspend,
 )
@@ -23,7 +23,7 @@ from gridmill.model.outcome import DECLINED, Cause, Outcome
 from gridmill.model.site import Declaration, Node
 from gridmill.model.text import printable
 from gridmill.server.core import health, lifecycle, sisters
-from gridmill.server.core.cluster import Cluster, run_id
+from gridmill.server.core.cluster import Cluster, run_id, walltime_order
 
 _STALE = Stop(Cause.CANCELLED, "the server has given this run up", 0)
 _FAILED_STARTS = (Cause.NO_OUTPUT, Cause.LAUNCH_FAILED)
@@ -71,7 +71,7 @@ def _described(known: Node | None, hello: Hello) -> Node:
 
 def _repeat_orders(cluster: Cluster, node: str, job: Job) -> None:
     assert job.run is not None
-    cluster.tell(node, SetWalltime(run_id(job), job.deadline_seconds))
+    cluster.tell(node, walltime_order(job))
     cluster.tell(node, Suspend(run_id(job), job.is_suspended))
     if job.run.stop:
         cluster.tell(node, Halt(run_id(job), job.run.stop))
@@ -137,6 +137,8 @@ def on_started(cluster: Cluster, node: str, report: Started) -> None:
         starts = report.output_starts or job.run.output_starts
         run = replace(job.run, session=report.pid, outputs=outputs, output_starts=starts)
         cluster.observe(replace(job, run=run))
+        if run.spans_nodes:
+            cluster.tell_run(job, StartClock(report.run))
 
 
 def on_measured(cluster: Cluster, node: str, report: Measured) -> bool:

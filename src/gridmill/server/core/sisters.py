@@ -14,12 +14,13 @@ from math import inf
 
 from msgspec.structs import replace
 
-from gridmill.link.node import Ended, Forget, Halt
+from gridmill.link.node import Ended, Forget, Halt, StartClock
 from gridmill.model.job import Job, Stop
 from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
 from gridmill.server.core import control, lifecycle
 from gridmill.server.core.budgets import budget_of
 from gridmill.server.core.cluster import Cluster, run_id
+from gridmill.server.core.conditions import Muster
 
 RERUN_AFTER = (Cause.REBOOT, Cause.LOST)
 _LOSSES = (*RERUN_AFTER, Cause.UNKNOWN)
@@ -27,6 +28,8 @@ _LOSSES = (*RERUN_AFTER, Cause.UNKNOWN)
 
 
 def on_present(cluster: Cluster, node: str, job: Job) -> None:
+    if job.run and job.run.session:
+        cluster.tell(node, StartClock(run_id(job)))
     if cluster.muster(job).is_dismissed:
         cluster.tell(node, _dismissal(cluster, job))
 
@@ -103,7 +106,7 @@ def advance(cluster: Cluster, job: Job) -> tuple[str, Ended] | None:
             cluster.tell_run(job, _dismissal(cluster, job))
         return None
     del cluster.conditions.musters[run_id(job)]
-    node, end = _verdict(cluster, job, muster.first, muster.ends)
+    node, end = _verdict(cluster, job, muster)
     for other in muster.ends.keys() - {node}:
         cluster.tell(other, Forget(end.run))
     usage = reduce(Usage.beside, muster.usage.values(), Usage())
@@ -124,9 +127,9 @@ def _stop(cluster: Cluster, job: Job, node: str, outcome: Outcome) -> None:
     control.halt(cluster, job, cause, outcome.detail, None)
 
 
-def _verdict(cluster: Cluster, job: Job, first: str, ends: dict[str, Ended]) -> tuple[str, Ended]:
+def _verdict(cluster: Cluster, job: Job, muster: Muster) -> tuple[str, Ended]:
     assert job.run is not None
-    stop = job.run.stop
+    stop, first, ends = job.run.stop, muster.first, muster.ends
     if end := ends.get(first):
         # A script may end for the loss of its tasks before the order to stop has reached it.
         if stop and end.outcome.cause is Cause.EXITED:
@@ -134,7 +137,9 @@ def _verdict(cluster: Cluster, job: Job, first: str, ends: dict[str, Ended]) -> 
         return first, end
     if stop is None:
         return min(ends.items(), key=lambda item: item[1].outcome.cause not in DECLINED)
-    return first, Ended(run_id(job), Outcome(stop.cause, cluster.now, detail=stop.detail))
+    has_not_run = stop.cause is Cause.RERUN and first in muster.unsent
+    cause = Cause.POSTPONED if has_not_run else stop.cause
+    return first, Ended(run_id(job), Outcome(cause, cluster.now, detail=stop.detail))
 
 
 def _dismissal(cluster: Cluster, job: Job) -> Halt:

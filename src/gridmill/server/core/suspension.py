@@ -5,11 +5,11 @@ Only an operator's suspension stops the walltime: otherwise a job could keep its
 
 from msgspec.structs import replace
 
-from gridmill.link.node import SetWalltime, Suspend
+from gridmill.link.node import Suspend
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, Run, Suspension
 from gridmill.server.core import control, lifecycle
-from gridmill.server.core.cluster import Cluster, run_id
+from gridmill.server.core.cluster import Cluster, run_id, walltime_order
 
 
 def suspend(cluster: Cluster, job: Job, by: str, *, as_operator: bool) -> None:
@@ -44,5 +44,5 @@ def _runs(cluster: Cluster, job: Job) -> list[tuple[Job, Run]]:
 
 def _change(cluster: Cluster, job: Job, note: str) -> None:
     lifecycle.update(cluster, lifecycle.noted(cluster, job, note))
-    cluster.tell_run(job, SetWalltime(run_id(job), job.deadline_seconds))
+    cluster.tell_run(job, walltime_order(job))
     cluster.tell_run(job, Suspend(run_id(job), job.is_suspended))
