@@ -65,6 +65,6 @@ def test_a_run_is_ended_exactly_when_what_counts_has_passed_a_limit(looks):
         passed = Cause.MEMORY if size > 1000 else Cause.CPU_TIME if cpu_seconds > 10 else None
         expected = expected or passed
         assert (judge.breach and judge.breach.cause) == expected
-        assert 0 < judge.pause_seconds(age, 0.001, is_capped=False, may_exempt=True) <= 10
+        assert 0 < judge.pause_seconds(age, 0.001, is_capped=False) <= 10
     judge.conclude(Sample(99, 9999), 0, 0)
     assert (judge.breach and judge.breach.cause) == expected

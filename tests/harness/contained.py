@@ -15,6 +15,9 @@ from harness.waiting import eventually
 _ENTER = 'for each in $0; do echo $$ > "$each/cgroup.procs"; done; exec "$@"'
 _HIDE = 'mount -t tmpfs none /sys/fs/cgroup; exec "$@"'
 
+with_one_method = pytest.mark.parametrize("method", ["cgroups"], ids=["once"], indirect=True)
+"""For a test in tests/limits of something that all methods do with the same code."""
+
 
 class Contained(Cluster):
     """Each `up` is in a new cgroup, as under systemd, and sees no other installation's cores."""

@@ -11,7 +11,7 @@ import pytest
 from gridmill import Cause, State
 from gridmill.model.limits import MIB
 from gridmill.node.processes import inspect
-from harness.contained import hold
+from harness.contained import hold, with_one_method
 from harness.waiting import eventually, wait_until_gone
 
 FOREVER = "sleep 600"
@@ -21,6 +21,10 @@ CORES = "sed -n 's/^Cpus_allowed:\t//p' /proc/self/status"
 
 def peak(node, job):
     return node.client.job(job).peak_memory_bytes / MIB
+
+
+def python(program):
+    return f"{sys.executable} -IS <<'END'\n{program}\nEND"
 
 
 def test_status_says_how_limits_are_kept(node):
@@ -55,7 +59,7 @@ os.fork(), os.fork()
 os.system('touch forked; {gate.wait_command}')
 """
     options = ("-l", "mem=80mb,vmem=80mb", "-d", node.work)
-    job = node.qsub(f"{sys.executable} -IS <<'END'\n{program}\nEND", *options)
+    job = node.qsub(python(program), *options)
     eventually(lambda: (node.work / "forked").exists() or node.state(job) is State.FINISHED)
     wait_for_a_look(node, job)
     gate.open()
@@ -88,6 +92,7 @@ def test_usage_at_the_end_has_a_brief_peak_and_nothing_of_earlier_jobs(node):
     assert node.wait_until_finished(node.qsub("true")).peak_memory_bytes < 10 * MIB
 
 
+@with_one_method
 def test_a_queues_default_only_reserves_and_its_maximum_kills(node):
     node.qmgr("set queue batch resources_default.mem = 20mb, resources_max.mem = 100mb")
     gate = node.gate()
@@ -107,6 +112,35 @@ def test_cpu_time_counts_processes_that_have_ended(node):
     assert "-l cput=00:00:02" in node.ok("gridmill", "why", job)
 
 
+def test_cpu_time_counts_children_that_no_one_waits_for(node):
+    program = """
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+while os.fork():
+    try: os.wait()
+    except ChildProcessError: pass
+while time.process_time() < 0.6: pass
+"""
+    job = node.qsub(python(program), "-l", "cput=1")
+    assert node.wait_until_finished(job).cause is Cause.CPU_TIME
+
+
+def test_memory_counts_after_a_programs_first_thread_has_ended(node):
+    program = """
+import _thread, ctypes, time
+def grow():
+    while ") Z" not in open("/proc/self/stat").read(): pass
+    held = b"x" * (80 << 20)
+    time.sleep(600)
+_thread.start_new_thread(grow, ())
+ctypes.CDLL(None).pthread_exit(0)
+"""
+    node.exempt(node.copy_of("cat", "unused"))  # So that the kernel's cap does not do it.
+    job = node.qsub(python(program), "-l", "mem=50mb")
+    assert node.wait_until_finished(job).cause is Cause.MEMORY
+
+
+@with_one_method
 def test_limits_on_each_process_and_file_are_named(node):
     large = node.qsub("dd if=/dev/zero of=large bs=1M count=2", "-l", "file=1mb", "-d", node.work)
     busy = node.qsub(f"ulimit -c 0; {BURN}", "-l", "pcput=1")
@@ -119,6 +153,7 @@ def grid_engine(node, script, *options):
     return node.qsub(script, "-terse", "-S", "/bin/sh", "-cwd", *options)
 
 
+@with_one_method
 def test_h_vmem_is_for_each_slot_and_mem_free_is_no_limit(node):
     gate = node.gate()
     script = hold(70, gate.wait_command)
@@ -143,6 +178,7 @@ def test_a_soft_limit_warns_and_the_hard_one_then_kills(node):
     assert "s_vmem exceeded limit 30mb" in node.output(unprepared, 1)
 
 
+@with_one_method
 def test_rlimits_come_from_the_job_and_from_execd_params(node):
     node.qmgr("set server configuration.execd_params = 'S_DESCRIPTORS=100,H_DESCRIPTORS=200'")
     script = "ulimit -Ss; ulimit -Hs; ulimit -Hc; ulimit -Sn; ulimit -Hn; ulimit -v"

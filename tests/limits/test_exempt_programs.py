@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
 from gridmill import Cause
 from gridmill.model.limits import MIB
-from harness.contained import hold
+from gridmill.node.containment.exemption import Exempted, files_of
+from gridmill.node.processes import inspect
+from harness.contained import hold, with_one_method
 from harness.waiting import eventually, is_alive
 
 FOREVER = "sleep 600"
@@ -51,6 +54,7 @@ def test_a_helper_kills_its_job_unless_and_only_while_it_is_listed(node, helper)
     assert is_killed(node, helper)
 
 
+@with_one_method
 def test_a_link_is_exempt_but_not_a_copy_a_namesake_or_a_child(node, helper):
     starter, folder = node.copy_of("timeout", "starter"), node.root / "elsewhere"
     folder.mkdir()
@@ -63,6 +67,7 @@ def test_a_link_is_exempt_but_not_a_copy_a_namesake_or_a_child(node, helper):
     assert is_killed(node, f"{starter} 600 dd")
 
 
+@with_one_method
 def test_a_file_that_others_could_change_is_not_exempt(node, helper):
     assert node.exempt(helper) == ""
     helper.chmod(0o775)
@@ -90,6 +95,32 @@ def test_a_change_reaches_the_jobs_that_are_running(node, helper):
     assert node.client.job(job).peak_memory_bytes < 20 * MIB
     node.qmgr("unset server configuration.execd_params")
     assert node.wait_until_finished(job).cause is Cause.MEMORY
+
+
+def test_an_exempt_programs_last_moments_are_exempt_but_cover_for_nothing_else(tmp_path):
+    program = shutil.copy(shutil.which("md5sum"), tmp_path)
+    brief, endless, listed = Exempted(), Exempted(), files_of([program])
+    with subprocess.Popen([program, "/dev/zero"]) as child:
+        try:
+            process = inspect(child.pid)
+            eventually(lambda: process.own_cpu_seconds() > 0.05)
+            for exempted in (brief, endless):
+                assert exempted.split([process], listed, 1) == ([], [process])
+            seen = brief.cpu_seconds
+            eventually(lambda: process.own_cpu_seconds() > seen + 0.1)
+        finally:
+            child.kill()
+    brief.split([], listed, 1.005)
+    endless.split([], listed, 1000)
+    assert brief.cpu_seconds == pytest.approx(seen + 0.005)
+    assert endless.cpu_seconds < 100
+
+
+def test_a_launchers_name_exempts_no_more_cpu_time_than_starting_takes():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        starting = inspect(child.pid)._replace(name=b"qrsh")
+        busy = starting._replace(cpu_seconds=2)
+        assert Exempted().split([starting, busy], set(), 2) == ([busy], [starting])
 
 
 def test_exempt_cpu_time_is_accounted_apart_and_its_process_ends_with_the_job(node):

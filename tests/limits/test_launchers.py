@@ -3,6 +3,7 @@
 import fcntl
 
 from gridmill.model.limits import MIB
+from harness.contained import with_one_method
 from harness.waiting import eventually
 
 LIMIT_BYTES = 100 * MIB
@@ -35,5 +36,6 @@ def test_a_hundred_qrsh_tasks_live_within_a_limit_that_their_launchers_exceed(ne
     assert record.peak_memory_bytes < LIMIT_BYTES < record.exempt_memory_bytes
 
 
+@with_one_method
 def test_listing_them_is_accepted(node):
     assert node.exempt("qrsh", node.commands / "qrsh", node.home.commands / "pbsdsh") == ""

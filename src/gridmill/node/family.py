@@ -146,10 +146,10 @@ class Strays(Family):
             process.pid: process
             for process in census.processes
             if session in (process.pid, process.session)
-            or (process.pid, process.birth_ticks) in self._known
+            or process.key in self._known
             or carries(process.pid, self._uid, self._marker)
         }
-        anchors = [each.pid for each in census.processes if each[:2] == self._anchor]
+        anchors = [each.pid for each in census.processes if each.key == self._anchor]
         found |= {process.pid: process for process in census.descendants([*found, *anchors])}
-        self._known = {(process.pid, process.birth_ticks) for process in found.values()}
+        self._known = {process.key for process in found.values()}
         return list(found.values())

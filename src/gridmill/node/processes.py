@@ -48,6 +48,16 @@ class Process(NamedTuple):
     extent: tuple[bytes, ...]
     """The size of its address space, and how much of that is resident."""
     is_fork: bool
+    threads: int
+    waited_cpu_seconds: float
+    """The children's part of `cpu_seconds`."""
+    live_thread: int
+    """Its pid, unless the first thread has ended: `/proc` shows no memory or file for that."""
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """Unlike its pid, this is never another's."""
+        return self.pid, self.birth_ticks
 
     @property
     def age_seconds(self) -> float:
@@ -64,9 +74,7 @@ class Process(NamedTuple):
         return 0
 
     def is_alive(self) -> bool:
-        """Tell whether this very process lives, rather than another that has its pid."""
-        now = inspect(self.pid)
-        return now is not None and now.birth_ticks == self.birth_ticks
+        return lives(self.key)
 
     def is_stopped(self) -> bool:
         """One that has ended runs no more either."""
@@ -84,7 +92,7 @@ def inspect(pid: int) -> Process | None:
     head, _, tail = _read(pid, "stat").rpartition(b") ")
     fields = tail.split(None, 22)
     # A process whose first thread has ended looks like a zombie while the others go on.
-    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+    if not fields or ((is_zombie := fields[0] in b"ZX") and int(fields[17]) <= 1):
         return None
     return Process(
         pid,
@@ -95,7 +103,22 @@ def inspect(pid: int) -> Process | None:
         name=head.partition(b"(")[2],
         extent=(fields[20], fields[21]),
         is_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        threads=int(fields[17]),
+        waited_cpu_seconds=sum(map(int, fields[13:15])) / _TICKS_PER_SECOND,
+        live_thread=_threads_of(pid)[-1] if is_zombie else pid,
     )
+
+
+def lives(key: tuple[int, int]) -> bool:
+    """Tell whether this very process lives, rather than another that has its pid."""
+    now = inspect(key[0])
+    return now is not None and now.key == key
+
+
+def _threads_of(pid: int) -> list[int]:
+    with suppress(OSError):
+        return list(map(int, os.listdir(f"/proc/{pid}/task"))) or [pid]
+    return [pid]
 
 
 def memory_of(processes: list[Process], known_bytes: float) -> Memory:
@@ -107,7 +130,7 @@ def memory_of(processes: list[Process], known_bytes: float) -> Memory:
     extents = {process.pid: process.extent for process in processes}
     # Between `vfork` and `exec`, a child shows its parent's memory as its own.
     pids = [
-        each.pid
+        each.live_thread
         for each in processes
         if not each.is_fork or extents.get(each.parent) != each.extent
     ]
@@ -138,14 +161,14 @@ def offer_to_oom_killer(pids: Iterable[int], *, is_first: bool) -> None:
             Path(f"/proc/{pid}/oom_score_adj").write_bytes(score)
 
 
-def _read(pid: int | str, name: str) -> bytes:
-    """Return nothing if the process has ended."""
+def _read(pid: int, name: str, *, is_list: bool = False) -> bytes:
+    """Return nothing if the process has ended. A list comes in pieces of whole items."""
     try:
         descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
         try:
-            text = os.read(descriptor, _READ_BYTES)
-            while len(text) % _READ_BYTES == 0 and (more := os.read(descriptor, _READ_BYTES)):
-                text += more
+            text = piece = os.read(descriptor, _READ_BYTES)
+            while len(piece) == _READ_BYTES or (is_list and piece):
+                text += (piece := os.read(descriptor, _READ_BYTES))
             return text
         finally:
             os.close(descriptor)
@@ -154,10 +177,10 @@ def _read(pid: int | str, name: str) -> bytes:
 
 
 class Census:
-    """Live processes at about one moment: by default, all of them."""
+    """All live processes, at about one moment."""
 
-    def __init__(self, pids: Iterable[int] | None = None) -> None:
-        pids = _listing().values() if pids is None else pids
+    def __init__(self) -> None:
+        pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
         self.processes = [process for process in map(inspect, pids) if process]
         self._children: defaultdict[int, list[Process]] = defaultdict(list)
         for process in self.processes:
@@ -174,42 +197,24 @@ class Census:
         return list(found.values())
 
 
-class Offspring:
-    """The descendants of this process, a subreaper. A stranger is inspected only once."""
+def offspring() -> list[Process]:
+    """Return this process's descendants, parents first, at a cost that strangers do not add to.
 
-    def __init__(self) -> None:
-        self._strangers: set[int] = set()
-        self._last_pids = (b"", b"")
-        self._members: list[Process] = []
-
-    def members(self) -> list[Process]:
-        # A process gets its pid before it shows in `/proc`, so one quiet spell is not enough.
-        last_pid = _read("sys/kernel", "ns_last_pid")
-        if last_pid and self._last_pids == (last_pid, last_pid):
-            self._members = Census(each.pid for each in self._members).processes
-        else:
-            self._members = self._search()
-        self._last_pids = (self._last_pids[1], last_pid)
-        return self._members
-
-    def _search(self) -> list[Process]:
-        listing = _listing()
-        self._strangers &= listing.keys()
-        new = {pid: inode for inode, pid in listing.items() if inode not in self._strangers}
-        census = Census(new)
-        members = census.descendants([os.getpid()])
-        # One whose parent ended during the census may yet turn out to be ours.
-        settled = {0, *(listing[inode] for inode in self._strangers)}
-        strangers = {each.pid for each in census.descendants(settled)}
-        strangers -= {each.pid for each in members}
-        self._strangers.update(new[pid] for pid in strangers)
-        return members
-
-
-def _listing() -> dict[int, int]:
-    """Return each pid by the inode of its folder, which a later holder of the pid will not have."""
-    with os.scandir("/proc") as entries:
-        return {entry.inode(): int(entry.name) for entry in entries if entry.name.isdigit()}
+    One can be missed while its sibling ends. That will do for measuring, but not for signalling.
+    """
+    own_pid = os.getpid()
+    if not os.path.exists(f"/proc/{own_pid}/task/{own_pid}/children"):  # An option of the kernel.
+        return Census().descendants([own_pid])
+    found: dict[int, Process] = {}
+    unvisited = [(own_pid, own_pid)]
+    while unvisited:
+        parent, thread = unvisited.pop()
+        for pid in map(int, _read(parent, f"task/{thread}/children", is_list=True).split()):
+            if pid not in found and (child := inspect(pid)):
+                found[pid] = child
+                threads = _threads_of(pid) if child.threads > 1 else [pid]
+                unvisited += [(pid, each) for each in threads]
+    return list(found.values())
 
 
 def carries(pid: int, uid: int, variable: bytes) -> bool:

@@ -4,10 +4,11 @@ import os
 import resource
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
-from gridmill.node.containment.cgroups import Cgroup
-from gridmill.node.processes import Process, Sample, inspect, memory_of
+from gridmill.node.containment.cgroups import Cgroup, Folders
+from gridmill.node.processes import Process, Sample, inspect, lives, memory_of
 
 _BLOCK_BYTES = 512
 
@@ -22,12 +23,15 @@ class Shortage(NamedTuple):
 class Enclosure:
     """A run that only its shepherd holds, and that is measured process by process."""
 
-    can_cap = False
-    """If so, new processes must `enter` it. Otherwise they are born in it."""
+    is_apart = False
+    """If so, its shepherd is outside, and it can be capped. Otherwise processes are born in it."""
+    cap_bytes = 0
 
     def __init__(self, members: Callable[[], list[Process]]) -> None:
         self.members = members
         self._mapped_bytes = 0
+        self._cpu_seen: dict[tuple[int, int], float] = {}
+        self._ended_cpu_seconds = 0.0
         self._reaped_before = resource.getrusage(resource.RUSAGE_CHILDREN)
 
     @property
@@ -37,9 +41,11 @@ class Enclosure:
     def enter(self) -> None:
         """Move the calling process in."""
 
-    def cap(self, size_bytes: int) -> int:
-        """Have the kernel stop the run at this much memory. Return the cap, or 0 for none."""
-        return 0
+    def leave(self) -> None:
+        """Move the calling process back out."""
+
+    def cap(self, size_bytes: int) -> None:
+        """Have the kernel stop the run at this much memory, if it can. `cap_bytes` tells."""
 
     def pids(self) -> list[int]:
         return [process.pid for process in self.members()]
@@ -50,7 +56,7 @@ class Enclosure:
         memory = memory_of(members, known_bytes)
         self._mapped_bytes = max(self._mapped_bytes, memory.mapped_bytes)
         cpu_seconds = self._reaped_cpu_seconds() + sum(each.cpu_seconds for each in members)
-        return Sample(cpu_seconds, memory.in_use_bytes)
+        return Sample(max(cpu_seconds, self._seen_cpu_seconds(members)), memory.in_use_bytes)
 
     def last_sample(self, largest_bytes: int) -> Sample:
         """With no process left, return the whole CPU time, and a peak that may have gone unseen.
@@ -66,6 +72,17 @@ class Enclosure:
         """Tell whether the kernel has found it at its cap, and is about to kill or has."""
         return False
 
+    def _seen_cpu_seconds(self, members: list[Process]) -> float:
+        """Add up what each was last seen with: the kernel forgets a child that no one waits for."""
+        seen = {each.key: each.cpu_seconds - each.waited_cpu_seconds for each in members}
+        for key in self._cpu_seen.keys() - seen.keys():
+            if lives(key):  # This look has missed it.
+                seen[key] = self._cpu_seen[key]
+            else:
+                self._ended_cpu_seconds += self._cpu_seen[key]
+        self._cpu_seen = seen
+        return self._ended_cpu_seconds + sum(seen.values())
+
     def _reaped_cpu_seconds(self) -> float:
         now, before = resource.getrusage(resource.RUSAGE_CHILDREN), self._reaped_before
         return now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime
@@ -74,14 +91,15 @@ class Enclosure:
 class InCgroup(Enclosure):
     """A run in a cgroup: one made for it, or the one in which its shepherd lives."""
 
-    def __init__(self, cgroup: Cgroup, *, is_shepherds: bool) -> None:
+    def __init__(self, cgroup: Cgroup, outside: Folders | None = None) -> None:
+        """`outside` is where the shepherd lives, unless that is here."""
         super().__init__(lambda: list(filter(None, map(inspect, self.pids()))))
-        self.can_cap = not is_shepherds
+        self.is_apart = outside is not None
         self._cgroup = cgroup
-        self._cap_bytes = 0
+        self._outside = outside
         self._other_bytes = 0
         self._cpu_before = self._kills_before = 0.0
-        if is_shepherds:
+        if not self.is_apart:
             self._cpu_before, self._kills_before = self._cpu_seconds(), cgroup.kills()
 
     @property
@@ -89,14 +107,19 @@ class InCgroup(Enclosure):
         return [] if self._cgroup.alarm is None else [self._cgroup.alarm]
 
     def enter(self) -> None:
-        self._cgroup.move_into(self._cgroup.folders)
+        if self.is_apart:
+            self._cgroup.move_into(self._cgroup.folders)
 
-    def cap(self, size_bytes: int) -> int:
+    def leave(self) -> None:
+        if self._outside:
+            self._cgroup.move_into(self._outside)
+
+    def cap(self, size_bytes: int) -> None:
         """A cap never comes down: the kernel would kill at once for what is exempt no longer."""
-        if self.can_cap and size_bytes > self._cap_bytes:
-            self._cgroup.cap(size_bytes)
-            self._cap_bytes = size_bytes
-        return self._cap_bytes
+        if size_bytes > self.cap_bytes:
+            with suppress(OSError):  # Version 1 refuses if it is passed already. A look finds that.
+                self._cgroup.cap(size_bytes)
+                self.cap_bytes = size_bytes
 
     def pids(self) -> list[int]:
         return [pid for pid in self._cgroup.pids() if pid != os.getpid()]
@@ -120,11 +143,11 @@ class InCgroup(Enclosure):
     def shortage(self) -> Shortage | None:
         if self._cgroup.kills() == self._kills_before:
             return None
-        return Shortage(self._cap_bytes if self.is_short() else 0)
+        return Shortage(self.cap_bytes if self.is_short() else 0)
 
     def is_short(self) -> bool:
-        return self.can_cap and self._cgroup.has_hit_cap()
+        return self.is_apart and self._cgroup.has_hit_cap()
 
     def _cpu_seconds(self) -> float:
-        own_seconds = 0 if self.can_cap else time.process_time()
+        own_seconds = 0 if self.is_apart else time.process_time()
         return self._cgroup.cpu_seconds() - own_seconds - self._cpu_before

@@ -17,8 +17,10 @@ _STEADY_PAUSE_SECONDS = 5.0
 """For a steady run whose memory nothing but looking keeps in bounds, and for any other."""
 _LONGEST_PAUSE_SECONDS = 20.0
 _EXEMPT_CPU_SECONDS = 0.25
-"""What an exempt process uses between the last look and its end counts against the run."""
+"""For a run with a limit on CPU time that uses exempt programs: one that no look sees counts."""
 _PAUSE_PER_COST = 100
+_STEADY_PAUSE_PER_COST = 300
+"""Waking for a look, and reporting it, cost as much again as the look."""
 _SIGNALLED = 128
 
 
@@ -89,9 +91,7 @@ class Judge:
         number = -code if code < 0 else code - _SIGNALLED  # As a shell passes on its command's.
         self.breach = self.breach or self._explanation(number)
 
-    def pause_seconds(
-        self, age_seconds: float, cost_seconds: float, *, is_capped: bool, may_exempt: bool
-    ) -> float:
+    def pause_seconds(self, age_seconds: float, cost_seconds: float, *, is_capped: bool) -> float:
         """Return how long the run can be left alone, given what the last look cost.
 
         A young run is looked at often, since that is when most go wrong, and any is as it nears
@@ -105,15 +105,16 @@ class Judge:
         slots = max(budget.slots, 1)
         usual = _POLLED_PAUSE_SECONDS if memory < inf else _STEADY_PAUSE_SECONDS
         pauses = [
-            max(usual, cost_seconds * _PAUSE_PER_COST * budget.node_slots / slots),
+            max(usual, cost_seconds * _STEADY_PAUSE_PER_COST * budget.node_slots / slots),
             (cpu - usage.cpu_seconds) / slots / 2,
             (memory - self._memory_bytes) / max(self._growth_per_second, 1) / 2,
-            _LONGEST_PAUSE_SECONDS,
         ]
-        if cpu < inf and may_exempt:
+        if cpu < inf and usage.exempt_cpu_seconds:
             pauses.append(_EXEMPT_CPU_SECONDS)
         affordable = max(min(pauses), cost_seconds * _PAUSE_PER_COST)
-        return max(min(affordable, age_seconds / 2), self.shortest_pause_seconds)
+        return max(
+            min(affordable, age_seconds / 2, _LONGEST_PAUSE_SECONDS), self.shortest_pause_seconds
+        )
 
     def _unwarned(self, bound: Bound | None) -> float:
         return inf if self.warning else _amount(bound)

@@ -3,7 +3,8 @@
 import errno
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from math import inf
 from subprocess import Popen, SubprocessError
 from typing import Any
@@ -19,7 +20,7 @@ from gridmill.node.containment.exemption import Exempted, Identity, Roll, files_
 from gridmill.node.containment.judge import Judge
 from gridmill.node.containment.rlimits import apply_rlimits
 from gridmill.node.family import Family
-from gridmill.node.identity import as_node_before_exec, inspecting
+from gridmill.node.identity import as_node, as_node_before_exec, inspecting, spawning_as
 from gridmill.node.processes import Sample, memory_of, offer_to_oom_killer, seconds_since_boot
 from gridmill.node.records import RunRecord
 
@@ -28,7 +29,7 @@ _AWAIT_KILL_SECONDS = 0.005
 _REPORT_SECONDS = (1.0, 30.0)
 """How soon usage is reported again if it has changed, and if not: a new server knows none."""
 _SMALLEST_CAP_BYTES = 2 * MIB
-"""Under less, a process could not get as far as the `exec` that lets its shepherd go on."""
+"""Under less, a task could not get as far as the `exec` that lets its shepherd go on."""
 
 
 class Containment:
@@ -43,13 +44,11 @@ class Containment:
         self._exempted = Exempted()
         self._exemptions = Exemptions()
         self._has_launchers = budget.has_launchers
-        self._is_cap_exact = False
+        self._may_be_capped = self._is_cap_exact = False
         self._goes_first = False
         self._reported = Usage()
         self._first_look = inf
         self._due = time.monotonic() + self._judge.shortest_pause_seconds
-        if budget.memory:
-            self._follow_exemptions()
 
     @property
     def alarms(self) -> list[int]:
@@ -75,26 +74,31 @@ class Containment:
     def spawn(
         self, arguments: list[bytes], prepare: Callable[[], None] | None = None, **options: Any
     ) -> Popen[bytes]:
-        """Inside `spawning_as`, start a process of the run, as `Popen` would with these options.
+        """Inside `acting_as`, start a process of the run, as `Popen` would with these options.
 
-        `prepare` runs in the child, as the owner. It takes a full fork, as a limit does.
+        `prepare` runs in the child, as the owner. It takes a full fork, as an rlimit does.
         """
-        budget, enclosure = self._budget, self._enclosure
+        budget = self._budget
 
         def confine() -> None:
             with as_node_before_exec():
-                if enclosure.can_cap:
-                    enclosure.enter()
+                self._enclosure.enter()
                 apply_rlimits(budget)
             if prepare:
                 prepare()
 
-        needs_fork = prepare or enclosure.can_cap or budget.rlimits or budget.site_rlimits
+        needs_fork = prepare or budget.rlimits or budget.site_rlimits or self._may_be_capped
         options["preexec_fn"] = confine if needs_fork else None  # A shepherd has no threads.
+        is_visit = self._enclosure.is_apart and not needs_fork
         try:
-            return Popen(arguments, **options)
+            with self._visit() if is_visit else nullcontext(), spawning_as(self._record.owner.uid):
+                return Popen(arguments, **options)
         except SubprocessError:
             raise OSError(errno.EINVAL, "its process could not be set up") from None
+        finally:
+            if self._enclosure.is_apart:
+                with as_node():
+                    self._follow_exemptions()
 
     def exempt(self, pid: int) -> None:
         """Note one of gridmill's own launchers. A process that is not the run's gains nothing."""
@@ -119,7 +123,6 @@ class Containment:
             time.monotonic() - self._first_look,
             time.process_time() - began,
             is_capped=self._is_cap_exact,
-            may_exempt=self._may_exempt,
         )
         self._due = time.monotonic() + (_AWAIT_KILL_SECONDS if is_short else pause_seconds)
         return self._is_worth_reporting()
@@ -131,8 +134,10 @@ class Containment:
 
     def conclude(self, family: Family) -> None:
         """With no process left, make `usage` and `breach` final."""
-        enclosure, exempt_seconds = self._enclosure, self._exempted.cpu_seconds
+        enclosure = self._enclosure
         cpu_seconds, peak_bytes = enclosure.last_sample(family.peak_memory_bytes)
+        self._exempted.split([], set(), cpu_seconds)
+        exempt_seconds = self._exempted.cpu_seconds
         if self._judge.usage.exempt_memory_bytes or exempt_seconds:
             peak_bytes = 0  # That figure cannot be split.
         last = Sample(cpu_seconds - exempt_seconds, peak_bytes)
@@ -148,14 +153,25 @@ class Containment:
     def _may_exempt(self) -> bool:
         return self._has_launchers or bool(self._exemptions.programs)
 
+    @contextmanager
+    def _visit(self) -> Iterator[None]:
+        """Have a child born inside: a fork, which could move in, costs more than a short job."""
+        try:
+            with as_node():
+                self._enclosure.enter()
+            yield
+        finally:
+            with as_node():
+                self._enclosure.leave()
+
     def _follow_exemptions(self) -> None:
         """Charges do not move between cgroups, so exempt processes need room in the run's own."""
         self._exemptions, limit = self._roll.read(), self._budget.memory
-        if limit and self._enclosure.can_cap:
+        if limit and self._enclosure.is_apart:
+            self._may_be_capped = True
             allowance_bytes = self._exemptions.allowance_bytes * self._may_exempt
-            cap_bytes = self._enclosure.cap(
-                max(limit.amount + allowance_bytes, _SMALLEST_CAP_BYTES)
-            )
+            self._enclosure.cap(max(limit.amount + allowance_bytes, _SMALLEST_CAP_BYTES))
+            cap_bytes = self._enclosure.cap_bytes
             if self._is_cap_exact and cap_bytes > limit.amount:
                 self._due = 0
             self._is_cap_exact = cap_bytes == limit.amount
@@ -184,7 +200,7 @@ class Containment:
             return total._replace(cpu_seconds=total.cpu_seconds - exempted.cpu_seconds), Sample()
         members = self._enclosure.members()
         cpu_seconds, counted_bytes = self._enclosure.sample(inf, members)
-        counted, exempt = exempted.split(members, listed)
+        counted, exempt = exempted.split(members, listed, cpu_seconds)
         known_exempt = min(self._judge.usage.exempt_memory_bytes, self._exemptions.allowance_bytes)
         held_bytes = memory_of(exempt, known_exempt).in_use_bytes
         excess_bytes = max(held_bytes - self._exemptions.allowance_bytes, 0)

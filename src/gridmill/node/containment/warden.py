@@ -3,7 +3,7 @@
 Making a cgroup and moving into it would cost a trivial job a fifth of its time. So a shepherd
 lives in a cgroup of its own, where runs with no memory limit are simply born, and keeps it for as
 long as they leave next to nothing in it. A run with a limit gets a new cgroup, which its shepherd
-stays out of, since the kernel may kill anything there.
+leaves before it is capped, since the kernel may then kill anything there.
 """
 
 import logging
@@ -22,7 +22,7 @@ from gridmill.node.containment.exemption import Roll
 from gridmill.node.containment.ground import Ground
 from gridmill.node.containment.run import Containment
 from gridmill.node.family import Strays
-from gridmill.node.processes import Offspring
+from gridmill.node.processes import offspring
 from gridmill.node.records import RunRecord
 
 _TRIVIAL_BYTES = 8 * MIB
@@ -36,7 +36,6 @@ class Warden:
         self._ground = ground
         self._roll = Roll(node_folder)
         self._cores = Cores(zlib.crc32(bytes(node_folder)))
-        self._offspring = Offspring()
         self._home: Cgroup | None = None
 
     def __enter__(self) -> Self:
@@ -60,7 +59,7 @@ class Warden:
                 self._move_out()
                 containment = None
             self._cores.keep_to(cores)
-            members = (strays or self._offspring).members
+            members = strays.members if strays else offspring
             yield containment or Containment(record, Enclosure(members), self._roll)
 
     def _in_cgroup(
@@ -69,11 +68,11 @@ class Warden:
         ground = self._ground
         if ground is None or (is_adopted and not ground.has(record.token)):
             return None
-        if record.budget.memory:
+        if record.budget.memory or record.budget.soft_memory:
             self._move_out()
             cgroup = ground.cgroup(record.token, cores)
             stack.callback(cgroup.remove)
-            return InCgroup(cgroup, is_shepherds=False)
+            return InCgroup(cgroup, outside=ground.daemons)
         if self._home and bool(self._home.folders.cpuset) != bool(cores and ground.folders.cpuset):
             self._move_out()
         if self._home:
@@ -81,7 +80,7 @@ class Warden:
         else:
             self._home = ground.cgroup(os.urandom(8).hex(), cores)
             self._home.move_into(self._home.folders)
-        return InCgroup(self._home, is_shepherds=True)
+        return InCgroup(self._home)
 
     def _move_out(self) -> None:
         if self._home and self._ground:

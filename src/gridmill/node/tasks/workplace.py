@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gridmill.link.sessions import Request, as_winsize
 from gridmill.model.details import Environment
 from gridmill.node.containment.run import Containment
-from gridmill.node.identity import Account, acting_as, spawning_as
+from gridmill.node.identity import Account, acting_as
 from gridmill.node.tasks.poller import kept
 
 
@@ -45,16 +45,15 @@ class Workplace(NamedTuple):
 
     def start(self, arguments: list[bytes], stdin: int, stdout: int, stderr: int) -> Popen[bytes]:
         """Call this having `entered`."""
-        with spawning_as(self.account.uid):
-            return self.containment.spawn(
-                arguments,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=self.folder,
-                env=self.inherited | self.imposed,
-                start_new_session=True,
-            )
+        return self.containment.spawn(
+            arguments,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=self.folder,
+            env=self.inherited | self.imposed,
+            start_new_session=True,
+        )
 
     def open_streams(self, request: Request) -> tuple[Streams, Streams]:
         """Return the shepherd's ends and the tasks'. They are the owner's, as /dev/stdout needs."""
@@ -81,17 +80,16 @@ class Workplace(NamedTuple):
         if request.through_shell:
             arguments = [self.account.shell, b"-c", b" ".join(arguments)]
         own = _variables(request.tasks[position])
-        with spawning_as(self.account.uid):
-            return self.containment.spawn(
-                arguments,
-                _take_terminal if request.winsize else None,
-                stdin=streams.stdin if request.has_stdin else DEVNULL,
-                stdout=streams.stdout,
-                stderr=streams.stderr,
-                cwd=request.folder or self.folder,
-                env=self.inherited | _variables(request.passed_on) | self.imposed | own,
-                start_new_session=True,
-            )
+        return self.containment.spawn(
+            arguments,
+            _take_terminal if request.winsize else None,
+            stdin=streams.stdin if request.has_stdin else DEVNULL,
+            stdout=streams.stdout,
+            stderr=streams.stderr,
+            cwd=request.folder or self.folder,
+            env=self.inherited | _variables(request.passed_on) | self.imposed | own,
+            start_new_session=True,
+        )
 
 
 def _closing(stack: ExitStack, *descriptors: int) -> tuple[int, ...]:
