@@ -74,6 +74,7 @@ class Lab(ExitStack):
         _ip("link add name switch up address 02:00:00:00:00:01 type bridge")
         _ip(f"address add {_OWN_ADDRESS}/24 dev switch")
         self.callback(_ip, "link delete switch")
+        _ip("link set lo up")
 
     def server(self, name: str, *options: str) -> Host:
         """The first is the one that others join."""
@@ -93,7 +94,6 @@ class Lab(ExitStack):
 
     def database(self) -> str:
         """Return the URL of an empty database, which servers reach over the switch."""
-        _ip("link set lo up")
         postgres = Postgres(listen=(_OWN_ADDRESS, POSTGRES_PORT), shared_buffers="128MB")
         self.callback(postgres.close)
         return postgres.new_database()

@@ -9,6 +9,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))  # For its daemons and
 
 import authentication
 import delivery
+import page
 import scale
 import takeover
 from lab import Lab, file_system
@@ -20,6 +21,7 @@ MEASURES = {
     "commands": authentication.commands,
     "sqlite": scale.on_sqlite,
     "postgresql": scale.on_postgresql,
+    "page": page.measure,
     "takeover": takeover.measure,
     "delivery": delivery.measure,
 }

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gridmill.cli import scripts
 
 _PACKAGES = ("gridmill", "msgspec", "sortedcontainers", "zmq", "psycopg", "psycopg_binary")
-_PACKAGES += ("numpy", "re2")
+_PACKAGES += ("numpy", "re2", "starlette", "anyio", "uvicorn", "click", "h11")
 _BESIDE_THEM = (
     "numpy.libs",
     "pynvml.py",

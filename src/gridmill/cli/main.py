@@ -48,6 +48,13 @@ def _parser() -> argparse.ArgumentParser:
     down.add_argument("--kill", action="store_true", help="end the running jobs too")
     status = add("status", "status", "show the server, the nodes and how many jobs there are")
     status.add_argument("--json", action="store_true", help="print JSON")
+    web = add("web", "web", "serve a page that shows the cluster, and print its link")
+    web.add_argument(
+        "--listen",
+        default="127.0.0.1",
+        metavar="HOST[:PORT]",
+        help="by default 127.0.0.1, and any free port",
+    )
     add_match_options(add("match", "match", "list the grid queues that suit a job, best first"))
     glue = add("glue", "glue", "print this site as LDIF, for the grid")
     glue.add_argument("--schema", choices=("1.3", "2.0"), default="1.3", help="by default 1.3")

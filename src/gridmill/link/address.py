@@ -21,10 +21,11 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> Self:
+        """If the default port is 0, which is any that is free, the text may name that too."""
         found = _ADDRESS.fullmatch(text.strip())
-        port = int(found[3] or DEFAULT_PORT) if found else 0
-        if not (found and 0 < port <= _HIGHEST_PORT):
+        port = int(found[3] or default_port) if found else 0
+        if not (found and min(default_port, 1) <= port <= _HIGHEST_PORT):
             raise SetupError(
                 f"{quoted(text)} is not HOST:PORT, such as head:{DEFAULT_PORT} or "
                 f"[2001:db8::1]:{DEFAULT_PORT}"

@@ -1,12 +1,12 @@
 """The requests of the Python interface, and their replies."""
 
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 from msgspec import Struct
 
 from gridmill.model.details import Environment
 from gridmill.model.errors import Fault
-from gridmill.model.job import State
+from gridmill.model.job import Array, State
 from gridmill.model.outcome import Cause
 from gridmill.model.units import format_time
 
@@ -18,6 +18,10 @@ class TaskCounts(Struct, frozen=True, gc=False):
     running: int
     succeeded: int
     failed: int
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        return cls(len(array.indices), array.running, array.succeeded, array.failed)
 
 
 class JobInfo(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gridmill.link.api import TaskCounts
 from gridmill.model.job import State
+from gridmill.model.outcome import Cause
 from gridmill.model.site import Reservation
 
 
@@ -79,13 +81,6 @@ class Overview(Struct, frozen=True):
     """The largest first. A caller who may not list others' jobs gets only their own."""
 
 
-class Tasks(Struct, frozen=True, gc=False):
-    total: int
-    running: int
-    succeeded: int
-    failed: int
-
-
 class JobRow(Struct, frozen=True, gc=False, omit_defaults=True):
     """A job's summary, with what it asks for as numbers: for an array, what each task does."""
 
@@ -102,8 +97,9 @@ class JobRow(Struct, frozen=True, gc=False, omit_defaults=True):
     started_at: float | None = None
     ended_at: float | None = None
     exit_status: int | None = None
+    cause: Cause | None = None
     is_suspended: bool = False
-    tasks: Tasks | None = None
+    tasks: TaskCounts | None = None
 
 
 class JobPage(Struct, frozen=True):

@@ -196,7 +196,5 @@ def _info(job: Job, session: Session) -> api.JobInfo:
         # What a later run finds is, in part, the job's own.
         output_starts=run.output_starts if run and job.run_count == 1 else (),
         submit_host=job.spec.submit_host or session.server_name,
-        tasks=api.TaskCounts(len(array.indices), array.running, array.succeeded, array.failed)
-        if array
-        else None,
+        tasks=api.TaskCounts.of(array) if array else None,
     )

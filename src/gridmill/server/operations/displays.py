@@ -5,7 +5,7 @@ from itertools import islice
 from operator import itemgetter
 
 from gridmill.link import api
-from gridmill.link.overview import JobPage, JobRow, JobStory, Moment, Tasks, Timeline, Upcoming
+from gridmill.link.overview import JobPage, JobRow, JobStory, Moment, Timeline, Upcoming
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
@@ -110,10 +110,7 @@ def _row(session: Session, job: Job) -> JobRow:
         started_at=run.started_at if run else None,
         ended_at=outcome.ended_at if outcome else None,
         exit_status=outcome.exit_status if outcome else None,
+        cause=outcome.cause if outcome else None,
         is_suspended=job.is_suspended,
-        tasks=(
-            Tasks(len(array.indices), array.running, array.succeeded, array.failed)
-            if array
-            else None
-        ),
+        tasks=api.TaskCounts.of(array) if array else None,
     )

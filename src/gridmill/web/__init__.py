@@ -1,0 +1,1 @@
+"""The web page: a client of `gridmill.Client`, and the plain files in `page` that show it."""
