@@ -41,17 +41,19 @@ class Matcher:
         self._outlooks: Memo[tuple[Identity | None, bool], Outlook] = Memo(_OUTLOOKS_REMEMBERED)
 
     def match(self, job: Job, identity: Identity | None) -> Matches:
-        table, _, passing = self.outlook(job, identity)
-        budget = Budget()
-        for clause in job.clauses:
-            passing = passing & evaluate(clause.expression, job.scope, table, budget).is_true()
-        ranks = evaluate(job.rank.expression, job.scope, table, budget)
-        rows, unranked = self._best_first(np.flatnonzero(passing), ranks, job)
+        outlook, budget = self.outlook(job, identity), Budget()
+        passing = _passing(job, outlook, budget)
+        ranks = evaluate(job.rank.expression, job.scope, outlook.table, budget)
+        rows, unranked = self._best_first(passing, ranks, job)
         # Only the ranks that are shown are kept, since the result may be remembered.
         shown = ranks.take(rows)
         if sum(map(len, ranks.parts)) > 2 * len(rows):
             shown = shown.compacted()
         return Matches(self._ids.take(self.ces.codes.take(rows)), shown, job.fuzzy_factor, unranked)
+
+    def suited(self, job: Job, identity: Identity | None) -> list[str]:
+        rows = _passing(job, self.outlook(job, identity), Budget())
+        return list(dict.fromkeys(self._ids.take(self.ces.codes.take(rows)).tolist()))
 
     def outlook(self, job: Job, identity: Identity | None) -> Outlook:
         key = identity, job.short_deadline
@@ -95,3 +97,10 @@ class Matcher:
         first_place = np.full(len(self._ids), len(rows))
         np.minimum.at(first_place, ces, places)
         return rows[first_place.take(ces) == places], unranked
+
+
+def _passing(job: Job, outlook: Outlook, budget: Budget) -> Indices:
+    table, _, passing = outlook
+    for clause in job.clauses:
+        passing = passing & evaluate(clause.expression, job.scope, table, budget).is_true()
+    return passing.nonzero()[0]

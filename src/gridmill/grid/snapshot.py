@@ -76,6 +76,10 @@ class Snapshot:
         job, identity = job.submitted_as(vo, fqan)
         return self._matcher.match(job, identity) if self._matcher else NO_MATCHES
 
+    def suited(self, job: Job) -> list[str]:
+        """Return the ids of the CEs that meet a job's requirements, whatever their ranks."""
+        return self._matcher.suited(*job.submitted_as(None, None)) if self._matcher else []
+
     def ads(self, job: Job) -> dict[str, Record]:
         """Return by id the CEs that admit a job, each as the first view that does so has it."""
         if self._matcher is None:

@@ -7,7 +7,7 @@ sites were asked after every job.
 
 import random
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from math import inf, isfinite
+from math import inf, isfinite, nan
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from gridmill.grid.classad.syntax import Node
 from gridmill.grid.classad.values import Record
 from gridmill.grid.memo import Memo
 from gridmill.grid.reach import Reach
-from gridmill.model.attempt import Terms
+from gridmill.model.attempt import Submitter, Terms
 from gridmill.model.offer import Offer
 
 _REMEMBERED_CHARACTERS = 2**20
@@ -45,7 +45,8 @@ class _Ranking(dict[str, Score]):
         rank = evaluate(
             self._job.rank.expression, self._job.scope, ce.with_bookings(self.ads[name])
         )
-        real = float(rank) if isinstance(rank, int | float) and isfinite(rank) else -inf
+        real = float(rank) if type(rank) is int or type(rank) is float else nan
+        real = real if isfinite(real) else -inf
         self[name] = score = (real, -ce.crowding, -ce.booked_jobs)
         return score
 
@@ -189,17 +190,22 @@ class Market:
         if found := self._shortlists.get(want):
             return found
         job = self.parsed(want)
-        if want.demand.submit_to:
-            names, clauses = [want.demand.submit_to], []
+        usable, ranking = self._usable(want.submitter), self._ranking(job)
+        if ce := want.demand.submit_to:
+            found = _Shortlist(job, [ce] if ce in usable else [], ranking, [])
         else:
-            names = [each.ce for each in self.snapshot.match(job)]
-            clauses = [each.expression for each in job.clauses]
-        sites = {site for site, terms in self.terms.items() if terms.admits(want.submitter)}
-        ces = self._all_ces()
-        names = [name for name in names if name in ces and ces[name].target.site in sites]
-        guards = [each for each in clauses if any(map(Reach([each], job.ad).may_read, LOAD_KEYS))]
-        found = _Shortlist(job, names, self._ranking(job), guards)
+            suited = filter(usable.__contains__, self.snapshot.suited(job))
+            names = [name for name in suited if ranking[name][0] > -inf]
+            found = _Shortlist(job, names, ranking, _guards(job))
         return found if job.is_volatile else self._shortlists.keep(want, found, _cost(job))
+
+    def _usable(self, submitter: Submitter) -> set[str]:
+        """Return the CEs of the sites that have an account for someone."""
+        if submitter not in self._usable_by:
+            sites = {site for site, terms in self.terms.items() if terms.admits(submitter)}
+            ces = self._all_ces().items()
+            self._usable_by[submitter] = {name for name, ce in ces if ce.target.site in sites}
+        return self._usable_by[submitter]
 
     def _ranking(self, job: grid.Job) -> _Ranking:
         """Wants that differ only in their requirements share one."""
@@ -225,9 +231,15 @@ class Market:
     def _forget_rankings(self) -> None:
         self.version += 1
         self._ces = None
+        self._usable_by: dict[Submitter, set[str]] = {}
         self._moves: list[Pool] = []
         self._shortlists: Memo[Want, _Shortlist] = Memo(_REMEMBERED_CHARACTERS)
         self._rankings: Memo[Hashable, _Ranking] = Memo(_REMEMBERED_CHARACTERS)
+
+
+def _guards(job: grid.Job) -> list[Node]:
+    clauses = [each.expression for each in job.clauses]
+    return [each for each in clauses if any(map(Reach([each], job.ad).may_read, LOAD_KEYS))]
 
 
 def _cost(job: grid.Job) -> int:

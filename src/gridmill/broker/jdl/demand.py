@@ -6,6 +6,7 @@ from gridmill.broker.jdl.ad import Ad
 from gridmill.grid.classad.syntax import AdOf, Name, walk
 from gridmill.grid.job import SETTINGS
 from gridmill.grid.reach import Reach
+from gridmill.model.text import to_bytes
 
 _SETTINGS = frozenset(SETTINGS) - {"type", "jobtype"}
 _OUTER = "EnclosingAd"
@@ -13,7 +14,21 @@ _OUTER = "EnclosingAd"
 
 
 def demand_text(ad: Ad) -> str:
-    own, reach = _reached(ad, ad.definitions.keys() & _SETTINGS)
+    return _text(ad, _SETTINGS)
+
+
+def settings_text(ad: Ad) -> str:
+    """Return it without Requirements and Rank, which leaves all that can be of the wrong type."""
+    return _text(ad, _SETTINGS - {"requirements", "rank"})
+
+
+def _text(ad: Ad, keys: frozenset[str]) -> str:
+    # A comment may be in Latin-1.
+    return to_bytes(_boiled_down(ad, keys)).decode(errors="replace")
+
+
+def _boiled_down(ad: Ad, keys: frozenset[str]) -> str:
+    own, reach = _reached(ad, ad.definitions.keys() & keys)
     outer = ad.outer
     wanted = [key for key in outer.definitions if reach.may_read(key)] if outer else []
     wanted = [key for key in wanted if key != "nodes"]

@@ -12,7 +12,7 @@ from gridmill.broker import api, limits
 from gridmill.broker.jdl import compounds
 from gridmill.broker.jdl.ad import Ad, Source
 from gridmill.broker.jdl.compounds import Member
-from gridmill.broker.jdl.demand import demand_text
+from gridmill.broker.jdl.demand import demand_text, settings_text
 from gridmill.broker.jdl.files import Files, read_source, source_of
 from gridmill.broker.jdl.work import job_types, read_work, without_effect
 from gridmill.grid.classad.syntax import AdOf
@@ -22,7 +22,7 @@ from gridmill.model import work as works
 from gridmill.model.attempt import Cores, Work
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.limits import JOBS_PER_REQUEST, TEXT_CHARACTERS, enforce
-from gridmill.model.text import printable, quoted, to_bytes
+from gridmill.model.text import printable, quoted
 
 _MOST_NOTICES = 20
 _LINTED = 50
@@ -138,16 +138,21 @@ class Reader:
         return Raw(_encode(plan))
 
     def _demand(self, ad: Ad, cores: Cores, submit_to: str) -> int:
-        text = to_bytes(demand_text(ad)).decode(errors="replace")  # A comment may be in Latin-1.
-        if text not in self._vos:
+        if (text := demand_text(ad)) not in self._vos:
             enforce(len(text), limits.DEMAND_CHARACTERS, "characters of Requirements and Rank")
-            job, _ = grid.Job(text, self._choices.vo).submitted_as(None, None)
-            self._vos[text] = job.vo or ""
-            for remark in grid.remarks(job) if len(self._vos) <= _LINTED else ():
-                self._notice(f"{ad.home.name}: {printable(remark.detail)}")
+            if len(self._vos) < _LINTED:
+                for remark in grid.remarks(grid.Job(text, self._choices.vo)):
+                    self._notice(f"{ad.home.name}: {printable(remark.detail)}")
+            self._vos[text] = self._checked_vo(settings_text(ad))
         slots = cores.total or max(cores.hosts, 1) * max(cores.per_host, 1)
         demand = api.Demand(text, self._vos[text], submit_to, slots)
         return self.demands.setdefault(demand, len(self.demands))
+
+    def _checked_vo(self, settings: str) -> str:
+        if settings not in self._vos:
+            job, _ = grid.Job(settings, self._choices.vo).submitted_as(None, None)
+            self._vos[settings] = job.vo or ""
+        return self._vos[settings]
 
     def _retries(self, ad: Ad, key: str, least: int) -> int:
         if (count := ad.integer(key, least)) > limits.RETRIES:
