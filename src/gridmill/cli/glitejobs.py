@@ -25,6 +25,7 @@ from gridmill.model.errors import Fault, GridmillError, RefusedError
 from gridmill.model.text import printable
 
 _ONE_JOBS_FAULTS = (Fault.UNKNOWN_JOB, Fault.UNAUTHORIZED, Fault.WRONG_STATE)
+_FOR_NEW_JOBS = ("vo", "resource", "input", "default_jdl", "to", "register_only")
 
 
 def main(name: str) -> NoReturn:
@@ -35,10 +36,15 @@ def main(name: str) -> NoReturn:
         parser.error("there is no service to choose or configure; GRIDMILL_HOME names the broker")
     if getattr(arguments, "dag", None):
         parser.error('--dag is not supported; submit a JDL with Type = "dag" and Dependencies')
+    if action == "submit" and arguments.start and any(map(vars(arguments).get, _FOR_NEW_JOBS)):
+        parser.error("--start takes the job as it was registered, with no options that change it")
     exit_after(name, partial(_run, name, action, arguments))
 
 
 def _run(name: str, action: str, arguments: Namespace) -> int:
+    output = arguments.output
+    if action != "submit" and output and menu.begins_with(output, layouts.ID_FILE_HEADER):
+        raise GridmillError(f"-o would replace the job ids in {printable(output)}; -i reads them")
     with ExitStack() as stack:
         if arguments.logfile:
             log = stack.enter_context(open(arguments.logfile, "a", encoding="utf-8"))

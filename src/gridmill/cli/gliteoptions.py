@@ -55,7 +55,7 @@ def _submit(parser: ArgumentParser) -> None:
     add("--default-jdl", metavar="FILE", help="attributes for the jobs that lack them")
     until = parser.add_mutually_exclusive_group().add_argument
     until("-v", "--valid", type=_from_now, dest="to", metavar="hh:mm", help="how long it may wait")
-    until("--to", type=_moment, metavar=_TIME_FORM, help="until when it may wait for a CE")
+    until("--to", type=_to_come, metavar=_TIME_FORM, help="until when it may wait for a CE")
     add("--register-only", action="store_true", help="keep it until --start")
     add("--nomsg", action="store_true", help="print just the id")
     _add_json(parser)
@@ -127,6 +127,12 @@ def _moment(text: str) -> float:
         with suppress(ValueError):
             return datetime.now().replace(second=0, microsecond=0, **given).timestamp()
     raise ArgumentTypeError(f"{text!r} is not a time in the form {_TIME_FORM}")
+
+
+def _to_come(text: str) -> float:
+    if (moment := _moment(text)) <= time.time():
+        raise ArgumentTypeError(f"{text!r} has passed; the form is {_TIME_FORM}")
+    return moment
 
 
 def _state(text: str) -> str:

@@ -23,6 +23,13 @@ def entries(path: str) -> list[str]:
     raise GridmillError(f"{printable(path)} has no id in it")
 
 
+def begins_with(path: str, header: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return file.read(len(header)) == header
+
+
 def append(file: BinaryIO, header: str, entry: str) -> None:
     """Add a line to a file that is open for appending, whose last line may have no end."""
     size = os.fstat(file.fileno()).st_size
