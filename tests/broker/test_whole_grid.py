@@ -5,21 +5,19 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import slurm
 from harness.jdl import ended, paired, shell, submit
+from harness.slurm import SlurmSite
 from harness.waiting import eventually
 
 NODES = 36
 
 
 @pytest.fixture
-def hub(users, namespaces):
+def hub(slurm, users):
     """Its only slots are those of its queue on Slurm."""
-    if not slurm.is_installed():
-        pytest.skip("needs Slurm")
     with ExitStack() as stack:
-        stack.callback((engine := slurm.Slurm().up()).close)
-        stack.callback((hub := slurm.SlurmSite(engine, commands=users.commands)).close)
+        stack.callback(slurm.reset)
+        stack.callback((hub := SlurmSite(slurm, commands=users.commands)).close)
         yield hub.up(slots=0)
 
 
@@ -29,7 +27,7 @@ def new_site(hub, users):
     with ExitStack() as stack:
 
         def start(name, account):
-            stack.callback((far := slurm.SlurmSite(hub.slurm, commands=users.commands)).close)
+            stack.callback((far := SlurmSite(hub.slurm, commands=users.commands)).close)
             prefix = hub.slurm.in_its_network
             return paired(hub, far, name, users.ana.name, account.name, prefix=prefix)
 
