@@ -1,8 +1,10 @@
 """Time the broker on three sites of this machine, and print a Markdown table. Needs root.
 
 Each trial has fresh installations: a hub and two sites paired with it over loopback, with ten
-queues and two slots each. The hub's `grid_sources` adds 9,970 CEs, which get no jobs. Jobs have an
-input and an output sandbox. They sleep, so that what is timed is the way to their queues.
+queues and two slots each. The hub's `grid_sources` adds 9,970 CEs from LDIF, so list-match and
+`gridmill why` know of 10,000. Dispatch matches only the 30 live ones, since no other can take a
+job: the LDIF costs the timed part nothing. `matching/` times matches against all of 10,000.
+Jobs have an input and an output sandbox. They sleep, so what is timed is the way to their queues.
 """
 
 import argparse
@@ -95,7 +97,8 @@ def throughput(sites: list[Cluster], script: Path, shape: str, jobs: int) -> str
     seconds = time.monotonic() - start
     assert sum(counts) == jobs, counts
     result = f"{seconds:.1f} s; accepted after {accepted:.1f} s; at the sites {counts}"
-    return row(f"{jobs:,} jobs queued at their sites: {title}", result, "15 s", seconds <= 15)
+    measure = f"{jobs:,} jobs matched against {SITES * QUEUES} live CEs and queued: {title}"
+    return row(measure, result, "15 s", seconds <= 15)
 
 
 def fairness(sites: list[Cluster], script: Path, user: users.User, jobs: int) -> str:

@@ -153,10 +153,24 @@ def test_what_cannot_be_done_is_refused_before_any_job_exists(hub):
     assert "No such file" in hub.refused("glite-wms-job-submit", "-o", "no/where", path)
     assert "not a CE of this site" in hub.refused("edg-job-submit", "-r", "x:1/a-b-c", path)
     assert "no service to choose" in hub.refused("glite-wms-job-submit", "-e", "https://x", path)
+    assert "has passed" in hub.refused("glite-wms-job-submit", "--to", "1:1:00:00:2001", path)
     assert len(hub.client.grid.jobs()) == before
     said = hub.run("glite-wms-job-delegate-proxy", "-d", "mine")
     assert "with the delegation identifier: mine\n" in said.stdout
     assert "has no effect" in said.stderr
+
+
+def test_start_that_would_not_do_as_it_is_told_is_refused(hub):
+    job = submit(hub, shell("true"), "--register-only")
+    assert "as it was registered" in hub.refused("edg-job-submit", "--start", job, "--vo", "demo")
+    hub.client.grid.cancel(job)
+    assert "was cancelled" in hub.refused("edg-job-submit", "--start", job)
+
+
+def test_id_file_is_not_replaced_by_a_result(hub):
+    job = submit(hub, shell("true"), "-o", "precious")
+    assert "-i reads them" in hub.refused("glite-wms-job-status", "-o", "precious", job)
+    assert (hub.work / "precious").read_text() == f"###Submitted Job Ids###\n{job}\n"
 
 
 def test_run_shows_the_streams_and_exits_as_the_job_does(hub):

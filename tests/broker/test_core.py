@@ -1,6 +1,9 @@
 """The broker's decisions, with sites that are only tables."""
 
+import asyncio
+import time
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given, settings
@@ -97,8 +100,7 @@ def test_cancelling_a_compound_job_is_completed_after_a_crash():
     grid = SimulatedGrid(a=terms("a", 1))
     (job,) = grid.submit(burst(4, "max_running_nodes = 2"))
     assert grid.send_all() == {"a": 2}
-    with grid.engine.changing():
-        grid.dispatcher.cancel(grid.ledger.jobs[grid.job(job).number])
+    grid.cancel(grid.job(job))
     grid.restart()
     grid.send_all()
     assert {each.state for each in (grid.job(job), *grid.nodes(job))} == {"Cancelled"}
@@ -110,72 +112,139 @@ def test_large_request_that_is_cut_short_leaves_nothing(monkeypatch):
     with pytest.raises(RefusedError, match="has not been uploaded"):
         grid.submit(burst(5), f'{TRUE} InputSandbox = "{__file__}"')
     assert not grid.engine.store.jobs(range(100))
-    with monkeypatch.context() as killed:
-        killed.setattr(grid.engine.store, "drop", lambda _: None)
-        with pytest.raises(RefusedError):
-            grid.submit(burst(5), f'{TRUE} InputSandbox = "{__file__}"')
+    for commits in (1, 2, 3):
+        with grid.killed(commits, is_last_written=False):
+            grid.submit(burst(5))
+        assert not grid.engine.store.jobs(range(100))
+    with grid.killed(3, is_last_written=True):
+        grid.submit(burst(5))
+    assert grid.send_all() == {"a": 5}
+
+
+def test_old_jobs_are_forgotten_and_never_seen_half_gone():
+    grid = SimulatedGrid(a=terms("a", 1))
+    (old,), (live,) = grid.submit(burst(600, "ExpiryTime = 1")), grid.submit(TRUE)
+    grid.match()
+    with grid.killed(1, is_last_written=True):
+        asyncio.run(grid.engine.forget(time.time()))
+    assert grid.engine.find(old) is None
+    asyncio.run(grid.engine.forget(time.time()))
+    assert grid.engine.store.jobs(range(1000)) == [grid.job(live)]
+    assert not grid.engine.store.closed_before(time.time())
+
+
+def dag(nodes, pairs, more=""):
+    listed = "".join(f"n{n} = [ {TRUE} ];" for n in range(nodes))
+    order = ", ".join(f"{{n{before}, n{after}}}" for before, after in pairs)
+    return f'Type = "dag"; {more} Nodes = [{listed}]; Dependencies = {{{order}}}'
+
+
+def test_starting_a_large_job_holds_up_no_one_and_is_completed_after_a_crash():
+    grid = SimulatedGrid(a=terms("a", 1))
+    (job,) = grid.submit(burst(300), register_only=True)
+    grid.match()
+    grid.start(job)
+    (other,) = grid.submit(dag(2, [], "max_running_nodes = 1;"), uid=2)
+    grid.match(most=6)
+    grid.send("a")
+    assert grid.nodes(other)[0].state == "Scheduled"
+    assert sum(node.state == "Submitted" for node in grid.nodes(job)) > 290
     grid.restart()
-    assert not grid.engine.store.jobs(range(100))
-    assert grid.send_all() == {"a": 0}
+    assert grid.send_all() == {"a": 301}
+
+
+@pytest.mark.parametrize(("exit_code", "state"), [(0, "Scheduled"), (1, "Aborted")])
+def test_end_of_a_node_reaches_many_successors_a_few_at_a_time(exit_code, state):
+    grid = SimulatedGrid(a=terms("a", 1))
+    (job,) = grid.submit(dag(300, [(0, n) for n in range(1, 300)]))
+    grid.send_all()
+    grid.held["a"] = dict.fromkeys(grid.held["a"], Ending(Verdict.DONE, 0, exit_code))
+    grid.hear()
+    grid.match(most=5)
+    assert sum(node.state == "Submitted" for node in grid.nodes(job)) > 290
+    grid.restart()
+    grid.send_all()
+    assert {node.state for node in grid.nodes(job)[1:]} == {state}
+
+
+@pytest.mark.parametrize("rank", ['"high"', "true", "other.Nothing"])
+def test_ce_whose_rank_is_no_number_gets_nothing(rank):
+    grid = SimulatedGrid(a=terms("a", 1), b=terms("b", 3))
+    grid.submit(burst(3, f"FuzzyRank = true; Rank = other.GlueCEInfoTotalCPUs > 1 ? {rank} : -9"))
+    grid.submit(f"{TRUE} Rank = {rank}")
+    assert grid.send_all() == {"a": 3, "b": 0}
 
 
 NODES = 6
 SITE, NODE = st.sampled_from("ab"), st.integers(0, NODES - 1)
-ENDINGS = [Ending(Verdict.DONE, 0, code) for code in (0, 0, 0, 1)]
+ENDINGS = [Ending(Verdict.DONE, 0, code) for code in (0, 0, 0, 0, 1)]
 ENDINGS += (Ending(verdict, 0) for verdict in (Verdict.SHALLOW, Verdict.DEEP) * 2)
-STEPS = st.one_of(
-    st.tuples(
-        st.just("send"), SITE, st.sampled_from(["ok", "ok", "lost", "unanswered", "refused"])
-    ),
-    st.tuples(st.just("end"), SITE, st.sampled_from(ENDINGS)),
-    st.tuples(st.just("hear"), SITE, st.booleans()),
-    st.tuples(st.sampled_from(["match", "match", "restart", "outage", "cancel"]), SITE, NODE),
+ACTIONS = st.one_of(
+    st.tuples(st.just("send"), st.sampled_from(["ok", "ok", "lost", "unanswered", "refused"])),
+    st.tuples(st.just("end"), st.sampled_from(ENDINGS)),
+    st.tuples(st.just("hear"), st.booleans()),
+    st.tuples(st.sampled_from(["start", "start", "outage", "cancel"]), NODE),
 )
+KILLS = st.one_of(st.none(), st.tuples(st.integers(1, 3), st.booleans()))
+STEPS = st.tuples(ACTIONS, SITE, st.sampled_from([1, 3, 100]), KILLS)
 
 
-@settings(max_examples=120)
-@given(st.sets(st.tuples(NODE, NODE), max_size=5), st.integers(0, 3), st.lists(STEPS, min_size=30))
-def test_through_any_faults_a_node_runs_in_order_at_one_site_and_all_ends(pairs, most, steps):
-    pairs = {pair for pair in pairs if pair[0] < pair[1]}
-    nodes = "".join(f"n{n} = [ {TRUE} ];" for n in range(NODES))
-    order = ", ".join(f"{{n{before}, n{after}}}" for before, after in pairs)
+def act(grid, job, site, kind, how):
+    if kind == "send":
+        refusal = Refusal(Fault.QUEUE_FULL, "full") if how == "refused" else None
+        grid.send(site, arrives=how != "lost", is_answered=how != "unanswered", refusal=refusal)
+    elif kind == "end":
+        grid.held[site] = {key: end or how for key, end in grid.held[site].items()}
+    elif kind == "hear":
+        grid.hear(site, is_released=how)
+    elif kind == "start":
+        grid.start(job)
+    elif kind == "outage":
+        grid.dispatcher.withdraw(site, "down")
+    else:
+        grid.cancel(grid.nodes(job)[how])
+
+
+@settings(max_examples=60)
+@given(
+    st.sets(st.tuples(NODE, NODE), max_size=10),
+    st.integers(0, 3),
+    st.booleans(),
+    st.lists(STEPS, min_size=25),
+)
+def test_killed_at_any_commit_a_node_runs_in_order_at_one_site_and_all_ends(
+    pairs, most, is_held, steps
+):
+    pairs = {(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]}
     grid = SimulatedGrid(a=terms("a", 1), b=terms("b", 1))
-    (dag,) = grid.submit(f"""Type = "dag"; RetryCount = 1; ShallowRetryCount = 1;
-        max_running_nodes = {most}; Nodes = [{nodes}]; Dependencies = {{{order}}}""")
+    more = f"RetryCount = 1; ShallowRetryCount = 1; max_running_nodes = {most};"
+    (job,) = grid.submit(dag(NODES, pairs, more), register_only=is_held)
 
     def check():
         unended = [key for held in grid.held.values() for key, end in held.items() if not end]
         assert len({key.partition(".")[0] for key in unended}) == len(unended) <= (most or NODES)
         assert len({key for _, key in grid.arrivals}) == len(grid.arrivals)
-        found = grid.nodes(dag)
-        assert all(found[before].exit_code == 0 for before, after in pairs if found[after].attempt)
-        return found
+        nodes = grid.nodes(job)
+        assert all(nodes[before].exit_code == 0 for before, after in pairs if nodes[after].attempt)
+        doomed = {b for a, b in pairs if nodes[a].has_ended and nodes[a].exit_code != 0}
+        assert doomed >= {n for n, node in enumerate(nodes) if "depends" in node.reason}
+        assert grid.job(job).ended_nodes == sum(node.has_ended for node in nodes)
+        return nodes
 
-    for kind, site, how in steps:
-        if kind == "send":
-            refusal = Refusal(Fault.QUEUE_FULL, "full") if how == "refused" else None
-            grid.send(site, arrives=how != "lost", is_answered=how != "unanswered", refusal=refusal)
-        elif kind == "end":
-            grid.held[site] = {key: end or how for key, end in grid.held[site].items()}
-        elif kind == "hear":
-            grid.hear(site, is_released=how)
-        elif kind == "restart":
-            grid.restart()
-        elif kind == "outage":
-            grid.dispatcher.withdraw(site, "down")
-        elif kind == "cancel":
-            with grid.engine.changing():
-                if job := grid.ledger.jobs.get(grid.nodes(dag)[how].number):
-                    grid.dispatcher.cancel(job)
-        grid.match()
+    for action, site, turns, kill in steps:
+        with grid.killed(kill[0], is_last_written=kill[1]) if kill else nullcontext():
+            grid.match(most=turns)
+            act(grid, job, site, *action)
+            grid.match(most=turns)
         check()
 
     grid.restart()
+    grid.start(job)
     for _ in range(NODES + 2):
         grid.send_all()
-        for site, held in grid.held.items():
-            grid.held[site] = {key: end or ENDINGS[0] for key, end in held.items()}
+        for site in grid.held:
+            act(grid, job, site, "end", ENDINGS[0])
         grid.hear()
     assert all(node.has_ended and node.failures <= 1 for node in check())
-    assert grid.job(dag).has_ended
+    assert grid.job(job).has_ended
     assert not any([grid.ledger.jobs, *grid.held.values(), *grid.engine.store.unended()])

@@ -117,6 +117,7 @@ SWEEP = f'{TRUE} JobType = "parametric";'
         (f'{TRUE} JobType = "interactive"', "JobType"),
         (f"{TRUE} CpuNumber = 0", "at least 1"),
         (f'{TRUE} VirtualOrganisation = "a b"', "not the name of a VO"),
+        (f"{SWEEP} Parameters = 99; FuzzyRank = _PARAM_ < 98 ? true : 1", "Node_98: FuzzyRank"),
         (f"{SWEEP} Parameters = 0", "gives no job"),
         (f"{SWEEP} Parameters = 3; ParameterStep = 0", "at least 1"),
         (f'{SWEEP} Parameters = {{a, "a"}}', "names must differ"),

@@ -99,7 +99,7 @@ def test_job_waits_for_a_live_ce_and_never_goes_to_one_known_from_ldif(cluster):
     eventually(lambda: cluster.client.grid.job(job).reason == "no compatible resources")
     said = cluster.ok("gridmill", "why", job)
     assert '1 of 1 ruled out by RegExp("grid2000"' in said
-    assert "lcgpbs-grid2000, are known only from LDIF" in said
+    assert "lcgpbs-grid2000, but a CE that is known only from LDIF" in said
 
     add_queue(cluster, "grid2000", "started = false")
     cluster.qmgr("set queue grid2000 started = true")

@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from gridmill.broker import api
 from gridmill.broker.engine import Engine
@@ -32,6 +34,10 @@ def terms(name, slots, queues=("q",), max_jobs=None, users=None):
     return Terms(Offer(0, "0", "x86_64", details, prefix, slots, offered, nodes, []), users)
 
 
+class _KilledError(Exception):
+    pass
+
+
 class SimulatedGrid:
     def __init__(self, **sites):
         self.sites = sites
@@ -49,6 +55,22 @@ class SimulatedGrid:
         self.dispatcher, self.ledger = self.engine.dispatcher, self.engine.ledger
         for name in self.sites:
             self.describe(name)
+
+    @contextmanager
+    def killed(self, commits, *, is_last_written):
+        """Restart it after so many commits, or else at the end. The last may be lost."""
+        write, left = self._database.write, itertools.count(commits - 1, -1)
+
+        def dying(*writes):
+            more = next(left)
+            if more > 0 or (more == 0 and is_last_written):
+                write(*writes)
+            if more <= 0:
+                raise _KilledError
+
+        with patch.object(self._database, "write", dying), suppress(_KilledError):
+            yield
+        self.restart()
 
     def describe(self, name):
         self.dispatcher.asking(name)
@@ -68,6 +90,16 @@ class SimulatedGrid:
 
     def nodes(self, job_id):
         return self.engine.store.jobs(self.job(job_id).node_numbers)
+
+    def start(self, job_id):
+        with self.engine.changing():
+            if job := self.ledger.jobs.get(self.job(job_id).number):
+                self.ledger.start(job)
+
+    def cancel(self, stored):
+        with self.engine.changing():
+            if job := self.ledger.jobs.get(stored.number):
+                self.dispatcher.cancel(job)
 
     def match(self, most=10**6, later_seconds=0):
         with self.engine.changing():

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from gridmill.broker import limits
-from gridmill.broker.engine import Engine
+from gridmill.broker.engine import Engine, give_way
 from gridmill.broker.liaisons import Liaisons
 from gridmill.broker.requests import Requests
 from gridmill.broker.sites import Sites
@@ -87,10 +87,8 @@ async def _keep_time(engine: Engine, liaisons: Liaisons) -> None:
 async def _sweep(engine: Engine) -> None:
     while True:
         with suppress(StoreError):
-            for batch in engine.store.closed_before(time.time() - limits.KEPT_JOB_SECONDS):
-                engine.store.drop(batch)
-                await asyncio.sleep(0)
+            await engine.forget(time.time() - limits.KEPT_JOB_SECONDS)
             while unneeded := engine.inputs.unneeded(time.time()):
                 engine.inputs.drop(unneeded)
-                await asyncio.sleep(0)
+                await give_way()
         await asyncio.sleep(_SWEEP_SECONDS)

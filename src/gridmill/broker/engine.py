@@ -16,11 +16,17 @@ from gridmill.broker.store import Store
 from gridmill.model.offer import Offer
 
 _JOBS_PER_TURN = 500
+_PAUSE_SECONDS = 0.003
 
 
 def pieces(numbers: range) -> Iterator[range]:
     """Cut up work on many jobs, so that others can have a turn in between."""
     return (numbers[at : at + _JOBS_PER_TURN] for at in range(0, len(numbers), _JOBS_PER_TURN))
+
+
+async def give_way() -> None:
+    """Another user's job takes dozens of the loop's turns, and would wait for a piece in each."""
+    await asyncio.sleep(_PAUSE_SECONDS)
 
 
 class Engine:
@@ -68,6 +74,12 @@ class Engine:
         for some in pieces(numbers):
             yield self.store.jobs(some)
             await asyncio.sleep(0)
+
+    async def forget(self, ended_before: float) -> None:
+        for batch in self.store.closed_before(ended_before):
+            for some in pieces(batch.numbers):
+                self.store.drop(batch, some)
+                await give_way()
 
     async def until_ended(self, numbers: Iterable[int]) -> None:
         for number in filter(self.ledger.jobs.__contains__, numbers):

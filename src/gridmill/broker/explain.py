@@ -21,6 +21,7 @@ from gridmill.model.errors import UnreachableError
 from gridmill.model.units import format_time
 
 _NO_MATCH = "no compatible resources"
+_ITS_TURN = "it waits for its turn to be sent to a CE"
 _SITE_SECONDS = 5.0
 _MOST_SHOWN = 10
 
@@ -93,8 +94,9 @@ class Explainer:
         parent = self._ledger.jobs[job.parent]
         if parent.is_held:
             return Explanation(f"its parent {batch.id(parent.number)} has not been started")
-        if not job.blockers:
-            return Explanation(f"only {parent.max_running} nodes may be under way at once")
+        if not self._ledger.jobs[job.number].blockers:
+            limit = f"only {parent.max_running} nodes may be under way at once"
+            return Explanation(limit if parent.max_running else _ITS_TURN)
         siblings = self._ledger.live(parent.node_numbers)
         before = [
             f"{each.name} is {each.state}" for each in siblings if job.number in each.successors
@@ -122,7 +124,7 @@ class Explainer:
     async def _of_waiting(self, job: Job, listing: GetListing) -> Explanation:
         want, expiry = self._ledger.want(job), format_time(deadline(job))
         if not self._ledger.lines.is_unmatched(want):
-            return Explanation("it waits for its turn to be sent to a CE")
+            return Explanation(_ITS_TURN)
         details = list(islice(self._obstacles(want), 2 * _MOST_SHOWN))
         details += (f"out of touch: {trouble}" for trouble in self._market.troubles.values())
         live = set(self._market.snapshot.ces)
@@ -130,10 +132,12 @@ class Explainer:
             parsed, listed = self._market.parsed(want), await listing()
             matches = await in_thread(lambda: listed.snapshot.match(parsed))
             if others := [each.ce for each in matches if each.ce not in live]:
+                more = f" and {len(others) - 1:,} more" * (len(others) > 1)
                 details.append(
-                    f"{len(others):,} that match, such as {others[0]}, are known only from LDIF "
-                    "or LDAP, and cannot be submitted to"
+                    f"it matches {others[0]}{more}, but a CE that is known only from LDIF or LDAP "
+                    "cannot be submitted to"
                 )
+            details += (f"not read: {trouble}" for trouble in listed.troubles)
         remedy = f"it is matched again whenever the sites change, until it expires at {expiry}"
         return Explanation(f"{_NO_MATCH}: no CE that this broker can use takes it", details, remedy)
 

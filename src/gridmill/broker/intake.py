@@ -11,7 +11,7 @@ from msgspec import DecodeError, Raw, msgpack
 from gridmill.broker import api, limits
 from gridmill.broker.api import Event, GridState
 from gridmill.broker.core.job import TOKEN_BYTES, Batch, Job, Want
-from gridmill.broker.engine import Engine
+from gridmill.broker.engine import Engine, give_way
 from gridmill.link.broker import Standing
 from gridmill.model.attempt import InputFile, Submitter, Work, new_digest
 from gridmill.model.errors import Fault, RefusedError, suggestion
@@ -19,8 +19,6 @@ from gridmill.model.limits import JOBS_PER_REQUEST, TEXT_CHARACTERS, WORK_BYTES,
 from gridmill.model.text import quoted
 
 _JOBS_PER_TURN = 1000
-_PAUSE_SECONDS = 0.003
-"""Another user's job takes dozens of the loop's turns, and would wait for a piece in each."""
 _decode_plan = msgpack.Decoder(api.Plan).decode
 
 
@@ -75,7 +73,7 @@ class Intake:
                 needs = map(inputs.__getitem__, files)
                 engine.store.add(batch, some, works, needs, wants if is_last else None)
                 if not is_last:
-                    await asyncio.sleep(_PAUSE_SECONDS)
+                    await give_way()
         except BaseException:
             engine.store.drop(batch)
             raise

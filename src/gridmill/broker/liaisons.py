@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from gridmill.broker.engine import Engine
+from gridmill.broker.engine import Engine, give_way
 from gridmill.broker.liaison import Liaison
 from gridmill.broker.site import Site
 from gridmill.broker.sites import Sites
@@ -54,10 +54,11 @@ class Liaisons:
             with suppress(StoreError), engine.changing():
                 while is_busy and time.monotonic() < turn_ends_at:
                     is_busy = engine.dispatcher.step()
+                has_much_to_store = is_busy and bool(engine.ledger.changed)
             if not is_busy:
                 engine.stirred.clear()
             if not is_busy or time.monotonic() - sent_at >= _GATHERING_SECONDS:
                 sent_at = time.monotonic()
                 for liaison, _ in self._running.values():
                     liaison.send()
-            await asyncio.sleep(0)
+            await (give_way() if has_much_to_store else asyncio.sleep(0))

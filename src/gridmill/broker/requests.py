@@ -14,7 +14,7 @@ from gridmill.broker import api
 from gridmill.broker.api import GridJob, GridState
 from gridmill.broker.core.job import Batch, Job
 from gridmill.broker.directory import Directory, Listing
-from gridmill.broker.engine import Engine, pieces
+from gridmill.broker.engine import Engine, give_way, pieces
 from gridmill.broker.explain import Explainer
 from gridmill.broker.intake import Intake
 from gridmill.broker.liaisons import Liaisons
@@ -145,6 +145,8 @@ class Requests:
     def _start(self, stored: Job) -> None:
         if stored.parent:
             raise RefusedError(Fault.WRONG_STATE, "a node is started with its parent")
+        if stored.is_held and stored.has_ended:
+            raise RefusedError(Fault.WRONG_STATE, "it was cancelled before it was started")
         with self._engine.changing():
             if job := self._engine.ledger.jobs.get(stored.number):
                 self._engine.ledger.start(job)
@@ -173,7 +175,7 @@ class Requests:
             with engine.changing():
                 for job in live(everyone[places.start : places.stop]):
                     engine.dispatcher.cancel(job)
-            await asyncio.sleep(0)
+            await give_way()
 
     def _info(self, batch: Batch, job: Job) -> GridJob:
         is_placed = job.is_at_site or job.has_ended

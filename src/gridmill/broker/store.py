@@ -107,22 +107,29 @@ class Store:
             *((statement, firsts) for statement in _CLOSE),
         )
 
-    def drop(self, batch: Batch) -> None:
-        span = [(batch.first, batch.first + batch.count - 1)]
+    def drop(self, batch: Batch, numbers: range | None = None) -> None:
+        """Drop a batch's jobs, or the next of them. It is hidden now, and goes with the last."""
+        numbers, first = numbers or batch.numbers, [(batch.first,)]
+        span, is_last = [(numbers[0], numbers[-1])], numbers.stop == batch.numbers.stop
         self.database.write(
             ("DELETE FROM broker_jobs WHERE number BETWEEN ? AND ?", span),
             ("DELETE FROM broker_works WHERE number BETWEEN ? AND ?", span),
             ("DELETE FROM broker_output_chunks WHERE job BETWEEN ? AND ?", span),
-            ("DELETE FROM broker_batches WHERE first = ?", [(batch.first,)]),
-            *((statement, [(batch.first,)]) for statement in _CLOSE),
+            ("UPDATE broker_batches SET is_whole = FALSE WHERE first = ?", first),
+            ("DELETE FROM broker_batches WHERE first = ?", first if is_last else []),
+            *((statement, first) for statement in _CLOSE),
         )
 
     def unended(self) -> Iterator[tuple[Batch, list[Want], list[Job]]]:
+        """Yield the open batches. Jobs that have ended come too, where others depend on any."""
         for batch in self._batches("closed_at IS NULL"):
             wants = self.database.value(
                 "SELECT record FROM broker_wants WHERE batch = ?", batch.first
             )
-            yield batch, _decode_wants(wants), self._jobs(batch.numbers, "NOT has_ended")
+            jobs = self._jobs(batch.numbers, "NOT has_ended")
+            if any(job.blockers for job in jobs):
+                jobs += self._jobs(batch.numbers, "has_ended")
+            yield batch, _decode_wants(wants), jobs
 
     def batch(self, token: bytes) -> Batch | None:
         return next(iter(self._batches("token = ? AND is_whole", token)), None)

@@ -15,7 +15,7 @@ from gridmill.broker.core.ledger import Ledger
 from gridmill.broker.core.lines import deadline
 from gridmill.broker.core.load import Target
 from gridmill.broker.core.market import Market
-from gridmill.grid import JdlError, RankError
+from gridmill.grid import JdlError
 from gridmill.model.attempt import Ending, Refusal, Report, Verdict
 from gridmill.model.errors import Fault
 
@@ -66,7 +66,10 @@ class Dispatcher:
                 self.cancel(node)
 
     def step(self) -> bool:
-        """Deal with the job whose turn it is. Return False if there is none."""
+        """Do a little of what there is to do. Return False if there is nothing."""
+        return self._ledger.catch_up() | self._allot_next()
+
+    def _allot_next(self) -> bool:
         ledger = self._ledger
         line = ledger.lines.next_line(lambda uid: self._allotted[uid] < _ALLOTTED_PER_USER)
         if line is None:
@@ -77,8 +80,6 @@ class Dispatcher:
             return True
         try:
             target = self._market.choose(line.want, job.failed_at)
-        except RankError:
-            target = None
         except JdlError as error:
             ledger.abort(job, f"it cannot be matched: {error.detail}")
             return True

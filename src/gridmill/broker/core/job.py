@@ -78,7 +78,7 @@ class Job(Struct, gc=False, omit_defaults=True):
     parent: int = 0
     successors: tuple[int, ...] = ()
     blockers: int = 0
-    """The nodes that it still waits for."""
+    """The nodes that it still waits for. While it is Submitted, the store has the first count."""
     is_held: bool = False
     """It is only registered, and so are its nodes."""
 

@@ -5,10 +5,14 @@
 
 A job goes back to Waiting only when its site has refused the attempt or reported its end, which is
 why none is ever at two sites. Aborted and Cancelled can follow any state before Done.
+
+What one change means for many nodes is left as a chore, which `catch_up` does a node at a time.
+Chores are not stored: `admit` finds them again from the jobs.
 """
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from gridmill.broker.api import USUAL_REASONS, Event, EventKind, GridState
 from gridmill.broker.core.job import Batch, Job, Want
@@ -16,10 +20,14 @@ from gridmill.broker.core.lines import Lines
 from gridmill.model.attempt import Ending, Report, Verdict
 
 _CANCELLED = "Cancelled by user"
+_DEPENDS = "it depends on node "
 _LAST_EVENTS: dict[GridState, EventKind] = {
     GridState.ABORTED: "Abort",
     GridState.CANCELLED: "Cancel",
 }
+
+_Chore = tuple[Callable[[Job], None], Iterator[int]]
+"""What is to be done, and the numbers of the jobs to which it has yet to be."""
 
 
 class Ledger:
@@ -34,6 +42,8 @@ class Ledger:
         self._wants: dict[int, Sequence[Want]] = {}
         self._unended: Counter[int] = Counter()
         self._throttled: defaultdict[int, deque[Job]] = defaultdict(deque)
+        self._chores: OrderedDict[int, deque[_Chore]] = OrderedDict()
+        """By user, in the order of their turns."""
 
     def want(self, job: Job) -> Want:
         return self._wants[job.batch][job.want]
@@ -42,18 +52,37 @@ class Ledger:
         return [self.jobs[number] for number in numbers if number in self.jobs]
 
     def admit(self, batch: Batch, wants: Sequence[Want], jobs: Sequence[Job]) -> None:
-        """Take over a batch's jobs that have not ended, as they are stored."""
+        """Take over a batch's jobs as they are stored. Only a DAG's nodes need those that ended."""
         self.batches[batch.first], self._wants[batch.first] = batch, wants
-        self._unended[batch.first] = len(jobs)
-        self.jobs.update((job.number, job) for job in jobs)
-        waiting = defaultdict(list)
+        waiting, submitted, before = defaultdict(list), [], len(self.jobs)
         for job in jobs:
-            if job.state is GridState.WAITING and not job.nodes:
+            if job.has_ended:
+                self._tell_successors(job)
+                continue
+            self.jobs[job.number] = job
+            if job.state is GridState.SUBMITTED:
+                submitted.append(job.number)
+            elif job.state is GridState.WAITING and not job.nodes:
                 waiting[job.want].append(job)
-            else:
-                self._release_if_free(job)
+        self._unended[batch.first] = len(self.jobs) - before
         for index, alike in waiting.items():
             self.lines.add(wants[index], *alike)
+        self._defer(batch.first, self._release_if_free, submitted)
+
+    def catch_up(self) -> bool:
+        """Do the next step of one user's chores. Return False if no one has any."""
+        if not self._chores:
+            return False
+        uid, chores = next(iter(self._chores.items()))
+        self._chores.move_to_end(uid)
+        action, numbers = chores[0]
+        if (number := next(numbers, None)) is None:
+            chores.popleft()
+            if not chores:
+                del self._chores[uid]
+        elif (job := self.jobs.get(number)) and job.state is GridState.SUBMITTED:
+            action(job)
+        return True
 
     def start(self, job: Job) -> None:
         if job.is_held and not job.has_ended:
@@ -61,8 +90,9 @@ class Ledger:
             if job.nodes:
                 job.state = GridState.WAITING
                 self._log(job, "EnQueued")
-            for each in self.live(job.node_numbers) or [job]:
-                self._release_if_free(each)
+                self._defer(job.batch, self._release_if_free, job.node_numbers)
+            else:
+                self._release_if_free(job)
 
     def assign(self, job: Job, site: str, queue: str, ce: str) -> None:
         job.state, job.site, job.queue, job.ce = GridState.READY, site, queue, ce
@@ -155,6 +185,24 @@ class Ledger:
         self._log(job)
         self.lines.add(self.want(job), job)
 
+    def _defer(self, batch: int, action: Callable[[Job], None], numbers: Sequence[int]) -> None:
+        """Have something done to those of these jobs that are still Submitted by then."""
+        if numbers:
+            chores = self._chores.setdefault(self.batches[batch].uid, deque())
+            chores.append((action, iter(numbers)))
+
+    def _tell_successors(self, job: Job) -> None:
+        self._defer(job.batch, partial(self._follow, job), job.successors)
+
+    def _follow(self, ended: Job, successor: Job) -> None:
+        if ended.exit_code == 0:
+            successor.blockers -= 1
+            self._release_if_free(successor)
+        elif not self.jobs[successor.parent].is_cancelling:
+            is_passed_on = not ended.attempt and ended.reason.startswith(_DEPENDS)
+            own = f"{_DEPENDS}{ended.name}, which did not succeed"
+            self.abort(successor, ended.reason if is_passed_on else own)
+
     def _release_if_free(self, job: Job) -> None:
         parent = self.jobs.get(job.parent)
         if job.state is not GridState.SUBMITTED or job.blockers or (parent or job).is_held:
@@ -171,30 +219,17 @@ class Ledger:
         self._enqueue(job)
 
     def _end(self, job: Job, state: GridState, reason: str) -> None:
-        """End a job, the nodes that can now never run, and the parent if those were its last."""
+        """End a job, and its parent if it is the last node."""
         parent = self.jobs.get(job.parent)
         self._close(job, state, reason)
         if parent is None:
             return
-        if job.exit_code == 0:
-            for successor in self.live(job.successors):
-                successor.blockers -= 1
-                self._log(successor)
-                self._release_if_free(successor)
-        elif not parent.is_cancelling:
-            self._abort_descendants(job)
+        self._tell_successors(job)
         throttled = self._throttled.get(parent.number)
         while throttled and parent.active_nodes < parent.max_running:
             self._release_if_free(throttled.popleft())
         if parent.ended_nodes == parent.nodes:
             self._conclude(parent)
-
-    def _abort_descendants(self, job: Job) -> None:
-        reason, pending = f"it depends on node {job.name}, which did not succeed", [job]
-        while pending:
-            for successor in self.live(pending.pop().successors):
-                self._close(successor, GridState.ABORTED, reason)
-                pending.append(successor)
 
     def _conclude(self, parent: Job) -> None:
         self._throttled.pop(parent.number, None)

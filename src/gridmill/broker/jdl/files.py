@@ -57,7 +57,7 @@ class Files:
     def sandbox(self, ad: Ad) -> tuple[InputFile, ...]:
         if ad.outer and "inputsandbox" in ad and _reads_nodes(ad.definitions["inputsandbox"]):
             raise ad.refusal(
-                "inputsandbox", "names another node's files, which cannot be passed on"
+                "inputsandbox", "names another node's files; pass them on in a shared folder"
             )
         base, files = ad.text("inputsandboxbaseuri").rstrip("/"), []
         for entry in ad.texts("inputsandbox"):
