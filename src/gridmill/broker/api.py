@@ -136,8 +136,8 @@ class Description(Struct, frozen=True, omit_defaults=True):
     plans: list[Raw]
     """Each is a `Plan`, which the broker decodes when its turn comes."""
     is_compound: bool = False
-    dependencies: list[tuple[int, int]] = []
-    """Indices into `plans`: before, after."""
+    successors: dict[int, tuple[int, ...]] = {}
+    """The nodes that wait for each node, all as indices into `plans`."""
     max_running: int = 0
     tags: tuple[tuple[str, str], ...] = ()
 

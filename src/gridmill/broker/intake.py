@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 
 from msgspec import DecodeError, Raw, msgpack
 
@@ -124,12 +124,10 @@ class _Drafts:
             number += len(each.plans) + each.is_compound
 
     def _family(self, number: int, family: api.Description) -> Iterator[tuple[Job, Work | None]]:
-        enforce(len(family.dependencies), limits.DEPENDENCIES, "dependencies")
-        nodes, dependencies = len(family.plans), set(family.dependencies)
-        _require(all(0 <= before < nodes and 0 <= after < nodes for before, after in dependencies))
-        blockers, successors = Counter(after for _, after in dependencies), defaultdict(list)
-        for before, after in dependencies:
-            successors[before].append(number + 1 + after)
+        nodes, successors = len(family.plans), family.successors
+        enforce(sum(map(len, successors.values())), limits.DEPENDENCIES, "dependencies")
+        blockers = Counter(chain.from_iterable(successors.values()))
+        _require(all(0 <= index < nodes for index in chain(successors, blockers)))
         # Under a limit, the ledger lets them go one by one.
         are_free = not (self._is_held or family.max_running)
         parent = self._blank(number, is_free=not self._is_held)
@@ -141,7 +139,7 @@ class _Drafts:
             is_free = are_free and index not in blockers
             job, work = self._job(number + 1 + index, plan, is_free=is_free)
             job.parent, job.blockers = number, blockers.get(index, 0)
-            job.successors = tuple(sorted(successors.get(index, ())))
+            job.successors = tuple(number + 1 + each for each in successors.get(index, ()))
             yield job, work
 
     def _job(self, number: int, encoded: Raw, *, is_free: bool) -> tuple[Job, Work]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice, product
+from itertools import groupby, islice, product
 from typing import NamedTuple
 
 from gridmill.broker import limits
@@ -132,8 +132,8 @@ def _renamed(ad: Ad, names: dict[str, str]) -> Ad:
     return Ad(definitions, {new: ad.sources[old] for new, old in keys.items()}, ad.home, None)
 
 
-def dependencies(ad: Ad, names: Sequence[str]) -> list[tuple[int, int]]:
-    """Return pairs of indices into `names`: before, after."""
+def successors(ad: Ad, names: Sequence[str]) -> dict[int, tuple[int, ...]]:
+    """Return the nodes that wait for each node, all as indices into `names`."""
     holders, nodes = [ad], ad.definitions["nodes"].expression
     if isinstance(nodes, AdOf):
         holders.append(Ad.of(nodes, ad.sources["nodes"], ad))
@@ -145,7 +145,8 @@ def dependencies(ad: Ad, names: Sequence[str]) -> list[tuple[int, int]]:
         if cycle := _cycle(pairs):
             path = quoted(" > ".join(names[index] for index in cycle))
             raise holder.refusal("dependencies", f"go in a circle: {path}")
-    return pairs
+    groups = groupby(sorted(set(pairs)), key=lambda pair: pair[0])
+    return {before: tuple(after for _, after in group) for before, group in groups}
 
 
 def _cycle(pairs: list[tuple[int, int]]) -> list[int]:

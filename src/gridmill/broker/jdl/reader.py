@@ -105,9 +105,9 @@ class Reader:
                 )
             names[name] = None
             plans.append(self._plan(member))
-        pairs = compounds.dependencies(ad, list(names)) if has_dependencies else []
+        successors = compounds.successors(ad, list(names)) if has_dependencies else {}
         most = max(ad.integer(key, 0) for key in _RUNNING_LIMITS)
-        self.descriptions.append(api.Description(plans, True, pairs, most, _tags(ad)))
+        self.descriptions.append(api.Description(plans, True, successors, most, _tags(ad)))
 
     def _plan(self, member: Member) -> Raw:
         self._jobs += 1
