@@ -40,6 +40,7 @@ _EXPLANATION = msgpack.Decoder(api.Reply[Explanation])
 _USAGE = msgpack.Decoder(api.Reply[list[UsageRow]])
 _ADOPTION = msgpack.Decoder(api.Reply[api.Adoption])
 _BROKERS = msgpack.Decoder(api.Reply[list[api.BrokerInfo]])
+_VITALS = msgpack.Decoder(api.Reply[list[api.Vitals]])
 _FLAG = msgpack.Decoder(api.Reply[bool])
 _TEXT = msgpack.Decoder(api.Reply[str])
 _NOTHING = msgpack.Decoder(api.Reply[None])
@@ -174,6 +175,13 @@ class Client:
     def release(self, job_ids: str | Iterable[str]) -> None:
         self._call(api.Release(_as_list(job_ids)), _NOTHING)
 
+    def rerun(self, job_id: str, *, only_failed: bool = False, hold: bool = False) -> str | None:
+        """Submit a finished job of yours again, and return the new job's id.
+
+        With `only_failed`, that has just the tasks that did not succeed; if all did, it is None.
+        """
+        return next(iter(self._call(api.Rerun(job_id, only_failed, hold), _TEXT)), None)
+
     def why(self, job_id: str) -> Explanation:
         """Return why a job waits, or how it ended, and what would change that."""
         return self._call(api.Why(job_id), _EXPLANATION)[0]
@@ -292,6 +300,10 @@ class Client:
     def story(self, job_id: str) -> JobStory:
         """Return a job's history, and what it asked for in numbers."""
         return self._call(api.GetStory(job_id), _STORY)[0]
+
+    def vitals(self) -> list[api.Vitals]:
+        """Return the server's clock and disk, and for an operator those of each node too."""
+        return self._call(api.GetVitals(), _VITALS)[0]
 
     def describe(self) -> Offer:
         """Return what the site offers the grid: its queues, their nodes, limits and load."""

@@ -120,10 +120,11 @@ def test_a_full_disk_costs_the_broker_no_job(small_disk):
     script = f"echo $$ > {cluster.work}/pid; {gate.wait_command}; echo kept"
     running = cluster.client.grid.submit(jdl.shell(script))
     jdl.until_state(cluster, running, "Running")
+    pid = int(cluster.read_when_written("pid"))
     fill(cluster.seen_from_outside)
     assert "disk is full" in cluster.refused("edg-job-submit", jdl.written(cluster, jdl.shell(":")))
     gate.open()
-    wait_until_gone(int(cluster.read_when_written("pid")))
+    wait_until_gone(pid)
     assert "Running" in cluster.ok("edg-job-status", running)
 
     (cluster.seen_from_outside / "filler").unlink()

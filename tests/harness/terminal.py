@@ -1,5 +1,6 @@
 """A command on a pseudo-terminal, with the test as its user."""
 
+import codecs
 import fcntl
 import os
 import re
@@ -15,10 +16,13 @@ class Terminal:
     def __init__(self, cluster, name, *arguments, size=(30, 100), env=None, **options):
         self._master, self.slave = os.openpty()
         self._unread = ""
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self.resize(*size)
+        # A job is to have neither the real home's profiles nor its history.
+        own_home = ["-v", f"HOME={cluster.work}"] * (name != "gridmill")
         self.process = cluster.popen(
             name,
-            *["-v", f"HOME={cluster.work}"],  # Not the real one's profiles, nor its history.
+            *own_home,
             *arguments,
             env={"TERM": "vt220"} | (env or {}),
             prefix=["setsid", "--ctty"],
@@ -40,20 +44,19 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
+    def shows(self, pattern):
+        """Return the first match, if there is one yet, in what has been shown since the last."""
+        while select.select([self._master], [], [], 0)[0]:
+            self._unread += self._decode(os.read(self._master, 65_536))
+        if found := re.search(pattern, self._unread):
+            self._unread = self._unread[found.end() :]
+        return found
+
     def expect(self, pattern):
-        """Return the first match in what has been shown since the last."""
-
-        def search():
-            while select.select([self._master], [], [], 0)[0]:
-                self._unread += os.read(self._master, 65_536).decode(errors="replace")
-            return re.search(pattern, self._unread)
-
         try:
-            found = eventually(search)
+            return eventually(lambda: self.shows(pattern))
         except AssertionError:
             raise AssertionError(f"no {pattern!r} in {self._unread!r}") from None
-        self._unread = self._unread[found.end() :]
-        return found
 
     def answer_to(self, words):
         """Have the shell echo something, and return that."""

@@ -14,6 +14,7 @@ from gridmill.cli import scripts
 
 _PACKAGES = ("gridmill", "msgspec", "sortedcontainers", "zmq", "psycopg", "psycopg_binary")
 _PACKAGES += ("numpy", "re2", "starlette", "anyio", "uvicorn", "click", "h11")
+_PACKAGES += ("prometheus_client", "rich", "shtab")
 _BESIDE_THEM = (
     "numpy.libs",
     "pynvml.py",

@@ -360,3 +360,15 @@ def test_a_grid_engine_job_appends_on_the_submit_host(lab, head, node, login, us
     said = login.qsub("echo $HOSTNAME $SGE_O_HOST", *options, user=users.ana)
     assert said.endswith("exited with exit code 0.")
     assert log.read_text() == "old\nn1 login\n"
+
+
+def test_logs_says_where_output_is_that_this_host_does_not_have(lab, head, login, users):
+    here, gate = lab.local / "project", head.gate()
+    give(users.ana, login, here)
+    job = login.qsub(f"echo early; {gate.wait_command}", user=users.ana, cwd=here)
+    eventually(lambda: head.client.job(job).outputs)
+    said = login.run("gridmill", "logs", job, user=users.ana).stderr
+    assert "unless n1 shares that folder, the output arrives when the job ends" in said
+    gate.open()
+    assert login.ok("gridmill", "logs", "-f", job, user=users.ana) == "early\n"
+    assert "look on login" in head.refused("gridmill", "logs", job, user=users.ana)

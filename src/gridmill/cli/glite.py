@@ -17,14 +17,14 @@ from gridmill.model.text import printable
 
 def main(name: str) -> NoReturn:
     layout = LAYOUTS[name]
-    parser = _parser(layout)
+    parser = parser_for(layout)
     arguments = parser.parse_args()
     if arguments.service is not None:
         parser.error("there is no service to choose or configure; give --site, --ldif or --ldap")
     exit_after(name, partial(_list_match, layout, arguments))
 
 
-def _parser(layout: Layout) -> ArgumentParser:
+def parser_for(layout: Layout) -> ArgumentParser:
     parser = ArgumentParser(
         layout.command, description="List the CEs that match a job, best first."
     )

@@ -4,6 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
+import msgspec
+
 from gridmill import __version__
 from gridmill.cli.main import exit_after
 from gridmill.client import Client
@@ -13,18 +15,26 @@ _SCHEMAS = {"1.3": glue1.ldif, "2.0": glue2.ldif}
 
 
 def glue(arguments: Namespace) -> int:
-    return _publish(arguments.schema)
+    if not arguments.json:
+        return _publish(arguments.schema)
+    with Client() as client:
+        print(msgspec.json.encode(client.describe()).decode())
+    return 0
 
 
 def main(name: str) -> NoReturn:
+    parser_for(name).parse_args()
+    exit_after(name, lambda: _publish(*_SCHEMAS))
+
+
+def parser_for(name: str) -> ArgumentParser:
     parser = ArgumentParser(
         name,
         description="Print this site in GLUE 1.3 and 2.0. "
         "To have a BDII serve it, link this command into /var/lib/bdii/gip/provider.",
     )
     parser.add_argument("--version", action="version", version=f"gridmill {__version__}")
-    parser.parse_args()
-    exit_after(name, lambda: _publish(*_SCHEMAS))
+    return parser
 
 
 def _publish(*schemas: str) -> int:

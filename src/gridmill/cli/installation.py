@@ -63,13 +63,17 @@ class Options(Struct, frozen=True, omit_defaults=True):
 def prepare(home: Home) -> Options:
     """Return the remembered options, once the folder and the commands are ready."""
     home.prepare()
-    command = Path(sys.argv[0]).resolve()
-    folder = command.parent if command.name == "gridmill" else Path(sysconfig.get_path("scripts"))
+    folder = commands_folder()
     scripts.harden(folder, PACKAGE)
     _link_commands(folder, home.commands)
     with suppress(OSError):
         _link_for_grid_engine(home)
     return remembered(home)
+
+
+def commands_folder() -> Path:
+    command = Path(sys.argv[0]).resolve()
+    return command.parent if command.name == "gridmill" else Path(sysconfig.get_path("scripts"))
 
 
 def remembered(home: Home) -> Options:

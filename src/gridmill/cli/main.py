@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from gridmill import __version__
-from gridmill.cli import daemonoptions, siteoptions
+from gridmill.cli import daemonoptions, siteoptions, viewoptions
 from gridmill.cli.backupoptions import add_backup_options, add_restore_options
 from gridmill.cli.matchoptions import add_match_options
 from gridmill.cli.pairingoptions import add_sites_options
@@ -18,7 +18,7 @@ _INTERRUPTED_STATUS = 130
 _BROKEN_PIPE_STATUS = 141
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="gridmill",
         description="A batch system that runs Torque/PBS scripts. Start it with `gridmill up`, "
@@ -55,9 +55,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar="HOST[:PORT]",
         help="by default 127.0.0.1, and any free port",
     )
+    viewoptions.add_top_options(add("top", "top", "watch the queues, the nodes and the jobs"))
+    viewoptions.add_logs_options(add("logs", "jobs", "show a job's output, or follow it"))
+    viewoptions.add_wait_options(add("wait", "waiting", "wait for jobs, and fail if any does"))
+    viewoptions.add_rerun_options(add("rerun", "jobs", "submit a job, or its failed tasks, again"))
+    viewoptions.add_json_option(add("doctor", "doctor.command", "look for faults, and give cures"))
+    viewoptions.add_metrics_options(add("metrics", "metrics", "print or serve Prometheus metrics"))
     add_match_options(add("match", "match", "list the grid queues that suit a job, best first"))
     glue = add("glue", "glue", "print this site as LDIF, for the grid")
     glue.add_argument("--schema", choices=("1.3", "2.0"), default="1.3", help="by default 1.3")
+    viewoptions.add_json_option(glue)
     siteoptions.add_why_options(add("why", "site", "say why a job waits, or how it ended"))
     siteoptions.add_usage_options(add("usage", "usage", "add up what finished jobs have used"))
     siteoptions.add_drain_options(
@@ -80,11 +87,14 @@ def _parser() -> argparse.ArgumentParser:
     daemonoptions.add_node_options(
         add("node", "foreground", "run the node's agent in the foreground")
     )
+    viewoptions.add_man_options(add("man", "manual", "show a command's manual page"))
+    completion = add("completion", "completion", "print a script that completes all the commands")
+    completion.add_argument("shell", choices=("bash", "zsh", "tcsh"), help="your shell")
     return parser
 
 
 def main() -> NoReturn:
-    parser = _parser()
+    parser = make_parser()
     arguments = parser.parse_args(sys.argv[1:] or ["--help"])
     exit_after(
         "gridmill", lambda: getattr(import_module(arguments.module), arguments.function)(arguments)

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
 from typing import TypeVar
 
+import msgspec
+
 from gridmill.broker import pairings
 from gridmill.broker.pairings import Link, Pairing
 from gridmill.broker.site import Site
@@ -25,6 +27,22 @@ from gridmill.model.text import printable
 Result = TypeVar("Result")
 
 _PURPOSE = "see or change its pairings"
+
+
+class _SiteState(msgspec.Struct, frozen=True):
+    name: str
+    addresses: tuple[str, ...]
+    trouble: str
+    slots: int = 0
+    users: list[str] = []
+    vos: list[str] = []
+
+    def __str__(self) -> str:
+        mapped = ", ".join([*self.users, *(f"VO {vo}" for vo in self.vos)])
+        return self.trouble or (
+            f"{self.name}: reachable at {', '.join(self.addresses)}, {self.slots:,} slots, "
+            f"open to {mapped or 'no one'}"
+        )
 
 
 def invite(arguments: Namespace) -> int:
@@ -48,18 +66,22 @@ def revoke(arguments: Namespace) -> int:
     return 0
 
 
-def show(_: Namespace) -> int:
+def show(arguments: Namespace) -> int:
     home = server_home(_PURPOSE)
     if not is_ours(home):
-        delegate(home, "sites")
+        delegate(home, "sites", *["--json"] * arguments.json)
         return 0
     with Client() as client:
         brokers = client.brokers()
 
-    async def states() -> list[str]:
+    async def states() -> list[_SiteState]:
         return await asyncio.gather(*(_state(*each) for each in pairings.load(home).items()))
 
-    lines = asyncio.run(states())
+    sites = asyncio.run(states())
+    if arguments.json:
+        print(msgspec.json.encode({"sites": sites, "brokers": brokers}).decode())
+        return 0
+    lines = [f"site {site}" for site in sites]
     for broker in brokers:
         lines.append(f"broker {broker.name}: {'paired' if broker.is_paired else 'not yet paired'}")
         mappings = [f"  user {who} runs as {name}" for who, name in broker.users.items()]
@@ -160,13 +182,10 @@ async def _keys(site: Site) -> list[str]:
         return [report.key for report in await anext(news)]
 
 
-async def _state(name: str, pairing: Pairing) -> str:
+async def _state(name: str, pairing: Pairing) -> _SiteState:
     try:
         terms = await _using(name, pairing, Site.terms)
     except UnreachableError as error:
-        return f"site {error}"
-    mapped = [*sorted(terms.users or ()), *(f"VO {vo}" for vo in sorted(terms.vos))]
-    return (
-        f"site {name}: reachable at {', '.join(pairing.addresses)}, {terms.offer.slots:,} slots, "
-        f"open to {', '.join(mapped) or 'no one'}"
-    )
+        return _SiteState(name, pairing.addresses, str(error))
+    users, vos = sorted(terms.users or ()), sorted(terms.vos)
+    return _SiteState(name, pairing.addresses, "", terms.offer.slots, users, vos)

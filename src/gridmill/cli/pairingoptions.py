@@ -18,6 +18,7 @@ def add_sites_options(parser: ArgumentParser) -> None:
         return command
 
     parser.set_defaults(function="show")
+    parser.add_argument("--json", action="store_true", help="list them as JSON")
     add_expiry_option(add("invite", "print a token for another site's broker", "invite", "broker"))
     to_map = add("map", "run jobs from a broker under a local account", "set_mapping", "broker")
     to_unmap = add("unmap", "take no more jobs of a broker's user or VO", "set_mapping", "broker")

@@ -4,8 +4,8 @@ import os
 import re
 import signal
 import sys
+import time
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from gridmill.model.errors import GridmillError
 from gridmill.model.job import State
 from gridmill.model.outcome import SIGNALLED
 
-_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 0.1
 _SHELL_SIGNALLED = 128
 _JDL = re.compile(rb'(?im)^[ \t\[]{0,80}(?:executable|type)[ \t]+=[ \t]*"')
 """No shell script has a blank before the sign in an assignment."""
@@ -60,24 +60,18 @@ def _is_jdl(path: str, text: bytes) -> bool:
 
 
 def _follow(client: Client, job_id: str) -> JobInfo:
-    outputs = Tail()
-    told_of_wait = False
-    pause_seconds = _POLL_SECONDS
-    while True:
-        with suppress(TimeoutError):
-            client.wait(job_id, timeout=pause_seconds)
-        job = client.job(job_id)
-        tasks = client.jobs([job_id], tasks=True)
-        outputs.show(tasks)
+    told_of_wait, began = False, time.monotonic()
+    for job, tasks in Tail().follow(client, job_id):
         if job.state is State.FINISHED:
-            return job
+            break
         if error := next((task.error for task in tasks if task.error), None):
             client.cancel(job_id)
             return replace(job, exit_status=1, comment=f"{error}; it has been deleted")
-        if job.state is not State.RUNNING and not told_of_wait:
+        is_late = time.monotonic() > began + _PATIENCE_SECONDS
+        if job.state is not State.RUNNING and is_late and not told_of_wait:
             told_of_wait = True
             _tell(f"job {job_id} waits: {client.why(job_id).summary} (Ctrl-C cancels it)")
-        pause_seconds = _POLL_SECONDS * (1 + len(tasks) // 1000)
+    return job
 
 
 def _tell(message: str) -> None:

@@ -50,6 +50,9 @@ def adopt(arguments: Namespace) -> int:
         raise SetupError("name at least one file, with --qmgr, --nodes, --maui or --qconf")
     with Client() as client:
         adoption = client.adopt(files, apply=arguments.apply)
+    if arguments.json:
+        print(msgspec.json.encode(adoption).decode())
+        return int(bool(adoption.errors))
     for title, lines in (
         ("Changes", adoption.changes),
         ("Not honoured, or worth a look", adoption.unhonoured),

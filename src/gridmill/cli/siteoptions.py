@@ -40,7 +40,7 @@ def add_drain_options(parser: ArgumentParser) -> None:
     parser.add_argument("nodes", nargs="+", metavar="NODE")
     parser.add_argument("--note", default="", help="the reason, for pbsnodes to show")
     parser.add_argument(
-        "--timeout", type=_seconds, metavar="SECONDS", help="give up waiting after so long"
+        "--timeout", type=parse_seconds, metavar="SECONDS", help="give up waiting after so long"
     )
 
 
@@ -67,6 +67,7 @@ def add_import_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--apply", action="store_true", help="make the changes, instead of only showing them"
     )
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _groupings(text: str) -> list[str]:
@@ -85,7 +86,7 @@ def _moment(text: str) -> float:
         ) from None
 
 
-def _seconds(text: str) -> float:
+def parse_seconds(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a number of seconds")
     return float(text)

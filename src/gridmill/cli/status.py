@@ -8,7 +8,7 @@ from gridmill.client import Client
 from gridmill.model.errors import UnreachableError
 from gridmill.model.limits import MIB
 
-_NOT_RUNNING_STATUS = 3
+NOT_RUNNING_STATUS = 3
 """What service managers expect of a stopped service."""
 
 
@@ -19,7 +19,7 @@ def status(arguments: Namespace) -> int:
     except UnreachableError as error:
         down: dict[str, object] = {"server": None, "nodes": [], "error": str(error)}
         print(msgspec.json.encode(down).decode() if arguments.json else error)
-        return _NOT_RUNNING_STATUS
+        return NOT_RUNNING_STATUS
     if arguments.json:
         print(msgspec.json.encode(found).decode())
         return 0

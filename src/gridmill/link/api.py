@@ -93,6 +93,14 @@ class Status(Struct, frozen=True):
     broker: BrokerProcess | None = None
 
 
+class Vitals(Struct, frozen=True):
+    host: str
+    skew_seconds: float = 0.0
+    """By how much its clock is surely ahead of the server's."""
+    free_bytes: int | None = None
+    """Where its installation's folder is. None: it has not answered."""
+
+
 class Explanation(Struct, frozen=True):
     """Why a job waits, or how it ended, in plain words."""
 
@@ -236,6 +244,16 @@ class Hold(_Request, frozen=True):
     ids: list[str]
 
 
+class Rerun(_Request, frozen=True):
+    id: str
+    only_failed: bool
+    hold: bool
+
+
+class GetVitals(_Request, frozen=True):
+    pass
+
+
 class GetStatus(_Request, frozen=True):
     pass
 
@@ -364,6 +382,8 @@ Request = (
     | Hold
     | Release
     | Why
+    | Rerun
+    | GetVitals
     | GetStatus
     | Describe
     | DisplayRequest

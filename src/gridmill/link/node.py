@@ -225,6 +225,9 @@ class Confirmed(_Message, frozen=True):
     ticket: bytes
     remarks: list[str] = []
     """On those of its exempt programs that the node does not accept."""
+    clock: float = 0.0
+    free_bytes: int = 0
+    """Where its installation's folder is."""
 
 
 class Attend(_Message, frozen=True):

@@ -15,7 +15,7 @@ from msgspec import Struct
 from gridmill.link.api import JobInfo
 from gridmill.link.locate import host_name
 from gridmill.model.ids import names_host
-from gridmill.model.job import State
+from gridmill.model.job import WAITING, State
 from gridmill.model.text import printable, to_text
 
 Stream = Literal["stdout", "stderr"]
@@ -34,6 +34,8 @@ class Excerpt(Struct, frozen=True):
     """How long the file was."""
     trouble: str = ""
     """Why it could not be read, or may be empty for now. A sentence's part, for people."""
+    is_pending: bool = False
+    """The trouble is only that there is nothing yet."""
 
 
 class _UnreadableError(Exception):
@@ -42,7 +44,8 @@ class _UnreadableError(Exception):
 
 def read(job: JobInfo, stream: Stream, offset: int, most_bytes: int) -> Excerpt:
     if not job.outputs:
-        return Excerpt(end=max(offset, 0), trouble=_why_none(job))
+        is_pending = job.state in WAITING
+        return Excerpt(end=max(offset, 0), trouble=_why_none(job), is_pending=is_pending)
     position = 0 if stream == "stdout" else -1
     path = job.outputs[position]
     try:
@@ -58,7 +61,8 @@ def read(job: JobInfo, stream: Stream, offset: int, most_bytes: int) -> Excerpt:
         if isinstance(error, FileNotFoundError) and not _is_submit_host(job):
             said = f"it is not on this host; look on {job.submit_host}, where the job came from"
         return Excerpt(path, end=max(offset, 0), trouble=printable(f"{to_text(path)}: {said}"))
-    return Excerpt(path, data, start + len(data), size, "" if size else _why_empty(job))
+    trouble = "" if size else _why_empty(job)
+    return Excerpt(path, data, start + len(data), size, trouble, is_pending=bool(trouble))
 
 
 @contextmanager
@@ -79,14 +83,14 @@ def _opened(path: bytes, job: JobInfo) -> Iterator[int]:
 def _check(found: os.stat_result, job: JobInfo) -> None:
     if not stat.S_ISREG(found.st_mode):
         raise _UnreadableError("it is not a plain file")
-    if _uid_of(job.owner) not in (os.geteuid(), found.st_uid):
+    if uid_of(job.owner) not in (os.geteuid(), found.st_uid):
         raise _UnreadableError(f"it does not belong to {job.owner}")
     is_older = found.st_mtime < (job.started_at or 0) - _CLOCK_SLACK_SECONDS
     if is_older and not job.output_starts and not _is_submit_host(job):
         raise FileNotFoundError  # This host has another file of that name.
 
 
-def _uid_of(user: str) -> int | None:
+def uid_of(user: str) -> int | None:
     with suppress(KeyError):
         return pwd.getpwnam(user).pw_uid
     return None
@@ -101,7 +105,7 @@ def _why_none(job: JobInfo) -> str:
         return "each of an array's tasks has its own output"
     if job.started_at is None:
         return "it never ran" if job.state is State.FINISHED else "it has not started"
-    if _uid_of(job.owner) != os.geteuid():
+    if uid_of(job.owner) != os.geteuid():
         return "it has no output that you may see"
     return "it had no output files" if job.state is State.FINISHED else "it has no output files yet"
 

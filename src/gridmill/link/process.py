@@ -1,6 +1,5 @@
 """Starting, running and stopping the daemons' processes."""
 
-import logging
 import os
 import resource
 import signal
@@ -11,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gridmill.link import logs
 from gridmill.link.home import Home, lock_holder
 from gridmill.model.errors import GridmillError, SetupError
 
@@ -30,7 +30,6 @@ _INHERITED_VARIABLES = (
 )
 _STOP_SECONDS = 10.0
 _POLL_SECONDS = 0.005
-_LAST_WORDS_BYTES = 8192
 
 
 def spawn_daemon(
@@ -45,6 +44,7 @@ def spawn_daemon(
     bootstrap = f"import sys; sys.path.append({PACKAGE_PARENT!a}); import {module} as m; m.main()"
     environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
     environment[CALLERS_PATH] = os.environ.get("PATH", "")
+    environment[logs.PATH_VARIABLE] = str(log_path)
     with log_path.open("ab") as log_file:
         return subprocess.Popen(
             [*wrapper, sys.executable, "-I", "-X", "utf8", "-c", bootstrap, *arguments],
@@ -60,13 +60,13 @@ def spawn_daemon(
 
 def run_daemon(name: str, serve: Callable[[], None]) -> None:
     """Log to stderr while serving. If it cannot serve, the last line there is the cause."""
-    logging.basicConfig(format=f"%(asctime)s {name} %(levelname)s %(message)s", level=logging.INFO)
+    logs.start(name)
     os.umask(0o077)
     name_process(f"gridmill-{name}")
     try:
         serve()
     except (GridmillError, OSError) as error:
-        sys.exit(f"gridmill: {error}")
+        logs.give_up(error)
     except KeyboardInterrupt:
         pass
 
@@ -85,14 +85,6 @@ def raise_file_limit() -> tuple[int, int]:
 
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
-def last_words(log_path: Path) -> str:
-    """Return why a daemon gave up: the last line of its log."""
-    with log_path.open("rb") as file:
-        file.seek(max(0, log_path.stat().st_size - _LAST_WORDS_BYTES))
-        lines = file.read().decode(errors="replace").splitlines()
-    return lines[-1].removeprefix("gridmill: ") if lines else f"{log_path} is empty"
 
 
 def stop_holder(lock: Path) -> bool:

@@ -24,6 +24,10 @@ class IndexSet(Struct, frozen=True, gc=False, array_like=True):
         spans = tuple((span[0], span[-1], span.step) for span in ordered)
         return cls(spans, sum(map(len, ordered)))
 
+    @classmethod
+    def of_ascending(cls, indices: list[int]) -> Self:
+        return cls.of(_as_ranges(indices))
+
     @property
     def first(self) -> int:
         return self.spans[0][0]

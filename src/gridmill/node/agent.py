@@ -7,9 +7,9 @@ runs and greets the server with them, and the server repeats whatever the node h
 import logging
 import os
 import select
+import shutil
 import signal
 import socket
-import sys
 import time
 from collections.abc import Sequence
 from typing import Any, Self
@@ -17,6 +17,7 @@ from typing import Any, Self
 from gridmill.link.channel import Channel
 from gridmill.link.exemptible import objections
 from gridmill.link.home import Home, connect_to, readiness, take_lock
+from gridmill.link.logs import give_up, last_words
 from gridmill.link.node import (
     NODE_PROTOCOL,
     ORDERS,
@@ -33,7 +34,7 @@ from gridmill.link.node import (
     Report,
     RunId,
 )
-from gridmill.link.process import boot_id, last_words, raise_file_limit, spawn_daemon, stop_holder
+from gridmill.link.process import boot_id, raise_file_limit, spawn_daemon, stop_holder
 from gridmill.link.systemd import EXPELLED_STATUS, NODE_UNIT, announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop
@@ -169,7 +170,8 @@ class Agent:
         if isinstance(report, Confirmed):
             found = objections(self._exempt_programs)
             remarks = [f"{each.path} is not exempt: {each.reason}" for each in found]
-            report = Confirmed(report.ticket, remarks)
+            free_bytes = shutil.disk_usage(self._home.path).free
+            report = Confirmed(report.ticket, remarks, time.time(), free_bytes)
         elif isinstance(report, Inventory):
             self._recounts_due -= 1
             node = (self._node, self._declared, _memory_bytes())
@@ -208,8 +210,7 @@ def serve_node(
         start_gateway(home, node, joined, lambda reason: setattr(agent, "expulsion", reason))
     announce_started()  # A boot must not wait for the server.
     agent.serve()
-    print(f"gridmill: {agent.expulsion}", file=sys.stderr)
-    sys.exit(EXPELLED_STATUS)
+    give_up(agent.expulsion, EXPELLED_STATUS)
 
 
 def halt_all(home: Home, node: str, stop: Stop) -> None:

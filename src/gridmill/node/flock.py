@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from gridmill.link import logs
 from gridmill.link.channel import Channel
 from gridmill.link.home import Home, connect_to, listen_at
 from gridmill.link.node import Payload, RunId
@@ -153,6 +154,7 @@ class Flock:
     def _be_shepherd(self, listener: socket.socket, address: Path) -> NoReturn:
         try:
             signal.set_wakeup_fd(-1)
+            logs.rename("shepherd")
             # Low descriptors keep `select` and the jobs' own limit on open files out of trouble.
             os.dup2(listener.fileno(), 3, inheritable=False)
             os.closerange(4, self._file_limits[1])

@@ -59,6 +59,8 @@ class Verb(Enum):
     """Cancel, hold, release, signal, rerun, move or alter a job."""
     REWRITE = auto()
     """Change a job's shell, environment or paths, which is as good as running code as its owner."""
+    RESUBMIT = auto()
+    """Submit a job again. It then runs as the caller, so this is not even for an installer."""
     OPERATE = auto()
     """Open and close queues and nodes, reserve nodes, and override what binds users."""
     MANAGE = auto()
@@ -75,6 +77,7 @@ _REASONS = {
     Verb.CONNECT: "the server's acl_users does not admit you",
     Verb.CHOOSE_GROUP: "only an installation that root started can change a job's group",
     Verb.REWRITE: "only its owner may change how a job is run",
+    Verb.RESUBMIT: "only its owner may submit it again",
     Verb.OPERATE: "only an operator may do that",
     Verb.MANAGE: "only a manager may do that",
     Verb.INSTALL: "only the user who started gridmill may name what it is to run or read",
@@ -100,6 +103,8 @@ class Access:
             return self._for_all_users
         if verb is Verb.SUBMIT:
             return not self._objection_to_submitting(caller, site)
+        if verb is Verb.RESUBMIT and not (job and job.owner.uid == caller.uid):
+            return False
         if self._is_installer(caller):
             return True
         if verb is Verb.CONNECT and not _is_host_admitted(caller, site):

@@ -14,7 +14,8 @@ from msgspec import msgpack
 from gridmill.link import api, dial
 from gridmill.link.broker import Relayed, read_frame
 from gridmill.link.home import Home, connect_to
-from gridmill.link.process import last_words, spawn_daemon
+from gridmill.link.logs import last_words
+from gridmill.link.process import spawn_daemon
 from gridmill.link.threads import in_thread
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.server.connection import Connection

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 from msgspec import msgpack
 
@@ -27,8 +28,13 @@ _encode = msgpack.Encoder().encode
 
 class Calls:
     def __init__(
-        self, dialects: Dialects, agent_pid: Callable[[str], int | None], broker: BrokerLink
+        self,
+        dialects: Dialects,
+        agent_pid: Callable[[str], int | None],
+        broker: BrokerLink,
+        home: Path,
     ) -> None:
+        self._home = home
         self._broker = broker
         self._dialects = dialects
         self._agent_pid = agent_pid
@@ -62,6 +68,14 @@ class Calls:
                 _raise_any(await jobs.set_holds(session, ids, remove="u"))
             case api.Why(job_id):
                 return session.explainer().explain(session.job(job_id))
+            case api.Rerun():
+                from gridmill.server.operations import resubmitting
+
+                return await resubmitting.rerun(session, request)
+            case api.GetVitals():
+                from gridmill.server.operations import vitals
+
+                return await vitals.examine(session, self._home)
             case api.GetStatus():
                 return self._status(session)
             case api.Describe():

@@ -110,7 +110,7 @@ async def _open(
         Turns(engine),
     )
     broker = stack.enter_context(closing(BrokerLink(home)))
-    clients = Clients(services, dialects, Calls(dialects, links.agent_pid, broker))
+    clients = Clients(services, dialects, Calls(dialects, links.agent_pid, broker, home.path))
     stack.callback(asyncio.create_task(keep_house(engine, accounting)).cancel)
     if role.listen or role.database:
         from gridmill.server import network

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from harness.cluster import task
+from harness.terminal import Terminal
 
 
 def test_output_is_read_from_an_offset_or_from_the_end(shared):
@@ -45,3 +46,38 @@ def test_an_operator_is_shown_only_files_that_belong_to_the_jobs_owner(site, use
     path.symlink_to(site.root / "roots")
     found = site.client.output(job)
     assert (found.data, found.trouble) == (b"", f"{path}: it does not belong to {users.ana.name}")
+
+
+def test_logs_shows_what_there_is_so_far_and_with_f_the_rest(shared):
+    gate = shared.gate()
+    job = shared.qsub(f"echo early; {gate.wait_command}; echo late; echo oops >&2", "-h")
+    assert "it has not started" in shared.run("gridmill", "logs", job).stderr
+    with shared.popen("gridmill", "logs", "-f", job) as follower:
+        assert b"waits" in follower.stderr.readline()
+        shared.ok("qrls", job)
+        assert follower.stdout.readline() == b"early\n"
+        assert shared.ok("gridmill", "logs", job) == "early\n"
+        gate.open()
+        assert follower.communicate(timeout=60) == (b"late\n", b"oops\n")
+    assert follower.returncode == 0
+    assert shared.ok("gridmill", "logs", "-c", "3", job) == "te\n"
+
+
+def test_logs_of_an_array_has_every_task_and_tells_of_a_missing_file(shared):
+    array = shared.qsub("echo $PBS_ARRAYID", "-t", "1-3")
+    assert sorted(shared.ok("gridmill", "logs", "-f", array).split()) == ["1", "2", "3"]
+    os.unlink(shared.client.job(task(array, 2)).outputs[0])
+    result = shared.run("gridmill", "logs", array)
+    assert (result.returncode, result.stdout) == (1, "1\n3\n")
+    assert "No such file" in result.stderr
+
+
+def test_anothers_output_is_kept_from_users_and_cannot_drive_an_operators_terminal(site, users):
+    gate = site.gate()
+    script = rf"printf '\033]0;title\007end\n'; {gate.wait_command}"
+    job = site.qsub(script, "-W", "umask=022", user=users.ana)
+    site.wait_until_running(job)
+    assert "that you may see" in site.refused("gridmill", "logs", "-f", job, user=users.ben)
+    with Terminal(site, "gridmill", "logs", "-f", job) as screen:
+        assert screen.expect("(.*)end")[1] == r"\x1b]0;title\x07"
+    assert site.ok("gridmill", "logs", job) == "\x1b]0;title\x07end\n"

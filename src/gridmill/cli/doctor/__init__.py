@@ -1,0 +1,1 @@
+"""`gridmill doctor`: what usually goes wrong, and the cure for each."""

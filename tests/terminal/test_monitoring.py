@@ -1,0 +1,106 @@
+"""`gridmill metrics`, and the daemons' logs."""
+
+import json
+import socket
+import subprocess
+import sys
+from http.client import HTTPConnection
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from gridmill.link.logs import FILE_BYTES, PATH_VARIABLE, last_words
+from harness.waiting import eventually
+
+
+def samples(text):
+    families = text_string_to_metric_families(text)
+    return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+
+
+def entries(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_metrics_count_jobs_slots_and_usage_and_keep_labels_whole(cluster):
+    account = 'a"}\\n{b'
+    cluster.wait_until_finished(cluster.qsub())
+    cluster.qsub("true", "-h", "-t", "1-5")
+    cluster.wait_until_running(cluster.qsub(cluster.gate().wait_command, "-A", account))
+    found = samples(cluster.ok("gridmill", "metrics", "--shares"))
+    assert found["gridmill_up",] == 1
+    assert found["gridmill_jobs", "batch", "held"] == 5
+    assert found["gridmill_node_used_slots", cluster.name] == 1
+    assert found["gridmill_runs_total", "batch"] == 1
+    assert ("gridmill_share_ratio", "account", account) in found
+    listed = json.loads(cluster.ok("gridmill", "metrics", "--json"))
+    assert {"name": "gridmill_node_slots", "labels": {"node": cluster.name}, "value": 2} in listed
+    assert "gridmill_share_ratio" not in {each["name"] for each in listed}
+
+
+def test_metrics_are_served_on_loopback_and_outlast_the_server(cluster):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "in use" in cluster.refused("gridmill", "metrics", "--serve", port)
+
+    def scrape():
+        connection = HTTPConnection("127.0.0.1", port, timeout=60)
+        connection.request("GET", "/metrics")
+        return samples(connection.getresponse().read().decode())
+
+    with cluster.popen("gridmill", "metrics", "--serve", port) as exporter:
+        try:
+            assert exporter.stdout.readline() == b"serving http://127.0.0.1:%d/metrics\n" % port
+            assert f"0100007F:{port:04X} 00000000:0000" in Path("/proc/net/tcp").read_text()
+            assert scrape()["gridmill_queue_slots", "batch"] == 2
+            with cluster.crashed("server"):
+                assert scrape() == {("gridmill_up",): 0}
+                assert cluster.run("gridmill", "metrics").returncode == 3
+            assert scrape()["gridmill_up",] == 1
+        finally:
+            exporter.terminate()
+
+
+def test_every_daemon_logs_json_and_sets_a_full_log_aside(cluster):
+    state = cluster.home.state
+    launcher_log = cluster.home.nodes / cluster.name / "launcher.log"
+    paths = [state / "server.log", state / "node.log", state / "broker.log", launcher_log]
+    cluster.ok("gridmill", "down")
+    for path in paths:
+        path.write_bytes(b"old\n" * (FILE_BYTES // 4))
+    cluster.ok("gridmill", "up")
+    cluster.client.grid.summary()
+    (cluster.root / "epilogue").touch(0o600)  # A shepherd logs that it cannot be run.
+    cluster.qmgr(f"set server prologue_folder = {cluster.root}")
+    cluster.wait_until_finished(cluster.qsub())
+    for path, daemon in zip(paths, ["server", "node", "broker", "shepherd"], strict=True):
+        assert Path(f"{path}.1").stat().st_size >= FILE_BYTES
+        eventually(path.read_text)
+        assert entries(path)[-1]["daemon"] == daemon
+        assert entries(path)[-1].keys() == {"time", "level", "daemon", "pid", "module", "message"}
+
+
+_FLOOD = r"""
+import logging, os
+from gridmill.link import logs
+logs.start("test")
+child = os.fork()
+for _ in range(3000):
+    logging.warning("%s", "\udcff\n\x1b" + "x" * 50_000)
+if child:
+    os.wait()
+    raise ValueError("the end")
+"""
+
+
+def test_processes_that_share_a_log_keep_it_bounded_and_every_line_json(tmp_path):
+    path = tmp_path / "log"
+    with path.open("ab") as file:
+        flood = [sys.executable, "-c", _FLOOD]
+        subprocess.run(flood, stderr=file, env={PATH_VARIABLE: str(path)}, check=False)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["log", "log.1"]
+    assert all(each.stat().st_size < 2.1 * FILE_BYTES for each in tmp_path.iterdir())
+    assert entries(path)[-1]["traceback"][-1] == "ValueError: the end"
+    assert last_words(path) == "ValueError('the end')"
+    with Path(f"{path}.1").open() as older:
+        assert json.loads(next(older))["message"].startswith(r"\udcff\n\x1bxx")
