@@ -130,7 +130,7 @@ class Promises(RuleBasedStateMachine):
     def control(self, pick, tasks, verb):
         job, indices = self.pick(pick), tasks and parse_array(tasks)[0]
         if verb == "cancel":
-            self.act(control.cancel, job, indices, "ana", grace_seconds=pick)
+            self.act(control.cancel, job, indices, "ana")
         else:
             self.act(
                 control.set_holds,
@@ -166,15 +166,23 @@ class Promises(RuleBasedStateMachine):
         pick=picks,
         change=st.sampled_from([suspension.suspend, suspension.suspend, suspension.resume]),
         as_operator=st.booleans(),
+        then=st.sampled_from(["", "", "cancel", "reconnect"]),
     )
-    def suspend_or_resume(self, pick, change, as_operator):
+    def suspend_or_resume(self, pick, change, as_operator, then):
         def paused():
             return {job.key for job in self.world.core.jobs if job.run and job.run.is_paused}
 
+        if then == "reconnect":
+            self.world.settle()
         running = [job for job in self.world.core.jobs if job.state is State.RUNNING]
         job, before = running[pick % len(running)] if running else self.pick(pick), paused()
         self.act(change, job, "someone", as_operator=as_operator)
         assert as_operator or paused() == before
+        if then == "cancel":
+            self.act(control.cancel, self.world.job(job.key), None, "ana", grace_seconds=600)
+        elif then == "reconnect":
+            self.world.restart_server()
+            self.world.settle()
 
     @rule(pick=picks, count=st.integers(1, 6))
     def deliver(self, pick, count):

@@ -26,6 +26,7 @@ from gridmill.node.family import Children
 from gridmill.node.launch import Launch, LaunchError
 from gridmill.node.post import Post
 from gridmill.node.records import RunRecord
+from gridmill.node.tasks.workplace import Streams
 from gridmill.node.watch import Watch
 
 _ABORT_STATUS = 1
@@ -146,7 +147,7 @@ class HookRunner:
         if launch and containment:
             workplace = launch.workplace(containment)
             with workplace.entered():
-                return workplace.start(command, DEVNULL, stdout, stderr)
+                return workplace.start(command, Streams(DEVNULL, stdout, stderr))
         return Popen(
             command,
             stdin=DEVNULL,

@@ -21,7 +21,7 @@ from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, as_node
 from gridmill.node.records import RunRecord
 from gridmill.node.spool import write_spool_file
-from gridmill.node.tasks.workplace import Workplace
+from gridmill.node.tasks.workplace import Streams, Workplace
 from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.diversion import divert
 from gridmill.node.transfer.line import TransferError
@@ -120,7 +120,7 @@ class Launch:
     def spawn(self, workplace: Workplace) -> Popen[bytes]:
         try:
             with self._inputs, workplace.entered():
-                return workplace.start(workplace.command, self._stdin, *self.streams)
+                return workplace.start(workplace.command, Streams(self._stdin, *self.streams))
         except OSError as error:
             # With no file's name it is the fork that failed, and not something of the user's.
             if error.errno in _NODE_TROUBLE and not error.filename:

@@ -284,8 +284,8 @@ class Launcher:
         self._send(self._agent, ended)
 
     def _halt(self, run: RunId, stop: Stop) -> None:
-        if record := self._unfinished(run):
-            self._journal.put(replace(record, stop=stop))
+        if self._unfinished(run):
+            self._amend(run, stop=stop)
             self._halted_at.setdefault(run, seconds_since_boot())
             self._tell_shepherd(run, Halt(run, stop))
 

@@ -43,13 +43,16 @@ class Workplace(NamedTuple):
             stack.callback(os.umask, os.umask(self.umask))
             yield
 
-    def start(self, arguments: list[bytes], stdin: int, stdout: int, stderr: int) -> Popen[bytes]:
+    def start(
+        self, arguments: list[bytes], streams: Streams, *, has_terminal: bool = False
+    ) -> Popen[bytes]:
         """Call this having `entered`."""
         return self.containment.spawn(
             arguments,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
+            _take_terminal if has_terminal else None,
+            stdin=streams.stdin,
+            stdout=streams.stdout,
+            stderr=streams.stderr,
             cwd=self.folder,
             env=self.inherited | self.imposed,
             start_new_session=True,
@@ -79,17 +82,13 @@ class Workplace(NamedTuple):
         arguments = request.arguments or self.command
         if request.through_shell:
             arguments = [self.account.shell, b"-c", b" ".join(arguments)]
-        own = _variables(request.tasks[position])
-        return self.containment.spawn(
-            arguments,
-            _take_terminal if request.winsize else None,
-            stdin=streams.stdin if request.has_stdin else DEVNULL,
-            stdout=streams.stdout,
-            stderr=streams.stderr,
-            cwd=request.folder or self.folder,
-            env=self.inherited | _variables(request.passed_on) | self.imposed | own,
-            start_new_session=True,
+        tasks_own = self._replace(
+            folder=request.folder or self.folder,
+            inherited=self.inherited | _variables(request.passed_on),
+            imposed=self.imposed | _variables(request.tasks[position]),
         )
+        streams = streams if request.has_stdin else streams._replace(stdin=DEVNULL)
+        return tasks_own.start(arguments, streams, has_terminal=bool(request.winsize))
 
 
 def _closing(stack: ExitStack, *descriptors: int) -> tuple[int, ...]:
