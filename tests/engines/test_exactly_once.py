@@ -1,6 +1,8 @@
 """No failure on either side loses a job or runs it twice."""
 
 import shutil
+from contextlib import suppress
+from subprocess import CalledProcessError
 
 import pytest
 
@@ -48,10 +50,14 @@ def test_jobs_ride_out_a_restart_of_slurm(site, slurm, ana, note):
     (command, runs), gate = note, site.gate()
     running = ana.qsub(f"{command}; {gate.wait_command}; exit 3")
     site.wait_until_running(running)
+    purged = ana.qsub("sleep 60")
+    site.wait_until_running(purged)
     with slurm.stopped():
         late = ana.qsub(command)
         eventually(lambda: "cannot ask Slurm" in site.ok("gridmill", "why", running))
         assert site.state(running) is State.RUNNING
+        site.ok("qdel", "-p", purged)
+        assert site.wait_until_finished(purged).run_count == 1
     gate.open()
     assert [site.wait_until_finished(job).exit_status for job in (running, late)] == [3, 0]
     assert runs() == sorted([running, late])
@@ -96,3 +102,33 @@ def test_job_whose_bundle_is_removed_ends_unknown_and_is_not_repeated(site, ana,
     record = site.wait_until_finished(job)
     assert (record.exit_status, runs()) == (-4, [job])
     assert "has been removed" in record.comment
+
+
+def test_node_failure_requeues_only_a_rerunnable_job(site, slurm, ana, pair, note):
+    (command, runs), gate = note, site.gate()
+    script = f"{command}; {gate.wait_command}"
+    again, once = (ana.qsub(script, "-r", r, "-l", "nodes=n2", queue=pair) for r in "yn")
+    for job in (again, once):
+        site.wait_until_running(job)
+    eventually(lambda: len(runs()) == 2)
+    slurm.ok("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
+    try:
+        assert "NODE_FAIL" in site.wait_until_finished(once).comment
+    finally:
+        with suppress(CalledProcessError):  # It may have come back by itself.
+            slurm.ok("scontrol", "update", "NodeName=n2", "State=RESUME")
+    eventually(lambda: len(runs()) == 3)
+    gate.open()
+    record = site.wait_until_finished(again)
+    assert (record.exit_status, record.run_count, runs()) == (0, 2, [again, again, once])
+
+
+def test_waiting_task_that_is_cancelled_in_slurm_is_handed_over_again(site, slurm, ana, note):
+    command, runs = note
+    slurm.set_partition("DOWN")
+    array = ana.qsub(command, "-t", "1-3")
+    eventually(lambda: len(slurm.jobs()) == 3)
+    slurm.ok("scancel", slurm.jobs()[1])
+    slurm.set_partition("UP")
+    assert site.wait_until_finished(array).exit_status == 0
+    assert runs() == [array.replace("[]", f"[{index}]") for index in range(1, 4)]

@@ -2,12 +2,12 @@
 
 import subprocess
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gridmill.engines import scripts
+from gridmill.engines import scripts, slurm
 from gridmill.engines.marks import Mark
-from gridmill.engines.slurm import parse_partitions
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, Owner, Spec
 from gridmill.model.limits import MIB
@@ -46,7 +46,7 @@ def test_only_a_run_that_was_withdrawn_goes_anew():
 
 
 def test_partitions_are_read_with_their_gpus_limits_and_nodes_out_of_service():
-    partitions = parse_partitions(
+    partitions = slurm.parse_partitions(
         "\nmain*|up|2-00:00:00|a|3/5/0/8|2000|gpu:a100:2(S:0-1),gpu:v100:1,mps:100|x,y"
         "\nmain*|up|2-00:00:00|b|0/0/8/8|1|(null)|(null)"
         "\nold|down|30:00|b|0/0/8/8|1|gpu:4|(null)",
@@ -57,3 +57,17 @@ def test_partitions_are_read_with_their_gpus_limits_and_nodes_out_of_service():
     assert (b.slots, b.slots_in_service, b.memory_bytes, b.properties) == (8, 0, 0, set())
     assert [each.max_walltime_seconds for each in partitions.values()] == [172_800] * 2 + [1800]
     assert (partitions["old"].is_up, partitions["old"].machines["b"].gpus) == (False, 4)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "state", "expected"),
+    [
+        (b"", "FAILED", (Cause.EXITED, 137)),
+        (b"line 9: 7 Killed\n", "FAILED", (Cause.EXITED, -9)),
+        (b"line 9: 7 Killed\n", "OUT_OF_MEMORY", (Cause.MEMORY, -9)),
+    ],
+)
+def test_status_signal_and_lack_of_memory_are_told_apart(complaint, state, expected):
+    mark = Mark(b"\0begin=\0\0kilobytes=9\0%b\0status=137\0\0ended=15\0" % complaint)
+    outcome = mark.outcome(slurm._standing("1", state, ""), "Slurm", 20.0)
+    assert (outcome.cause, outcome.returncode) == expected

@@ -76,7 +76,7 @@ def test_job_is_killed_at_its_walltime_and_a_signal_is_told_from_a_status(site, 
     late = ana.qsub(
         "trap '' TERM; x=$(head -c 20M /dev/zero | tr '\\0' x); sleep 60; :", "-l", "walltime=2"
     )
-    killed = ana.qsub("kill -KILL $$")
+    killed = ana.qsub("sleep 1.5; kill -KILL $$")  # By then its memory has been noted.
     assert site.wait_until_finished(killed).exit_status == 256 + signal.SIGKILL
     assert "job killed: walltime 3 exceeded limit 2" in site.output(late, 1)
     assert site.wait_until_finished(late).exit_status == -11

@@ -3,6 +3,7 @@
 Each is its owner's, and is written, read and removed only by programs that run as that user.
 
     wrapper     what the engine runs
+    seldom      those of its functions that most runs do without
     N           the orders for the run at position N
     N.script    its script, and that of later runs that have the same
     N.shared    its variables, likewise

@@ -34,7 +34,8 @@ class Mark:
     def __init__(self, data: bytes) -> None:
         notes = (each.partition(b"=") for each in data.split(b"\0"))
         self._notes = {to_text(name): value for name, equals, value in notes if equals}
-        self._was_signalled = b"\0begin=\0\0" not in data
+        while_running = data.partition(b"\0begin=\0")[2].partition(b"\0status=")[0]
+        self._was_signalled = any(while_running.split(b"\0")[::2])
 
     @property
     def is_withdrawn(self) -> bool:

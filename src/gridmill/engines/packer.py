@@ -20,7 +20,7 @@ from gridmill.server.engine import Engine
 from gridmill.server.nodelink import NodeLinks
 from gridmill.server.programs import Programs
 
-_WRAPPER = (files(__package__) / "wrapper.sh").read_bytes()
+_WRAPPER, _SELDOM = ((files(__package__) / f).read_bytes() for f in ("wrapper.sh", "seldom.sh"))
 _FOR_ANYONE = b"/var/tmp"
 _BUNDLES_AT_ONCE, _SCRIPTS_AT_ONCE = 32, 100
 _BYTES_AT_ONCE = 4 * (limits.SCRIPT_BYTES + limits.ENVIRONMENT_BYTES)
@@ -126,6 +126,7 @@ class Packer(NamedTuple):
     def _files(self, bundle: Bundle, account: Account) -> Iterable[tuple[bytes, bytes]]:
         orders, folder, settings = self.links.orders, bundle.folder, dict[bytes, scripts.Setting]()
         yield folder + b"/wrapper", self.engine.prelude + _WRAPPER
+        yield folder + b"/seldom", _SELDOM
         for position, job in enumerate(map(scripts.as_running, bundle.lot.jobs)):
             if job.details not in settings:
                 payload, details = orders.payload(job.details), self._details(job)

@@ -75,8 +75,14 @@ def as_running(job: Job) -> Job:
 
 
 def shared_script(setting: Setting) -> bytes:
-    """Variables are exported, since on a command line other users could read them."""
-    return _array(b"shared_variables", _assignments(setting.environment, exportable=True))
+    """Variables are exported, since on a command line other users could read them.
+
+    One may have the name of one of the wrapper's arrays, or of bash's own, and so is unset first.
+    """
+    assignments = _assignments(setting.environment, exportable=True)
+    names = (each.partition(b"=")[0] for each in assignments)
+    body = [_line(b"unset", b"-v", *names), _line(b"export", *assignments) + b' "$@"']
+    return _function(b"adopt", body) + b" 2>/dev/null\n"
 
 
 def run_script(job: Job, position: int, start: Start, setting: Setting) -> bytes:
@@ -113,22 +119,26 @@ def run_script(job: Job, position: int, start: Start, setting: Setting) -> bytes
     odd = _assignments(known, exportable=False)
     program, details = command.arguments[0], setting.details
     prepare = [
-        b'mkdir -m 700 -- "$scratch" || fail launch_failed "create $scratch" mkdir -- "$scratch"',
         _line(b"mkdir", b"-p", sandbox + b"/work", sandbox + b"/tmp") if start.sandbox else b"",
         _host_file(job, start),
         b"umask %o" % payload.umask,
         *_outputs(start, account, known),
-        *(_line(b"stage_in", *_ends(each, account, known)[::-1]) for each in details.stage_in),
+        *(_seldom(b"stage_in", *_ends(each, account, known)[::-1]) for each in details.stage_in),
+        _seldom(b":") if details.stage_out else b"",  # The job might remove its bundle.
         _entering(folder, is_home=not payload.start_folder),
         b"exec 5<<<%b" % _word(command.stdin)
         if command.stdin
         else b"exec 5<%b || %b" % (_word(stdin), _failing(b"read", stdin, b"peruse", stdin)),
         b"PATH=%b type -P -- %b >/dev/null || %b"
         % (_word(known[b"PATH"]), _word(program), _failing(b"run", program, b"exec", program)),
-        _array(b"variables", _assignments(own, exportable=True)),
-        _array(b"command", [*([b"/usr/bin/env", b"--", *odd] if odd else []), *command.arguments]),
     ]
-    conclude = [_line(b"stage_out", *_ends(each, account, known)) for each in details.stage_out]
+    become_job = [
+        *_ulimits(start.budget),
+        _line(b"set", b"--", *([b"/usr/bin/env", b"--", *odd] if odd else []), *command.arguments),
+        _line(b"adopt", *_assignments(own, exportable=True)),
+        b'exec "$@" <&5 >&3 2>&4 3>&- 4>&- 5<&- 6>&-',
+    ]
+    conclude = [_seldom(b"stage_out", *_ends(each, account, known)) for each in details.stage_out]
     conclude += map(_removal, layout.transient)
     settings = {
         b"notice_prefix": _word(layout.notice_prefix.encode()),
@@ -141,8 +151,7 @@ def run_script(job: Job, position: int, start: Start, setting: Setting) -> bytes
         b"stop_signal": b"%d" % layout.stop_signal,
     }
     lines = [b"%b=%b" % item for item in settings.items()]
-    steps = {b"prepare": prepare, b"restrict": _ulimits(start.budget), b"conclude": conclude}
-    lines += [b"\n".join([b"%b() { :" % name, *body, b"}"]) for name, body in steps.items()]
+    lines += [*prepare, _function(b"become_job", become_job), _function(b"conclude", conclude)]
     return b"\n".join([*lines, _line(b".", setting.path(b"shared")), b""])
 
 
@@ -152,7 +161,7 @@ def _ulimits(budget: Budget) -> list[bytes]:
         option, unit = _ULIMITS[resource]
         for kind, amount in ((b"S", soft), (b"H", hard)):
             if amount is not None:
-                lines.append(b"ulimit -%b%b %d" % (kind, option, -(-amount // unit)))
+                lines.append(b"ulimit -%b%b %d 2>/dev/null" % (kind, option, -(-amount // unit)))
     return lines
 
 
@@ -161,9 +170,12 @@ def _host_file(job: Job, start: Start) -> bytes:
         case b"":
             return b""
         case b"PE_HOSTFILE":
-            return _line(b"list_hosts", job.spec.queue.encode())
+            return _seldom(b"list_hosts", job.spec.queue.encode())
+        case _ if job.request.slots == 1 == start.layout.host_file.count(b"\n"):
+            return b'echo "$host" >"$host_file"'
         case _:
-            return b"list_slots %d %d" % (start.layout.host_file.count(b"\n"), job.request.slots)
+            lines = start.layout.host_file.count(b"\n")
+            return _seldom(b"list_slots", b"%d" % lines, b"%d" % job.request.slots)
 
 
 def _outputs(start: Start, account: Account, variables: Environment) -> Iterator[bytes]:
@@ -186,7 +198,7 @@ def _ends(staged: Staged, account: Account, variables: Environment) -> list[byte
 def _entering(folder: bytes, *, is_home: bool) -> bytes:
     otherwise = _failing(b"enter", folder, b"cd", folder)
     if is_home:
-        otherwise = _line(b"tell", b"no home directory %b; starting in /" % folder)
+        otherwise = _seldom(b"tell", b"no home directory %b; starting in /" % folder)
     return b"cd %b || %b" % (_word(folder), otherwise)
 
 
@@ -195,7 +207,7 @@ def _removal(position: int) -> bytes:
 
 
 def _failing(verb: bytes, path: bytes, *proof: bytes) -> bytes:
-    return _line(b"fail", b"launch_failed", b"%b %b" % (verb, path), *proof)
+    return _seldom(b"fail", b"launch_failed", b"%b %b" % (verb, path), *proof)
 
 
 def _assignments(variables: Environment, *, exportable: bool) -> list[bytes]:
@@ -206,8 +218,12 @@ def _assignments(variables: Environment, *, exportable: bool) -> list[bytes]:
     ]
 
 
-def _array(name: bytes, items: Iterable[bytes]) -> bytes:
-    return b"%b=(%b)" % (name, _line(*items))
+def _function(name: bytes, body: Iterable[bytes]) -> bytes:
+    return b"\n".join([b"%b() { :" % name, *body, b"}"])
+
+
+def _seldom(*words: bytes) -> bytes:
+    return _line(b"seldom", *words)
 
 
 def _line(*words: bytes) -> bytes:

@@ -19,6 +19,8 @@ _QUIET_SHARE = 0.2
 """The pause between polls, as a share of the time for which nothing has happened."""
 _PAUSE_PER_POLL = 10
 """However much happens, the engine spends only about a tenth of its time on our questions."""
+_PAUSE_PER_WAITING_JOB_SECONDS, _LONGEST_BUSY_PAUSE_SECONDS = 0.005, 2.0
+"""While the engine has plenty to go on with, its time is better spent on that."""
 _SURVEY_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ class Watch:
             try:
                 if time.monotonic() > self._surveyed_at + _SURVEY_SECONDS:
                     await self._survey()
-                pause_seconds = min(_PAUSE_PER_POLL * await self._poll(), _LONGEST_PAUSE_SECONDS)
+                pause_seconds = await self._poll()
             except EngineError as error:
                 self._publish(dict.fromkeys(self._targets(), str(error)))
                 self._wake_clerks(None)
@@ -94,10 +96,15 @@ class Watch:
             self._state.notice(lambda cluster: setattr(cluster.delegated, "surveys", found))
 
     async def _poll(self) -> float:
-        """Return how long it took."""
+        """Return how long to leave the engine in peace."""
         began, uids = time.monotonic(), list(self._state.cluster.delegated.handed)
-        self._wake_clerks(Poll(began, await self._engine.poll(uids, ended=False)) if uids else None)
-        return time.monotonic() - began
+        standings = await self._engine.poll(uids, ended=False) if uids else {}
+        self._wake_clerks(Poll(began, standings) if uids else None)
+        waiting = sum(each.is_waiting for each in standings.values())
+        return max(
+            min(_PAUSE_PER_POLL * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS),
+            min(_PAUSE_PER_WAITING_JOB_SECONDS * waiting, _LONGEST_BUSY_PAUSE_SECONDS),
+        )
 
     def _wake_clerks(self, poll: Poll | None) -> None:
         cluster = self._state.cluster
