@@ -129,3 +129,17 @@ def test_mpich_job_has_a_process_for_each_slot(sender):
     as_root = ("OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
     _, outputs = sender.run("echo rank", cores=Cores(3), uses_mpirun=True, environment=as_root)
     assert outputs == {"out": "rank\n" * 3}
+
+
+def test_inputs_past_a_brokers_room_are_refused_without_being_sent(sender):
+    size = limits.SANDBOX_BYTES - 1000
+    files = [
+        InputFile("a", sender.file("a", str(n)).digest, size)
+        for n in range(limits.INPUT_BYTES_PER_BROKER // size + 1)
+    ]
+    *_, last = attempts = [sender.attempt(inputs=[file]) for file in files]
+    small = sender.attempt("echo fits")
+    refusals = sender.submit(*attempts, small)
+    assert "keeps at most 21,474,836,480 bytes" in refusals[last.key].reason
+    assert [sender.reads[file.digest] for file in files[-2:]] == [1, 0]
+    assert sender.ending(small).verdict is Verdict.DONE

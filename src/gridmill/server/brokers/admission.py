@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gridmill.link import site as talk
 from gridmill.link.accounts import Account
 from gridmill.link.exchange import Exchange
+from gridmill.model import limits
 from gridmill.model import work as works
 from gridmill.model.attempt import Attempt, Refusal, Submitter
 from gridmill.model.details import Details, Input, Output, Sandbox
@@ -16,7 +17,7 @@ from gridmill.model.resources import canonical
 from gridmill.model.text import quoted
 from gridmill.server import access, intake
 from gridmill.server.access import Caller, Proof, Verb
-from gridmill.server.brokers.sandboxes import Inputs, input_name
+from gridmill.server.brokers.sandboxes import Files, Inputs, input_name
 from gridmill.server.brokers.script import script_for
 from gridmill.server.core import admission
 from gridmill.server.core.cluster import Cluster
@@ -27,6 +28,7 @@ from gridmill.server.store import attempts as stored
 _NOWHERE = Output(path=b"/dev/null")
 _NOT_IN_A_NAME = re.compile(r"[^\w.+-]", re.ASCII)
 _NAME_CHARACTERS = 64
+_NO_ROOM = f"the site keeps at most {limits.INPUT_BYTES_PER_BROKER:,} bytes of one broker's inputs"
 
 
 class Broker(NamedTuple):
@@ -55,16 +57,15 @@ class Admission:
         self, exchange: Exchange[talk.Request], attempts: list[Attempt]
     ) -> dict[str, Refusal]:
         accounts = {each: await self._account(each) for each in {a.submitter for a in attempts}}
-        needed = {
-            input_name(self._broker.name, file): file
+        sandboxes = [
+            {input_name(self._broker.name, file): file for file in each.attempt.work.inputs}
             for each in self._vetted(attempts, accounts)
-            for file in each.attempt.work.inputs
-        }
-        if needed:
+        ]
+        with self._inputs.room_for(self._broker.name, sandboxes) as needed:
             await self._inputs.obtain(exchange, needed)
         # Anything may have happened meanwhile. From here to the commit, nothing else does.
         self._refusals.clear()
-        vetted = self._with_inputs(self._vetted(attempts, accounts))
+        vetted = self._with_inputs(self._vetted(attempts, accounts), needed)
         if vetted:
             self._take_in(vetted)
             self._engine.write(stored.using_inputs(needed, self._engine.cluster.now))
@@ -114,15 +115,16 @@ class Admission:
         may_choose = rules.permits(caller, Verb.CHOOSE_GROUP, site)
         return intake.owner_for(site, account, group if may_choose else ""), host
 
-    def _with_inputs(self, vetted: list[_Vetted]) -> list[_Vetted]:
+    def _with_inputs(self, vetted: list[_Vetted], asked_for: Files) -> list[_Vetted]:
         broker, complete = self._broker.name, []
         sizes = self._engine.store.attempts.input_sizes(
             {input_name(broker, file) for each in vetted for file in each.attempt.work.inputs}
         )
         for each in vetted:
             for file in each.attempt.work.inputs:
-                if sizes.get(input_name(broker, file)) != file.size:
+                if sizes.get(name := input_name(broker, file)) != file.size:
                     reason = f"the broker did not send {quoted(file.name)} whole"
+                    reason = reason if name in asked_for else _NO_ROOM
                     self._refuse(each.attempt, RefusedError(Fault.UNAVAILABLE, reason))
                     break
             else:

@@ -5,7 +5,9 @@ To a node, the server is the courier of these files, and speaks as one (`link.fi
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from itertools import count
 
 from msgspec import msgpack
@@ -25,6 +27,9 @@ from gridmill.server.engine import Engine
 from gridmill.server.store import StoreError, attempts
 from gridmill.server.store.attempts import Standing
 from gridmill.server.store.database import Write
+
+Files = dict[bytes, InputFile]
+"""By stored name."""
 
 _BYTES_PER_COMMIT = 1024 * 1024
 _WRITES_PER_COMMIT = 2000
@@ -57,11 +62,29 @@ class Inputs:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._arriving: dict[bytes, asyncio.Future[None]] = {}
+        self._promised_bytes = Counter[str]()
+        """By broker, for the requests that are being read."""
 
-    async def obtain(
-        self, exchange: Exchange[site.Request], needed: dict[bytes, InputFile]
-    ) -> None:
-        """Have the broker send those files, by stored name, that are not here or on the way."""
+    @contextmanager
+    def room_for(self, broker: str, sandboxes: list[Files]) -> Iterator[Files]:
+        """Yield the files of those sandboxes that fit within what is kept for one broker."""
+        named = {name: file for each in sandboxes for name, file in each.items()}
+        lacking, fitting, taken = self._lacking(named), Files(), 0
+        kept = self._engine.store.attempts.input_bytes(broker.encode()) if lacking else 0
+        room = max(limits.INPUT_BYTES_PER_BROKER - kept - self._promised_bytes[broker], 0)
+        for each in sandboxes:
+            size = sum(each[name].size for name in each if name in lacking and name not in fitting)
+            if taken + size <= room:
+                fitting |= each
+                taken += size
+        self._promised_bytes[broker] += taken
+        try:
+            yield fitting
+        finally:
+            self._promised_bytes[broker] -= taken
+
+    async def obtain(self, exchange: Exchange[site.Request], needed: Files) -> None:
+        """Have the broker send those files that are not here or on the way."""
         while needed := self._lacking(needed):
             wanted = {name: file for name, file in needed.items() if name not in self._arriving}
             if wanted:
@@ -70,13 +93,11 @@ class Inputs:
             else:
                 await asyncio.wait({self._arriving[name] for name in needed})
 
-    def _lacking(self, needed: dict[bytes, InputFile]) -> dict[bytes, InputFile]:
+    def _lacking(self, needed: Files) -> Files:
         present = self._engine.store.attempts.input_sizes(needed)
         return {name: file for name, file in needed.items() if name not in present}
 
-    async def _receive(
-        self, exchange: Exchange[site.Request], wanted: dict[bytes, InputFile]
-    ) -> None:
+    async def _receive(self, exchange: Exchange[site.Request], wanted: Files) -> None:
         """A file that is not what its digest says is left incomplete."""
         over, writer = asyncio.get_running_loop().create_future(), _Writer(self._engine)
         self._arriving |= dict.fromkeys(wanted, over)

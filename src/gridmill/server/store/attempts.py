@@ -76,6 +76,11 @@ class Attempts:
         query = "SELECT name, size FROM inputs WHERE size IS NOT NULL AND name IN"
         return {row[0]: row[1] for row in self._among(query, [], names)}
 
+    def input_bytes(self, prefix: bytes) -> int:
+        """Return how much is kept, whole or in part, under names that start with this word."""
+        query = "SELECT SUM(LENGTH(data)) FROM pieces WHERE name > ? AND name < ?"
+        return int(self._db.value(query, prefix + b" ", prefix + b"!") or 0)
+
     def inputs_unused_since(self, moment: float) -> set[bytes]:
         query = "SELECT name FROM inputs WHERE used_at < ?"
         return {name for (name,) in self._db.rows(query, moment)}
