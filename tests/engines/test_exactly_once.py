@@ -77,6 +77,8 @@ def test_submission_that_arrives_after_it_was_given_up_does_not_run(site, slurm,
     hidden = 'while [ "${1#--}" != "$1" ]; do shift; done; $real --parsable -H -D / -o /dev/null'
     use_sbatch(site, f'[ -e {late} ] && exec $real "$@"; {hidden} "$@" >{late}; exit 1')
     job = ana.qsub(f"{command}; {gate.wait_command}")
+    eventually(lambda: site.attributes(job)["job_state"] == "W")
+    site.ok("qalter", "-a", "200001010000", job)  # It would be tried again only after a while.
     site.wait_until_running(job)
     slurm.ok("scontrol", "release", late.read_text().strip())
     eventually(lambda: len(slurm.jobs()) == 1)
