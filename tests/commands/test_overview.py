@@ -56,6 +56,9 @@ def test_search_pages_through_the_jobs_that_meet_every_condition(cluster):
     assert client.search(failed=True).jobs == client.search(state=State.FINISHED).jobs != []
     assert client.search("sweep", owner="nobody").total == client.search(queue="other").total == 0
     assert [job.id for job in client.search(task(array, 4)).jobs] == [task(array, 4)]
+    tasks = client.tasks(array, offset=1, limit=2)
+    assert ([job.id for job in tasks.jobs], tasks.total) == ([task(array, 2), task(array, 3)], 5)
+    assert client.tasks(array, offset=5).jobs == client.tasks(failed).jobs == []
     cluster.qmgr("set server keep_completed = 0")
     eventually(lambda: not client.search(failed=True).total)
     assert [job.exit_status for job in client.search(failed).jobs] == [3]

@@ -87,6 +87,7 @@ def test_job_is_held_released_and_deleted_from_its_page(web, shared, browser):
 
     browser.wait_for("How it ended")
     browser.wait_for("3 failed")
+    eventually(lambda: browser.texts("tbody .badge") == ["Deleted"] * 3)
     assert shared.client.job(job).cause is Cause.CANCELLED
 
 

@@ -285,7 +285,13 @@ class GetStory(_Request, frozen=True):
     id: str
 
 
-DisplayRequest = GetOverview | Search | GetTimeline | GetStory
+class GetTasks(_Request, frozen=True):
+    id: str
+    offset: int
+    limit: int
+
+
+DisplayRequest = GetOverview | Search | GetTasks | GetTimeline | GetStory
 
 
 class Why(_Request, frozen=True):

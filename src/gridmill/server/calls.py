@@ -80,7 +80,7 @@ class Calls:
                 return self._status(session)
             case api.Describe():
                 return offer.describe(session.cluster(), __version__, os.uname().machine)
-            case api.GetOverview() | api.Search() | api.GetTimeline() | api.GetStory():
+            case _ if isinstance(request, api.DisplayRequest):
                 from gridmill.server.operations import displays
 
                 return await displays.answer(session, request)

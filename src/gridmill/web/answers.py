@@ -57,6 +57,15 @@ class Jobs(Question, frozen=True):
         return sources.client.search(**asdict(self))
 
 
+class Tasks(Question, frozen=True):
+    id: str
+    limit: Count
+    offset: Count = 0
+
+    def answer(self, sources: Sources) -> object:
+        return sources.client.tasks(self.id, offset=self.offset, limit=self.limit)
+
+
 class Timeline(Question, frozen=True):
     limit: Count
 
@@ -103,7 +112,7 @@ class Match(Question, frozen=True):
 
 
 BY_METHOD: dict[str, list[type[Question]]] = {
-    "GET": [Overview, Samples, Jobs, Timeline, Job],
+    "GET": [Overview, Samples, Jobs, Tasks, Timeline, Job],
     "POST": [Control, Match],
 }
 

@@ -1,7 +1,7 @@
 """HTTP: the page at `/?token=TOKEN`, and its files and questions under `/TOKEN/`."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from http import HTTPStatus
 from pathlib import Path
 
@@ -10,8 +10,7 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from gridmill.model import limits
@@ -21,6 +20,8 @@ from gridmill.web.answers import BY_METHOD, Question, Sources
 from gridmill.web.guard import Guard
 
 _PAGE = Path(__file__).with_name("page")
+_STYLES = ("theme", "layout", "controls", "content", "charts", "nodes", "timeline")
+"""In the order of their cascade. They are sent as one, since nothing is drawn before the last."""
 _BODY_BYTES = 2 * limits.MIB
 _STATUS_OF_FAULT = {
     Fault.UNAUTHORIZED: HTTPStatus.FORBIDDEN,
@@ -30,14 +31,24 @@ _STATUS_OF_FAULT = {
 
 
 def application(sources: Sources, token: str, host_names: Collection[str]) -> ASGIApp:
-    index = HTMLResponse((_PAGE / "index.html").read_text().replace("{token}", token))
     questions = [
         Route(f"/{token}/api/{kind.__name__.lower()}", _endpoint(kind, sources), methods=[method])
         for method, kinds in BY_METHOD.items()
         for kind in kinds
     ]
-    files = Mount(f"/{token}", StaticFiles(directory=_PAGE))
-    return Guard(Starlette(routes=[Route("/", index), *questions, files]), token, host_names)
+    return Guard(Starlette(routes=[*_files(token), *questions]), token, host_names)
+
+
+def _files(token: str) -> Iterator[Route]:
+    """They are read once, so an upgrade cannot put a new page before this old server."""
+    index = (_PAGE / "index.html").read_text("utf-8")
+    yield Route("/", HTMLResponse(index.replace("{token}", token)))
+    styles = b"".join((_PAGE / "styles" / f"{name}.css").read_bytes() for name in _STYLES)
+    yield Route(f"/{token}/styles.css", Response(styles, media_type="text/css"))
+    for pattern, kind in {"*.js": "text/javascript", "*.svg": "image/svg+xml"}.items():
+        for path in _PAGE.rglob(pattern):
+            file = Response(path.read_bytes(), media_type=kind)
+            yield Route(f"/{token}/{path.relative_to(_PAGE)}", file)
 
 
 def _endpoint(kind: type[Question], sources: Sources) -> Callable[[Request], Awaitable[Response]]:

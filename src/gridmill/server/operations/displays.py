@@ -8,6 +8,7 @@ from gridmill.link import api
 from gridmill.link.overview import JobPage, JobRow, JobStory, Moment, Timeline, Upcoming
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.indices import IndexSet
 from gridmill.model.job import Job
 from gridmill.scheduler.estimate import LOOK_AHEAD_JOBS, Estimator
 from gridmill.scheduler.order import in_order
@@ -27,6 +28,8 @@ async def answer(session: Session, request: api.DisplayRequest) -> object:
             return overview(cluster, caller, with_nodes=with_nodes, sees_others=sees_others)
         case api.Search():
             return await _search(session, request)
+        case api.GetTasks():
+            return await _tasks(session, request)
         case api.GetTimeline(limit):
             return _timeline(session, limit)
         case api.GetStory(job_id):
@@ -48,6 +51,17 @@ async def _search(session: Session, request: api.Search) -> JobPage:
             await session.take_turns()
     page = session.visible(found[request.offset : request.offset + request.limit])
     return JobPage([_row(session, job) for job in page], len(found))
+
+
+async def _tasks(session: Session, request: api.GetTasks) -> JobPage:
+    _check_page(request.offset, request.limit)
+    job = session.job(request.id)
+    indices = job.array.indices if job.array else IndexSet()
+    start = min(request.offset, len(indices))
+    chosen = islice(indices, start, start + request.limit)
+    only = IndexSet.of(range(index, index + 1) for index in chosen)
+    pieces = session.expanded([job] if only else [], tasks=True, only=only)
+    return JobPage([_row(session, task) async for piece in pieces for task in piece], len(indices))
 
 
 def _timeline(session: Session, limit: int) -> Timeline:

@@ -47,8 +47,8 @@ export function jobTable({ jobs, total }, offset) {
     h(
       "footer",
       note(`${range} of ${number(total)}`),
-      step("Newer", offset - PAGE_JOBS),
-      step("Older", offset + PAGE_JOBS),
+      step("Previous", offset - PAGE_JOBS),
+      step("Next", offset + PAGE_JOBS),
     ),
   ];
 }

@@ -11,11 +11,10 @@ import {
   moment,
   number,
   sentence,
-  shortId,
   size,
 } from "../format.js";
 import { controlDialog, controlButtons } from "../parts/controls.js";
-import { request, stateBadge, taskMeter } from "../parts/jobtable.js";
+import { PAGE_JOBS, jobTable, request, stateBadge, taskMeter } from "../parts/jobtable.js";
 import { card, empty, facts, heading, key, meter, note, table, tabs } from "../parts/widgets.js";
 
 export const section = "jobs";
@@ -31,11 +30,13 @@ export function open(_, refresh) {
   return [controlDialog(refresh)];
 }
 
-export function load({ id, stream }) {
-  return get("job", { id, stream });
+export async function load({ id, stream, offset }) {
+  const found = await get("job", { id, stream });
+  const tasks = found.info.tasks && (await get("tasks", { id, offset, limit: PAGE_JOBS }));
+  return { ...found, tasks };
 }
 
-export function render({ info, story, why, output }) {
+export function render({ info, story, why, output, tasks }, { offset = 0 }) {
   const { job } = story;
   return [
     heading(h("bdi", job.name), stateBadge(job), note(job.id), controlButtons(story)),
@@ -46,7 +47,7 @@ export function render({ info, story, why, output }) {
       detailsCard(info, story),
       historyCard(story.history),
     ),
-    !job.tasks && outputCard(output),
+    tasks ? card("Tasks", null, jobTable(tasks, Number(offset))) : outputCard(output),
   ];
 }
 
@@ -102,7 +103,7 @@ function usageCard({ cpu_seconds = 0, peak_memory_bytes = 0 }, { job, wall_secon
   return card("Asked for and used", null, table(columns, rows));
 }
 
-function tasksCard({ tasks, id }) {
+function tasksCard({ tasks }) {
   const waiting = tasks.total - tasks.running - tasks.succeeded - tasks.failed;
   const counts = [
     ["good", tasks.succeeded, "succeeded"],
@@ -117,12 +118,6 @@ function tasksCard({ tasks, id }) {
     h(
       "span.legend",
       counts.map(([tone, count, text]) => key(tone, `${number(count)} ${text}`)),
-    ),
-    h(
-      "p.quiet",
-      "For one task's page and output, search the jobs for ",
-      h("code", shortId(id).replace("[]", "[INDEX]")),
-      ".",
     ),
   );
 }
