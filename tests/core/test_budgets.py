@@ -46,6 +46,25 @@ def test_cput_is_for_the_job_h_cpu_for_each_slot_and_defaults_of_them_are_limits
     assert budget("procs=8 h_cpu=00:00:10", share).cpu == Bound("h_cpu", 20)
 
 
+def with_maxima(**maxima):
+    site = new_site("head")
+    return replace(site, settings=replace(site.settings, resources_max=maxima))
+
+
+def test_asking_for_a_size_of_zero_does_not_lift_a_maximum():
+    site = with_maxima(cput="00:00:09", file="1mb", mem="9mb", h_core="1mb")
+    found = budget("file=0b mem=0b h_core=0b", Share("n1", (0,)), site=site)
+    assert (found.cpu, found.memory) == (Bound("cput", 9), Bound("mem", 9 * MIB))
+    assert found.rlimits == (("CORE", 0, 0), ("FSIZE", MIB, MIB))
+
+
+def test_another_name_for_memory_does_not_lift_a_maximum_but_what_is_reserved_is_allowed():
+    site = with_maxima(mem="100mb")
+    assert budget("h_rss=9gb", Share("n1", (0,)), site=site).memory == Bound("mem", 100 * MIB)
+    uneven = budget("select=1:mem=91mb+9:mem=1mb", Share("n1", (0,), 91 * MIB), site=site)
+    assert uneven.memory == Bound("mem", 91 * MIB)
+
+
 def test_stored_parameters_that_would_now_be_refused_are_passed_over():
     site, stored = (
         new_site("head"),

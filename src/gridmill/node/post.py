@@ -29,7 +29,9 @@ from gridmill.node.records import (
 )
 from gridmill.node.tasks.switchboard import Switchboard
 
-_LONGEST_WAIT_SECONDS = 5.0
+_LONGEST_WAIT_SECONDS = 60.0
+_IDLE_WAIT_SECONDS = 5.0
+"""For a caller with no deadline. A run has one, and waking is much of what watching it costs."""
 _NO_TERMINAL = Stop(Cause.CANCELLED, "it lost touch with its terminal", 1)
 
 Work = Payload | Begin | Adopt | Errand | Retire
@@ -80,7 +82,8 @@ class Post:
         """Sleep until a signal or a message comes, or an alarm can be read; or for a while."""
         launcher, board = self._launcher, self.switchboard
         has_more = board.tend(may_start=not self.is_suspended)
-        seconds = 0 if has_more else min(seconds, _LONGEST_WAIT_SECONDS)
+        seconds = _IDLE_WAIT_SECONDS if seconds == inf else min(seconds, _LONGEST_WAIT_SECONDS)
+        seconds = 0 if has_more else seconds
         # A new launcher is let in only when all that the last one sent has been read.
         source = launcher or self._listener
         unsent = [launcher] if launcher and not launcher.flush() else []

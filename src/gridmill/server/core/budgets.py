@@ -10,7 +10,7 @@ from gridmill.model.chunks import parse_select
 from gridmill.model.configuration import parameters_of
 from gridmill.model.job import Job, Share
 from gridmill.model.parameters import rlimits_of
-from gridmill.model.resources import Resources, magnitude, merged
+from gridmill.model.resources import Resources, magnitude
 from gridmill.model.site import Site
 
 _RLIMITS = {
@@ -59,14 +59,18 @@ def _bounded(
     is_grid_engine: bool,
 ) -> Budget:
     """A default of memory only reserves it. Any other default is a limit."""
-    given, slots = _amounts(merged(maxima, with_defaults)), budget.slots
-    own = _amounts(asked)
+    own, most, slots = _amounts(asked), _amounts(maxima), budget.slots
+    given = most | _amounts(with_defaults)
     if is_grid_engine:
         own.pop("pmem", None)  # It stands for `mem_free`, which only finds a host.
     memories = [*_memory_bounds(own, slots, job_slots)]
     if budget.reserved_bytes and _has_chunks_with_memory(asked):
         memories.append(Bound("mem", budget.reserved_bytes))
-    memory = _lowest(*memories or _memory_bounds(_amounts(maxima), slots, job_slots))
+    # What it has asked to reserve has been granted. A limit can be higher than that.
+    granted_bytes = budget.reserved_bytes if memories else 0
+    for ceiling in _memory_bounds(most, slots, job_slots):
+        memories.append(Bound(ceiling.name, max(ceiling.amount, granted_bytes)))
+    memory = _lowest(*memories)
     if memory and is_grid_engine and memory.name == "pvmem":
         memory = memory._replace(name="h_vmem")
     return replace(
@@ -96,12 +100,7 @@ def _has_chunks_with_memory(asked: Resources) -> bool:
 
 def _rlimits(amounts: Mapping[str, int]) -> Iterator[Rlimit]:
     for resource, (soft, *hards) in _RLIMITS.items():
-        # No core file is a limit worth having. Any other 0 is how people write "no limit".
-        given = {
-            name: amounts[name]
-            for name in (soft, *hards)
-            if name in amounts and (amounts[name] or resource == "CORE")
-        }
+        given = {name: amounts[name] for name in (soft, *hards) if name in amounts}
         hard = min((given[name] for name in hards if name in given), default=None)
         if resource == "CPU" and hard:
             yield Rlimit(resource, hard, hard + 1)  # SIGXCPU tells why, and SIGKILL would not.
@@ -110,8 +109,9 @@ def _rlimits(amounts: Mapping[str, int]) -> Iterator[Rlimit]:
 
 
 def _amounts(resources: Resources) -> dict[str, int]:
-    found = ((name, magnitude(name, text)) for name, text in resources)
-    return {name: amount for name, amount in found if amount is not None}
+    """No core file is a limit worth having. Any other 0 is how people leave one out."""
+    found = ((name, magnitude(name, text) or 0) for name, text in resources)
+    return {name: amount for name, amount in found if amount or name in _RLIMITS["CORE"]}
 
 
 def _bound(amounts: Mapping[str, int], name: str, times: int = 1) -> Bound:
