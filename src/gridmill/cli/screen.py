@@ -12,7 +12,8 @@ from gridmill.model.text import printable
 
 _PIPE_COLUMNS = 120
 _REST_PER_SECOND_OF_ASKING = 100
-_LONGEST_REST_SECONDS = 30.0
+_LONGEST_REST_SECONDS = 10.0
+"""Most of a slow answer is spent waiting behind others, which costs the server nothing."""
 
 
 def console_on(stream: TextIO) -> Console:
