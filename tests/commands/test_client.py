@@ -36,11 +36,11 @@ def test_a_job_is_submitted_and_waited_for(shared, tmp_path):
 def test_many_jobs_are_submitted_in_order_or_not_at_all(shared):
     ids = shared.client.submit_many([f"exit {n}" for n in range(20)])
     assert [job.exit_status for job in shared.client.wait_all(ids)] == list(range(20))
-    before = shared.client.jobs()
+    before = shared.listed_ids()
     for bad in ("#PBS -l mem=4", "#PBS -l ncpus=99"):
         with pytest.raises(RefusedError):
             shared.client.submit_many(["true", bad])
-    assert shared.client.jobs() == before
+    assert shared.listed_ids() <= before
 
 
 def test_jobs_are_held_released_cancelled_and_made_to_wait(shared):

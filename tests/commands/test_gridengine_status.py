@@ -203,7 +203,7 @@ def test_qhost_shows_slots_and_jobs_and_no_load(shared):
         ("qacct -b soon", "'soon'"),
         ("qacct -t 1", "-j"),
         ("qhost -h nowhere", "'nowhere'"),
-        ("qmod -sj 41", "not supported"),
+        ("qmod -sq batch", "not supported"),
     ],
 )
 def test_bad_input_is_named(shared, line, named):

@@ -149,7 +149,7 @@ def test_only_a_manager_changes_and_only_the_installer_names_a_shell(site, users
     assert "manager" in site.refused("qmgr", "-c", "delete environment smp", user=users.ben)
     site.ok("qconf", *change, user=users.ana)
     shell = ["-mattr", "queue", "shell", "/tmp/mine", "batch"]
-    assert "name a program" in site.refused("qconf", *shell, user=users.ana)
+    assert "only the user who started" in site.refused("qconf", *shell, user=users.ana)
 
 
 def test_an_environment_made_by_qconf_binds_grid_engines_jobs(cluster):

@@ -383,9 +383,9 @@ def test_a_finished_job_can_be_depended_on_after_a_restart_and_once_unlisted(clu
 def test_a_mistake_is_refused_with_torques_status_and_its_cause(
     shared, arguments, script, status, words
 ):
-    before = shared.client.jobs()
+    before = shared.listed_ids()
     assert words in shared.refused("qsub", *arguments, stdin=script, status=status)
-    assert shared.client.jobs() == before
+    assert shared.listed_ids() <= before
 
 
 def test_an_option_without_effect_says_so(shared):

@@ -70,7 +70,7 @@ def test_stuck_clients_hold_up_no_one(shared):
         mute.send(dial.COMMAND, command(b"qsub"))
         assert mute.receive()[0] == dial.ASK_ENVIRONMENT
         deaf.send(dial.COMMAND, command(b"qstat", b"-f", b"-t"))
-        assert deaf.receive()[0] == dial.STDOUT
+        assert deaf.receive()[0] == dial.ROWS
         assert shared.output(shared.qsub("echo served")) == "served\n"
 
 

@@ -109,6 +109,10 @@ class Cluster:
         text = self.ok("qstat", "-f", job, **options).replace("\n\t", "")
         return dict(line.strip().split(" = ", 1) for line in text.split("\n")[1:] if line)
 
+    def listed_ids(self):
+        """A finished job may leave the listing at any time."""
+        return {job.id for job in self.client.jobs()}
+
     def state(self, job):
         return self.client.job(job).state
 

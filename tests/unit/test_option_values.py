@@ -63,6 +63,6 @@ def test_quotes_in_a_directive_protect_commas(line):
 
 @given(st.lists(st.text("ab/=", max_size=200), min_size=1, max_size=6).map(",".join))
 def test_deleting_newline_and_tab_undoes_the_wrapping(value):
-    wrapped = as_text("Job Id: 1", [("Variable_List", value)], None, wrap=True)
+    wrapped = as_text("Job Id: 1", [("Variable_List", value)], wrap=True)
     assert wrapped.replace("\n\t", "") == f"Job Id: 1\n    Variable_List = {value}\n\n"
     assert all(len(line.replace(",", "").expandtabs()) <= 80 for line in wrapped.splitlines())
