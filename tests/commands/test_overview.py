@@ -84,7 +84,7 @@ def test_timeline_expects_each_job_when_why_does(cluster):
     assert [job.id for job in timeline.running] == [jobs[1], jobs[0]]
     expected = {each.job.id: each.expected_start for each in timeline.upcoming}
     assert expected == {job: client.why(job).expected_start for job in jobs[2:]}
-    assert expected[jobs[5]] == pytest.approx(timeline.running[1].started_at + 900 + 300 + 5000)
+    assert round(expected[jobs[5]] - timeline.running[1].started_at) == 900 + 300 + 5000
 
 
 def test_displays_show_only_what_the_caller_may_see(site, users):

@@ -54,11 +54,12 @@ async function refresh() {
   const turn = ++latestRefresh;
   const { choices } = current();
   const shown = view;
-  const outcome = await shown.load(choices).then(
-    (data) => shown.render(data, choices),
-    (error) =>
+  const outcome = await shown
+    .load(choices)
+    .then((data) => shown.render(data, choices))
+    .catch((error) =>
       error instanceof Outage ? error : empty("Nothing to show", sentence(error.message)),
-  );
+    );
   if (turn !== latestRefresh) return;
   const isOutage = outcome instanceof Outage;
   patch(outage, isOutage && sentence(outcome.message));
