@@ -63,6 +63,8 @@ def test_another_name_for_memory_does_not_lift_a_maximum_but_what_is_reserved_is
     assert budget("h_rss=9gb", Share("n1", (0,)), site=site).memory == Bound("mem", 100 * MIB)
     uneven = budget("select=1:mem=91mb+9:mem=1mb", Share("n1", (0,), 91 * MIB), site=site)
     assert uneven.memory == Bound("mem", 91 * MIB)
+    large = budget("mem=90mb", Share("n1", (0,), 90 * MIB), site=with_maxima(pvmem="9mb"))
+    assert large.memory == Bound("pvmem", 9 * MIB)
 
 
 def test_stored_parameters_that_would_now_be_refused_are_passed_over():

@@ -3,6 +3,7 @@
 It has no network. Its files are in its initial RAM disk, but for an empty disk at /var/tmp.
 """
 
+import compileall
 import importlib.util
 import os
 import re
@@ -76,6 +77,8 @@ def _files():
     specs = list(map(importlib.util.find_spec, _PACKAGES.split()))
     trees = [library, TESTS / "harness", TESTS / "limits", sysconfig.get_path("scripts")]
     trees += [each for spec in specs for each in spec.submodule_search_locations or ()]
+    for tree in (TESTS / "harness", *specs[0].submodule_search_locations):
+        compileall.compile_dir(tree, quiet=1)  # The emulator would take a minute over it.
     files = [
         Path(sys.prefix, "pyvenv.cfg"),
         *Path(sysconfig.get_path("purelib")).glob("*gridmill*.pth"),

@@ -21,6 +21,8 @@ _RLIMITS = {
     "STACK": ("s_stack", "h_stack"),
 }
 """For each, the resource that is its soft limit, and those that are its hard one."""
+_ADMITTED = ("mem", "pmem", "vmem")
+"""A job's reservation has passed these maxima, so one host may have more than its share."""
 
 
 def budget_of(site: Site, job: Job, share: Share) -> Budget:
@@ -66,10 +68,9 @@ def _bounded(
     memories = [*_memory_bounds(own, slots, job_slots)]
     if budget.reserved_bytes and _has_chunks_with_memory(asked):
         memories.append(Bound("mem", budget.reserved_bytes))
-    # What it has asked to reserve has been granted. A limit can be higher than that.
     granted_bytes = budget.reserved_bytes if memories else 0
-    for ceiling in _memory_bounds(most, slots, job_slots):
-        memories.append(Bound(ceiling.name, max(ceiling.amount, granted_bytes)))
+    for name, amount in _memory_bounds(most, slots, job_slots):
+        memories.append(Bound(name, max(amount, granted_bytes) if name in _ADMITTED else amount))
     memory = _lowest(*memories)
     if memory and is_grid_engine and memory.name == "pvmem":
         memory = memory._replace(name="h_vmem")
