@@ -51,8 +51,9 @@ def test_slots_stay_taken_through_a_restart_until_the_sisters_processes_are_gone
     assert (world.job(job).outcome.exit_status, world.starts[run]) == (3, 1)
 
 
-def test_live_usage_is_the_sum_over_the_nodes_and_so_is_what_cput_limits(world):
-    job, run, *_ = spanning(world, ",cput=10")
+@pytest.mark.parametrize("limits", [",cput=10", ",cput=10,h_cpu=7"])
+def test_live_usage_is_the_sum_over_the_nodes_and_so_is_what_cput_limits(world, limits):
+    job, run, *_ = spanning(world, limits)
     world.settle()
     reports = [("a", 4, 100), ("b", 3, 50), ("b", 5, 20), ("a", 6, 100)]
     is_over = [

@@ -1,6 +1,6 @@
 """From what a job has asked for, and its queue's maxima, to what each of its hosts enforces."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -39,6 +39,11 @@ def budget_of(site: Site, job: Job, share: Share) -> Budget:
         return budget
     terms = (job.spec.resources, job.resources, tuple(maxima.items()))
     return _bounded(budget, *terms, job.request.slots, job.spec.dialect == "sge")
+
+
+def whole_cpu_seconds(site: Site, job: Job) -> int:
+    """Return its `cput`, whatever lower limit each host may have; or 0."""
+    return (_amounts(maxima_of(site, job).items()) | _amounts(job.resources)).get("cput", 0)
 
 
 def maxima_of(site: Site, job: Job) -> dict[str, str]:
@@ -109,7 +114,7 @@ def _rlimits(amounts: Mapping[str, int]) -> Iterator[Rlimit]:
             yield Rlimit(resource, given.get(soft, hard), hard)
 
 
-def _amounts(resources: Resources) -> dict[str, int]:
+def _amounts(resources: Iterable[tuple[str, str]]) -> dict[str, int]:
     """No core file is a limit worth having. Any other 0 is how people leave one out."""
     found = ((name, magnitude(name, text) or 0) for name, text in resources)
     return {name: amount for name, amount in found if amount or name in _RLIMITS["CORE"]}

@@ -18,7 +18,7 @@ from gridmill.link.node import Ended, Forget, Halt, StartClock
 from gridmill.model.job import Job, Stop
 from gridmill.model.outcome import DECLINED, Cause, Outcome, Usage
 from gridmill.server.core import control, lifecycle
-from gridmill.server.core.budgets import budget_of
+from gridmill.server.core.budgets import whole_cpu_seconds
 from gridmill.server.core.cluster import Cluster, run_id
 from gridmill.server.core.conditions import Muster
 
@@ -55,8 +55,7 @@ def on_measured(cluster: Cluster, node: str, job: Job, usage: Usage) -> Usage:
 def cpu_limit(cluster: Cluster, job: Job) -> float:
     """Return what a run's nodes may use together. Each of them holds it only to the whole."""
     assert job.run is not None
-    bound = budget_of(cluster.site, job, job.run.shares[0]).cpu
-    return bound.amount if bound and bound.name == "cput" and not job.run.stop else inf
+    return inf if job.run.stop else whole_cpu_seconds(cluster.site, job) or inf
 
 
 def stop_for_cpu_time(cluster: Cluster, job: Job) -> None:
