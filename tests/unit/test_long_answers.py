@@ -20,7 +20,7 @@ def test_blobs_come_in_order_and_in_runs_of_no_great_size(seed):
     chance = random.Random(seed)
     stored = {b"%d" % n: b"%d " % n * chance.choice([1, 9, 9000]) for n in range(300)}
     reader = BulkReader(SimpleNamespace(blobs=lambda some: {key: stored[key] for key in some}))
-    reader.note_stored(dict(chance.sample(list(stored.items()), 100)))
+    reader.keep(dict(chance.sample(list(stored.items()), 100)))
     digests = chance.choices([None, *stored], k=600)
     runs = list(reader.runs(digests, bytes))
     assert [blob for run in runs for blob in run] == list(map(stored.get, digests))
@@ -30,7 +30,7 @@ def test_blobs_come_in_order_and_in_runs_of_no_great_size(seed):
 def test_only_the_newest_small_blobs_are_kept_at_hand():
     asked = set()
     reader = BulkReader(SimpleNamespace(blobs=lambda some: asked.update(some) or {}))
-    reader.note_stored({b"%d" % n: b"small" for n in range(20_000)} | {b"large": bytes(9000)})
+    reader.keep({b"%d" % n: b"small" for n in range(20_000)} | {b"large": bytes(9000)})
     list(reader.runs([b"0", b"19999", b"large"], bytes))
     assert asked == {b"0", b"large"}
 

@@ -17,13 +17,13 @@ _MOST_RECENT_BLOBS = 16_384
 
 
 class BulkReader:
-    """Queries are a third of a full listing's cost, so the newest small blobs are kept at hand."""
+    """Queries are a third of a full listing's cost, so small blobs lately used are kept at hand."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._recent: dict[bytes, bytes] = {}
 
-    def note_stored(self, blobs: Mapping[bytes, bytes]) -> None:
+    def keep(self, blobs: Mapping[bytes, bytes]) -> None:
         recent = self._recent
         recent.update(item for item in blobs.items() if len(item[1]) <= _SMALL_BYTES)
         if len(recent) > _MOST_RECENT_BLOBS:
@@ -58,4 +58,5 @@ class BulkReader:
             found = self._store.blobs(some)
             size_bytes += sum(map(len, found.values()))
             blobs.update(found.items())
+            self.keep(found)
         return blobs, len(digests)

@@ -143,7 +143,7 @@ class Engine:
         except Exception as error:
             self._undo(error)
         else:
-            self.bulk.note_stored(self._attachments.blobs)
+            self.bulk.keep(self._attachments.blobs)
             self._attachments = Attachments()
             self._end_turn()
             self._announce(changes)

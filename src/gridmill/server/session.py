@@ -20,7 +20,7 @@ from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.server.access import Access, Caller, Verb
 from gridmill.server.core.cluster import Cluster
-from gridmill.server.core.explain import Explainer, comment_likeness, run_comment
+from gridmill.server.core.explain import Explainer, comment_likeness, run_comment, with_one_comment
 from gridmill.server.core.table import implied_task
 from gridmill.server.engine import Engine
 from gridmill.server.programs import Programs
@@ -209,7 +209,8 @@ class Session:
     async def comments(self, jobs: list[Job]) -> list[str]:
         comments: list[str] = []
         for start in range(0, len(jobs), _COMMENTS_AT_A_TIME):
-            comments += map(self.comment, jobs[start : start + _COMMENTS_AT_A_TIME])
+            for alike in with_one_comment(jobs[start : start + _COMMENTS_AT_A_TIME]):
+                comments += [self.comment(alike[0])] * len(alike)
             await self.take_turns()
         return comments
 

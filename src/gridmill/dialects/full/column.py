@@ -13,6 +13,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from gridmill.model.text import to_text
+
 
 class Column:
     """`jobs.run.usage` is the column of the jobs' `run.usage`, with None where there is no run."""
@@ -35,6 +37,11 @@ class Column:
             return {}
         columns = zip(*map(astuple, self.values), strict=True)
         return dict(zip(self.values[0].__struct_fields__, columns, strict=True))
+
+    @cached_property
+    def text(self) -> "Column":
+        """Its bytes as text, decoded once for all the attributes that show them."""
+        return self.map(to_text)
 
     def map(self, function: Callable[..., object], *others: "Column") -> "Column":
         """Apply a function to each value that is not None, and those beside it in `others`."""

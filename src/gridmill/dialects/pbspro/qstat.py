@@ -63,8 +63,9 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
                 status = status or FINISHED_STATUS
                 continue
             async for piece in _pieces(session, operand, arguments):
-                jobs = [job for job in piece if wanted(job) and job.key not in seen]
+                jobs = list(filter(wanted, piece))
                 if len(arguments.operands) > 1:
+                    jobs = [job for job in jobs if job.key not in seen]
                     seen.update(job.key for job in jobs)
                 await show(jobs)
         except RefusedError as error:
@@ -105,9 +106,9 @@ async def with_subjobs(
     yield jobs[start:]
 
 
-def _filter(arguments: Arguments) -> Callable[[Job], bool]:
+def _filter(arguments: Arguments) -> Callable[[Job], bool] | None:
     if not arguments.has("irHuJ"):
-        return lambda _: True
+        return None
     letters = "QHW" * arguments.has("i") + "RBE" * arguments.has("r") + "FX" * arguments.has("H")
     lists = [value for letter, value in arguments.options if letter == "u"]
     users = set[str]().union(*map(parse_users, lists))

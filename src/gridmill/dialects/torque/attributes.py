@@ -88,7 +88,7 @@ def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
     yield "Rerunable", spec.rerunnable
     yield "Resource_List", jobs.resources.map_distinct(resource_list).members()
     yield "session_id", run.session.otherwise(None)
-    yield "Shell_Path_List", details.shell.map(to_text)
+    yield "Shell_Path_List", details.shell.text
     yield "stagein", details.stage_in.map(staging, host)
     yield "stageout", details.stage_out.map(staging, host)
     yield "Variable_List", batch.environments.map_distinct(_variable_list, spec.queue)
@@ -98,7 +98,7 @@ def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
     yield "comment", batch.comments
     yield "etime", moment(jobs.eligible_at)
     yield "exit_status", jobs.outcome.exit_status
-    yield "submit_args", details.submit_arguments.map(to_text)
+    yield "submit_args", details.submit_arguments.text
     yield "job_arguments", details.arguments.map(lambda words: to_text(b" ".join(words)))
     yield "job_array_id", index
     yield "job_array_request", jobs.array.map(_array_request)
@@ -108,7 +108,7 @@ def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
     yield "fault_tolerant", "False"
     yield "comp_time", moment(jobs.outcome.ended_at)
     yield "submit_host", host
-    yield "init_work_dir", details.submit_folder.map(to_text)
+    yield "init_work_dir", details.submit_folder.text
 
 
 def submit_hosts(batch: Batch) -> Column:
@@ -176,18 +176,18 @@ def output_paths(batch: Batch, stream: str, of_array: Destinations) -> Column:
     def of_member(details: Details, job: Job, host: str) -> str:
         return f"{host}:{_planned(of_array(job, details, stream))}"
 
-    def of_plain_job(place: str, host: str, stem: bytes, number: int) -> str:
-        """This is what `destination` comes to, for a fifth of the cost."""
-        if place[-1] != "/":
-            return f"{host}:{place}"
-        return f"{host}:{place}{stem.decode('utf-8', 'surrogateescape')}.{stream}{number}"
+    def template(place: str, host: str) -> str:
+        """Given a plain job's stem and number, this is its `destination`, for far less."""
+        fixed = f"{host}:{place}".replace("{", "{{").replace("}", "}}")
+        return fixed + "{}." + stream + "{}" if place.endswith("/") else fixed
 
+    templates, stems = places.map(template, hosts), details.output_stem.text
     members = jobs.array.otherwise(task_indices(jobs))
     return (
         details.where(jobs.run)
         .map(opened, jobs.run.outputs, hosts)
         .otherwise(details.where(members).map(of_member, jobs, hosts))
-        .otherwise(places.map(of_plain_job, hosts, details.output_stem, jobs.key.number))
+        .otherwise(templates.map(str.format, stems, jobs.key.number))
         .where(jobs.spec.interactive.map(lambda is_so: None if is_so else True))
     )
 

@@ -3,8 +3,10 @@
 A queued job is put to the same checks as in a pass, so the reason given is the real one.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -46,6 +48,14 @@ _REMEDIES = {
     Cause.UNKNOWN: "look at its output to see whether it did its work",
 }
 _CONDITIONS_SHOWN = 10
+_FIELDS = (
+    *("state", "holds", "error", "owner", "resources", "handover"),
+    *("spec.queue", "spec.account", "spec.start_after"),
+)
+_CIRCUMSTANCES = attrgetter(*_FIELDS)
+_CIRCUMSTANCES_AND_PECULIARITIES = attrgetter(
+    *_FIELDS, "run", "outcome", "array", "key.task", "depends"
+)
 
 
 def comment_likeness(job: Job) -> Hashable:
@@ -54,19 +64,17 @@ def comment_likeness(job: Job) -> Hashable:
     own: Hashable = key.number if job.array or key.task != WHOLE else 0
     if depends != NO_DEPENDS:
         own = key if own or depends.gang_size or depends.gang_leader else depends
-    spec = job.spec
-    return (
-        job.state,
-        job.holds,
-        bool(job.error),
-        job.owner,
-        spec.queue,
-        spec.account,
-        spec.start_after,
-        job.resources,
-        job.handover,
-        own,
-    )
+    return _CIRCUMSTANCES(job), own
+
+
+def with_one_comment(jobs: list[Job]) -> Iterator[list[Job]]:
+    """Yield the jobs in runs that share a comment. This is quicker than hashing each likeness."""
+    for _, group in groupby(jobs, _CIRCUMSTANCES_AND_PECULIARITIES):
+        first, *_ = alike = list(group)
+        if first.run or first.array or first.is_task or first.depends != NO_DEPENDS:
+            yield from ([job] for job in alike)
+        else:
+            yield alike
 
 
 def run_comment(cluster: Cluster, job: Job) -> str:
