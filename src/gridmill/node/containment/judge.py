@@ -113,7 +113,7 @@ class Judge:
             pauses.append(_EXEMPT_CPU_SECONDS)
         affordable = max(min(pauses), cost_seconds * _PAUSE_PER_COST)
         return max(
-            min(affordable, age_seconds / 2, _LONGEST_PAUSE_SECONDS), self.shortest_pause_seconds
+            min(affordable, age_seconds, _LONGEST_PAUSE_SECONDS), self.shortest_pause_seconds
         )
 
     def _unwarned(self, bound: Bound | None) -> float:
