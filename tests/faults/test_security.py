@@ -192,8 +192,8 @@ def test_only_the_socket_is_open_to_other_users(site, users):
     assert stat.S_IMODE(site.home.node_socket.stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("door", ["node_socket", "files_socket"])
-def test_a_user_is_not_taken_for_a_node_even_if_its_socket_is_opened_up(site, users, door):
+@pytest.mark.parametrize("door", ["node_socket", "files_socket", "site_socket"])
+def test_a_user_is_not_taken_for_a_daemon_even_if_its_socket_is_opened_up(site, users, door):
     path = getattr(site.home, door)
     site.home.state.chmod(0o755)
     path.chmod(0o666)

@@ -84,7 +84,7 @@ _REASONS = {
     Verb.ADMIT: "only the user who started gridmill may let hosts join, on the server's host",
     Verb.PAIR: "only the user who started gridmill may deal with brokers, on the server's host",
 }
-_PROGRAMS = ("submit_filter", "sendmail_path", "node_check_script", "prologue_folder")
+_PATHS = ("submit_filter", "sendmail_path", "node_check_script", "prologue_folder", "grid_sources")
 _FOR_OPERATORS = frozenset({Verb.CONNECT, Verb.LIST, Verb.INSPECT, Verb.CONTROL, Verb.OPERATE})
 
 
@@ -267,9 +267,7 @@ def verb_for_holds(holds: set[str]) -> Verb | None:
 def verb_for_change(before: Site, after: Site) -> Verb:
     """Judge a change to the site by what it does, however it was asked for."""
     old, new = before.settings, after.settings
-    if any(getattr(old, name) != getattr(new, name) for name in _PROGRAMS):
-        return Verb.INSTALL
-    if old.grid_sources != new.grid_sources:
+    if any(getattr(old, name) != getattr(new, name) for name in _PATHS):
         return Verb.INSTALL
     for name, queue in after.queues.items():
         if queue.shell not in (STARTER_QUEUE.shell, before.queues.get(name, STARTER_QUEUE).shell):

@@ -123,7 +123,7 @@ async def _open(
     for protocol, listener in (
         (partial(PrivateDoor, access, file_line), listen_at(home.files_socket)),
         (partial(PrivateDoor, access, node_link), listen_at(home.node_socket)),
-        (clients.broker_protocol, listen_at(home.site_socket)),
+        (partial(PrivateDoor, access, clients.broker_protocol), listen_at(home.site_socket)),
         (clients.protocol, listen_at(home.socket, role.socket_mode)),
     ):
         door = await loop.create_unix_server(protocol, sock=listener, backlog=_BACKLOG)
