@@ -1,7 +1,8 @@
 """The daemons' logs: a JSON object on each line of stderr, and a bound on the file that takes them.
 
 A launcher and all its shepherds, of any version, share one descriptor for appending. So a full log
-is copied and emptied, and not renamed, which each of them would have to notice.
+is copied and emptied, and not renamed, which each of them would have to notice. They write under a
+lock, so that no line falls between the copying and the emptying.
 """
 
 import fcntl
@@ -11,7 +12,6 @@ import shutil
 import sys
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -28,6 +28,7 @@ FILE_BYTES = 8 * MIB
 _STDERR = 2
 _TEXT_CHARACTERS = 8 * KIB
 _LAST_WORDS_BYTES = 128 * KIB
+_LOCK_SECONDS, _LOCK_POLL_SECONDS = 2.0, 0.001
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,8 @@ class _Entry(msgspec.Struct, omit_defaults=True):
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):
-            if path := os.environ.get(PATH_VARIABLE):
-                _make_room(path)
         try:
-            os.write(_STDERR, msgspec.json.encode(_entry(self.name or "", record)) + b"\n")
+            _append(msgspec.json.encode(_entry(self.name or "", record)) + b"\n")
         except OSError:
             pass  # A full disk must not stop a daemon.
         except Exception:
@@ -109,19 +107,41 @@ def _entry(daemon: str, record: logging.LogRecord) -> _Entry:
     )
 
 
+def _append(line: bytes) -> None:
+    path = os.environ.get(PATH_VARIABLE)
+    if not (path and _lock()):
+        os.write(_STDERR, line)
+        return
+    try:
+        _make_room(path)
+        os.write(_STDERR, line)
+    finally:
+        fcntl.lockf(_STDERR, fcntl.LOCK_UN)
+
+
+def _lock() -> bool:
+    """Unlike `flock`, this tells apart the sharers of a descriptor. Its holder may be stopped."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            fcntl.lockf(_STDERR, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if not isinstance(error, BlockingIOError) or time.monotonic() > deadline:
+                return False
+            time.sleep(_LOCK_POLL_SECONDS)
+        else:
+            return True
+
+
 def _make_room(path: str) -> None:
-    """Raise `OSError` if that is for another process, or a later line, to do."""
     if (size := os.fstat(_STDERR).st_size) < FILE_BYTES:
         return
     try:
         with open(path, "rb") as full:
-            fcntl.flock(full, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(_STDERR).st_size >= FILE_BYTES:
-                with open(f"{path}.1", "wb", opener=partial(os.open, mode=0o600)) as older:
-                    shutil.copyfileobj(full, older)
-                os.ftruncate(_STDERR, 0)
+            with open(f"{path}.1", "wb", opener=partial(os.open, mode=0o600)) as older:
+                shutil.copyfileobj(full, older)
+            os.ftruncate(_STDERR, 0)  # Closing the log releases the lock, so this comes first.
     except OSError:
         # The disk is full, or this is a shepherd acting as a user. The bound holds all the same.
-        if size < 2 * FILE_BYTES:
-            raise
-        os.ftruncate(_STDERR, 0)
+        if size >= 2 * FILE_BYTES:
+            os.ftruncate(_STDERR, 0)
