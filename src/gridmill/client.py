@@ -293,12 +293,14 @@ class Client:
         request = api.Search(text, state, failed, owner, queue, node, offset, limit)
         return self._call(request, _PAGE)[0]
 
-    def tasks(self, array_id: str, *, offset: int = 0, limit: int = 50) -> JobPage:
-        """Return one page of an array's tasks, in the order of their indices."""
-        return self._call(api.GetTasks(array_id, offset, limit), _PAGE)[0]
+    def tasks(
+        self, array_id: str, *, failed: bool = False, offset: int = 0, limit: int = 50
+    ) -> JobPage:
+        """Return one page of an array's tasks, or of those that failed, by ascending index."""
+        return self._call(api.GetTasks(array_id, failed, offset, limit), _PAGE)[0]
 
     def timeline(self, limit: int = 50) -> Timeline:
-        """Return up to `limit` running jobs, and as many of those that are to start next."""
+        """Return up to `limit` running jobs, and up to as many of those that are to start next."""
         return self._call(api.GetTimeline(limit), _TIMELINE)[0]
 
     def story(self, job_id: str) -> JobStory:

@@ -64,6 +64,34 @@ def test_search_pages_through_the_jobs_that_meet_every_condition(cluster):
     assert [job.exit_status for job in client.search(failed).jobs] == [3]
 
 
+def test_an_arrays_failed_tasks_are_paged_through_while_others_wait(shared):
+    client = shared.client
+    array = client.submit("exit $((PBS_ARRAYID % 2))", array="1-3000", hold=True)
+    assert client.tasks(array, failed=True).total == 0
+    shared.ok("qdel", "-t", "2500", array)
+    shared.ok("qrls", "-t", "1-5", array)
+    client.wait_all([task(array, index) for index in range(1, 6)])
+
+    def failed(**page):
+        found = client.tasks(array, failed=True, **page)
+        assert found.total == 4
+        return [job.id for job in found.jobs]
+
+    assert failed() == [task(array, index) for index in (1, 3, 5, 2500)]
+    assert failed(offset=1, limit=2) == [task(array, 3), task(array, 5)]
+    assert failed(offset=2**63) == failed(limit=0) == []
+
+
+def test_walltime_used_stands_still_while_an_operator_suspends_a_job(site, users):
+    job = site.qsub(site.gate().wait_command, user=users.ana)
+    site.wait_until_running(job)
+    site.ok("qsig", "-s", "suspend", job)
+    (row,) = site.client.timeline().running
+    assert row.is_suspended
+    assert 0 < row.wall_seconds == site.client.story(job).job.wall_seconds
+    assert "suspended" in site.ok("gridmill", "top", user=users.ben)
+
+
 @pytest.mark.parametrize("options", [{"limit": 1001}, {"offset": -1}, {"text": "x" * 257}])
 def test_search_past_a_limit_is_refused(shared, options):
     with pytest.raises(RefusedError):
@@ -108,3 +136,6 @@ print(story.may_control, len(story.history))
     site.qmgr("set server query_other_jobs = false")
     program = f"try: exec({program!r})\nexcept gridmill.RefusedError: print('refused')"
     assert site.ok("python", "-c", program, user=users.ben) == "1 0 0 0 0 False\nrefused\n"
+    program = "import gridmill; gridmill.Client().timeline()"
+    site.ok("python", "-c", program, user=users.cyd)
+    assert users.cyd.name not in {share.name for share in site.client.overview().shares}

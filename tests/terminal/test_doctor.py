@@ -11,6 +11,7 @@ import pytest
 from harness import users as accounts
 from harness.contained import Contained
 from harness.hosts import Lab
+from harness.needs import needs
 from harness.waiting import eventually
 
 
@@ -28,11 +29,6 @@ def take(finding, after, **options):
     """Run the command that ends a cure, and return what that prints."""
     command = finding["cure"].partition(after)[2]
     return subprocess.check_output(["/bin/sh", "-c", command], text=True, **options)
-
-
-def needs(*programs):
-    if not all(map(shutil.which, programs)):
-        pytest.skip(f"needs {', '.join(programs)}")
 
 
 def test_a_sound_installation_has_no_fault_for_its_users_either(site, users):
@@ -89,13 +85,33 @@ def test_a_queue_that_no_node_serves_and_a_node_that_is_down(cluster):
     assert found["summary"] == "no node serves the queue big"
     assert "set node NODE properties += PROPERTY" in found["cure"]
     cluster.qmgr(f"set node {cluster.name} properties += bigmem")
+    cluster.qmgr("create queue door queue_type=route, enabled=true")
+    assert "set queue door route_destinations += QUEUE" in examine(cluster)["queues"]["cure"]
+    cluster.qmgr("set queue door route_destinations += big")
     assert "queues" not in examine(cluster)
+    cluster.ok("qdisable", "door")
 
     cluster.kill("agent")
     eventually(lambda: "down" in cluster.client.status().nodes[0].state)
     found = examine(cluster)
     assert found["nodes"]["summary"] == f"no answer from {cluster.name}"
     assert f"bring back {cluster.name}" in found["queues"]["cure"]
+
+
+def test_a_queue_on_slurm_is_judged_by_its_partition(slurm_site):
+    assert "queues" not in examine(slurm_site)
+    assert "0 on slurm" in slurm_site.ok("gridmill", "top")
+    slurm_site.run("qmgr", "-c", "set queue far engine_queue = gone")
+    found = eventually(lambda: examine(slurm_site).get("queues"))
+    assert (found["summary"], "sinfo" in found["cure"]) == ("no node serves the queue far", True)
+
+
+def test_a_server_of_another_version(shared):
+    program = "import gridmill; gridmill.__version__ = '99.0'; import gridmill.__main__"
+    findings = json.loads(shared.run("python", "-c", program, "doctor", "--json").stdout)
+    (found,) = (each for each in findings if each["check"] == "server")
+    assert (found["result"], found["cure"]) == ("warning", "run: gridmill down && gridmill up")
+    assert found["summary"].endswith("these commands are of 99.0")
 
 
 def test_a_clock_that_is_wrong_here_or_on_a_node(cluster):

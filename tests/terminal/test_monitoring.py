@@ -4,11 +4,13 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from http.client import HTTPConnection
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from gridmill.cli import metrics
 from gridmill.link.logs import FILE_BYTES, PATH_VARIABLE, last_words
 from harness.waiting import eventually
 
@@ -20,6 +22,12 @@ def samples(text):
 
 def entries(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def run_logging_to(path, program):
+    with path.open("ab") as file:
+        command = [sys.executable, "-c", program]
+        subprocess.run(command, stderr=file, env={PATH_VARIABLE: str(path)}, check=False)
 
 
 def test_metrics_count_jobs_slots_and_usage_and_keep_labels_whole(cluster):
@@ -61,6 +69,25 @@ def test_metrics_are_served_on_loopback_and_outlast_the_server(cluster):
             exporter.terminate()
 
 
+def test_each_scrape_asks_only_for_new_usage_and_counts_every_run_once(cluster, monkeypatch):
+    client, spans, ask = cluster.client, [], cluster.client.usage
+    collector = metrics.ClusterCollector(client, with_shares=False)
+    monkeypatch.setattr(client, "usage", lambda by, **span: spans.append(span) or ask(by, **span))
+
+    def runs():
+        (family,) = (each for each in collector.collect() if each.name == "gridmill_runs")
+        return [each.value for each in family.samples]
+
+    cluster.wait_until_finished(cluster.qsub())
+    assert runs() == [1]
+    cluster.wait_until_finished(cluster.qsub())
+    spans.clear()
+    assert runs() == [2]
+    assert min(each["since"] for each in spans) > time.time() - 2 * 3600
+    monkeypatch.setattr(metrics, "_SETTLING_SECONDS", 0)  # Those runs are now of the past.
+    assert runs() == runs() == [2]
+
+
 def test_every_daemon_logs_json_and_sets_a_full_log_aside(cluster):
     state = cluster.home.state
     launcher_log = cluster.home.nodes / cluster.name / "launcher.log"
@@ -93,11 +120,46 @@ if child:
 """
 
 
+_LATECOMER = """
+import fcntl, logging, os, shutil
+from gridmill.link import logs
+
+def copy_and_let_the_other_write(*files, copy=shutil.copyfileobj):
+    copy(*files)
+    os.write(has_copied, b".")
+    os.read(wait_for_try, 1)
+
+def lock_and_say_so(*how, lock=fcntl.lockf):
+    try:
+        lock(*how)
+    finally:
+        os.write(has_tried, b".")
+
+(wait_for_copy, has_copied), (wait_for_try, has_tried) = os.pipe(), os.pipe()
+logs.start("test")
+logs._LOCK_SECONDS = 60
+if os.fork():
+    os.close(has_tried)
+    shutil.copyfileobj = copy_and_let_the_other_write
+    logging.warning("first")
+    os.wait()
+else:
+    os.read(wait_for_copy, 1)
+    fcntl.lockf = lock_and_say_so
+    logging.warning("second")
+"""
+
+
+def test_a_line_that_comes_while_a_full_log_is_set_aside_is_kept(tmp_path):
+    path = tmp_path / "log"
+    path.write_bytes(b"\n" * FILE_BYTES)
+    run_logging_to(path, _LATECOMER)
+    assert sorted(each["message"] for each in entries(path)) == ["first", "second"]
+
+
 def test_processes_that_share_a_log_keep_it_bounded_and_every_line_json(tmp_path):
     path = tmp_path / "log"
-    with path.open("ab") as file:
-        flood = [sys.executable, "-c", _FLOOD]
-        subprocess.run(flood, stderr=file, env={PATH_VARIABLE: str(path)}, check=False)
+    run_logging_to(path, _FLOOD)
     assert sorted(each.name for each in tmp_path.iterdir()) == ["log", "log.1"]
     assert all(each.stat().st_size < 2.1 * FILE_BYTES for each in tmp_path.iterdir())
     assert entries(path)[-1]["traceback"][-1] == "ValueError: the end"

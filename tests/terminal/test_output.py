@@ -72,12 +72,25 @@ def test_logs_of_an_array_has_every_task_and_tells_of_a_missing_file(shared):
     assert "No such file" in result.stderr
 
 
+def test_a_stream_that_is_thrown_away_is_no_fault(shared):
+    job = shared.qsub("echo kept", "-e", "/dev/null")
+    assert shared.ok("gridmill", "logs", "-f", job) == "kept\n"
+    assert shared.client.output(job, "stderr").trouble == "its stderr is sent to /dev/null"
+
+
+def test_logs_does_not_wait_for_the_output_of_an_interactive_job(shared):
+    with Terminal(shared, "qsub", "-I", "-h") as terminal:
+        job = terminal.expect(r"waiting for job (\S+) to start")[1]
+        assert "it is interactive" in shared.refused("gridmill", "logs", "-f", job)
+
+
 def test_anothers_output_is_kept_from_users_and_cannot_drive_an_operators_terminal(site, users):
     gate = site.gate()
     script = rf"printf '\033]0;title\007end\n'; {gate.wait_command}"
     job = site.qsub(script, "-W", "umask=022", user=users.ana)
     site.wait_until_running(job)
-    assert "that you may see" in site.refused("gridmill", "logs", "-f", job, user=users.ben)
+    for hers in (job, site.qsub("true", "-h", "-t", "1-2", user=users.ana)):
+        assert "that you may see" in site.refused("gridmill", "logs", "-f", hers, user=users.ben)
     with Terminal(site, "gridmill", "logs", "-f", job) as screen:
         assert screen.expect("(.*)end")[1] == r"\x1b]0;title\x07"
     assert site.ok("gridmill", "logs", job) == "\x1b]0;title\x07end\n"

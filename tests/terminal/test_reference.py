@@ -9,13 +9,9 @@ import pytest
 
 from gridmill.cli import scripts
 from gridmill.dialects.registry import COMMANDS
+from harness.needs import needs
 
 _OPTION = re.compile(r"^  (--?\w[\w-]*)", re.MULTILINE)
-
-
-def needs(program):
-    if not shutil.which(program):
-        pytest.skip(f"needs {program}")
 
 
 def test_every_command_has_a_page_with_every_option_of_its_help(shared):
@@ -42,6 +38,16 @@ def test_every_command_has_a_page_with_every_option_of_its_help(shared):
         assert set(listed) >= set(_OPTION.findall(text)) != set()
     assert shared.ok("gridmill", "man", "top") == pages["gridmill-top"].read_text()
     assert "did you mean qsub?" in shared.refused("gridmill", "man", "qsup")
+
+
+def test_man_finds_the_pages_that_are_installed_beside_the_commands(shared):
+    needs("man")
+    commands = shared.work / "bin"  # As with `pip install --user`, Python is elsewhere.
+    commands.mkdir()
+    shutil.copy(shared.commands / "gridmill", commands)
+    shared.ok("python", commands / "gridmill", "man", "--install")
+    found = subprocess.check_output(["man", "-w", "qsub"], env={"PATH": f"{commands}:/usr/bin"})
+    assert found.decode().strip() == f"{shared.work}/share/man/man1/qsub.1"
 
 
 def test_bash_completes_commands_options_and_files(shared):

@@ -20,6 +20,7 @@ def test_a_pipe_gets_one_view_with_no_colour_and_users_text_as_it_is(shared):
     assert "\x1b" not in text
     assert "0 of 4" in text
     assert "a[red]:smile:" in text
+    assert "0 of 4" in shared.ok("gridmill", "top", env={"PYTHONIOENCODING": "ascii"})
     assert "did you mean batch?" in shared.refused("gridmill", "top", "-q", "bach")
 
 

@@ -83,6 +83,15 @@ def test_rerun_submits_only_the_failed_tasks_with_the_same_script_and_settings(s
     assert (whole.state, whole.tasks.total) == (State.HELD, 4)
 
 
+def test_every_task_of_an_array_whose_dependency_failed_counts_as_failed(shared):
+    first = shared.qsub("false", "-h")
+    array = shared.qsub("true", "-t", "1-3", "-W", f"depend=afterok:{first}")
+    shared.ok("qrls", first)
+    shared.wait_until_finished(array)
+    again = shared.client.rerun(array, only_failed=True)
+    assert shared.wait_until_finished(again).tasks.succeeded == 3
+
+
 def test_a_job_with_no_script_and_a_single_task_can_be_rerun(shared):
     job = shared.ok("qsub", "-terse", "-cwd", "-b", "y", "-t", "2-4:2", "echo", "$SGE_TASK_ID")
     number = job.partition(".")[0]

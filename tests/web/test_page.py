@@ -91,6 +91,16 @@ def test_job_is_held_released_and_deleted_from_its_page(web, shared, browser):
     assert shared.client.job(job).cause is Cause.CANCELLED
 
 
+def test_an_arrays_page_can_list_only_its_failed_tasks(web, shared, browser):
+    array = shared.client.submit("exit $((PBS_ARRAYID == 2))", name="sweep", array="1-3")
+    browser.open(web, f"job?id={quote(shared.wait_until_finished(array).id)}")
+    browser.wait_for("3 of 3", "footer")
+
+    browser.find("a[href*='failed=true']").click()
+
+    eventually(lambda: browser.texts("tbody .job") == [f"{number(array)}[2]sweep"])
+
+
 def test_output_is_followed_and_users_text_stays_text(web, shared, browser):
     gate = shared.gate()
     script = f"""yes $(seq 40) | head -n 500; echo '{MARKUP}'; {gate.wait_command}

@@ -5,9 +5,9 @@ import shutil
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 
-import msgspec
 from msgspec.structs import replace
 
+from gridmill.cli.printing import print_json
 from gridmill.client import Client, check_request
 from gridmill.link.api import Asked, Checked, Remark
 from gridmill.model import limits
@@ -55,7 +55,7 @@ def check(arguments: Namespace) -> int:
                 for each in batch
             ]
     if arguments.json:
-        print(msgspec.json.encode({"site_asked": not judge.absence, "files": results}).decode())
+        print_json({"site_asked": not judge.absence, "files": results})
     else:
         print(*(line for result in results for line in _lines(result)), sep="\n")
         print(f"\n{_summary(results)}")

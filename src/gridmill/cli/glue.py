@@ -4,10 +4,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
-import msgspec
-
 from gridmill import __version__
 from gridmill.cli.main import exit_after
+from gridmill.cli.printing import print_json
 from gridmill.client import Client
 from gridmill.dialects.glite import glue1, glue2
 
@@ -18,7 +17,7 @@ def glue(arguments: Namespace) -> int:
     if not arguments.json:
         return _publish(arguments.schema)
     with Client() as client:
-        print(msgspec.json.encode(client.describe()).decode())
+        print_json(client.describe())
     return 0
 
 

@@ -12,6 +12,7 @@ from gridmill.cli import daemonoptions, siteoptions, viewoptions
 from gridmill.cli.backupoptions import add_backup_options, add_restore_options
 from gridmill.cli.matchoptions import add_match_options
 from gridmill.cli.pairingoptions import add_sites_options
+from gridmill.cli.siteoptions import add_json_option
 from gridmill.model.errors import GridmillError
 
 _INTERRUPTED_STATUS = 130
@@ -41,13 +42,14 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("options", nargs=argparse.REMAINDER, help="options as for qsub")
     check = add("check", "check", "say what scripts ask for and whether this site can run them")
     check.add_argument("files", nargs="+", metavar="FILE", help="a script of any dialect")
-    check.add_argument("--json", action="store_true", help="print JSON")
+    add_json_option(check)
     up = add("up", "daemons", "start whichever daemons are not running, in the background")
     daemonoptions.add_up_options(up)
     down = add("down", "daemons", "stop the daemons, and leave running jobs running")
     down.add_argument("--kill", action="store_true", help="end the running jobs too")
-    status = add("status", "status", "show the server, the nodes and how many jobs there are")
-    status.add_argument("--json", action="store_true", help="print JSON")
+    add_json_option(
+        add("status", "status", "show the server, the nodes and how many jobs there are")
+    )
     web = add("web", "web", "serve a page that shows the cluster, and print its link")
     web.add_argument(
         "--listen",
@@ -59,12 +61,12 @@ def make_parser() -> argparse.ArgumentParser:
     viewoptions.add_logs_options(add("logs", "jobs", "show a job's output, or follow it"))
     viewoptions.add_wait_options(add("wait", "waiting", "wait for jobs, and fail if any does"))
     viewoptions.add_rerun_options(add("rerun", "jobs", "submit a job, or its failed tasks, again"))
-    viewoptions.add_json_option(add("doctor", "doctor.command", "look for faults, and give cures"))
+    add_json_option(add("doctor", "doctor.command", "look for faults, and give cures"))
     viewoptions.add_metrics_options(add("metrics", "metrics", "print or serve Prometheus metrics"))
     add_match_options(add("match", "match", "list the grid queues that suit a job, best first"))
     glue = add("glue", "glue", "print this site as LDIF, for the grid")
     glue.add_argument("--schema", choices=("1.3", "2.0"), default="1.3", help="by default 1.3")
-    viewoptions.add_json_option(glue)
+    add_json_option(glue)
     siteoptions.add_why_options(add("why", "site", "say why a job waits, or how it ended"))
     siteoptions.add_usage_options(add("usage", "usage", "add up what finished jobs have used"))
     siteoptions.add_drain_options(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gridmill import __version__
-from gridmill.cli import reference, scripts
+from gridmill.cli import installation, reference, scripts
 from gridmill.model.errors import GridmillError, suggestion
 from gridmill.model.text import quoted
 
@@ -28,7 +28,8 @@ Page = dict[str, ArgumentParser]
 def man(arguments: Namespace) -> int:
     pages = _pages()
     if arguments.install is not None:
-        folder = Path(arguments.install or Path(sys.prefix, "share", "man"), "man1")
+        beside = installation.commands_folder().parent / "share" / "man"
+        folder = Path(arguments.install or beside, "man1")
         folder.mkdir(parents=True, exist_ok=True)
         for name, page in pages.items():
             (folder / f"{name}.1").write_text(_roff(name, page), encoding="utf-8")

@@ -3,17 +3,17 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gridmill.cli.printing import print_json, tell
 from gridmill.cli.status import NOT_RUNNING_STATUS
 from gridmill.client import Client
 from gridmill.link.address import Address
+from gridmill.link.api import UsageRow
 from gridmill.link.overview import Overview
 from gridmill.model.errors import GridmillError, SetupError
 from gridmill.model.text import printable
@@ -38,14 +38,21 @@ _OF_USAGE = {
     "slot_seconds": "Slots times walltime of the runs that have ended.",
     "cpu_seconds": "CPU time of the runs that have ended.",
 }
+_SETTLING_SECONDS = 3600
+"""Usage is added to the present quarter of an hour, unless the server's clock is set back."""
+
+_Usage = dict[str, dict[str, float]]
+"""By queue, the amounts that `_OF_USAGE` names."""
 
 
-@dataclass(eq=False)
 class ClusterCollector(Collector):
-    client: Client
-    with_shares: bool
-    trouble: str = ""
-    """Why the last collection failed, if it did."""
+    def __init__(self, client: Client, *, with_shares: bool) -> None:
+        self.trouble = ""
+        """Why the last collection failed, if it did."""
+        self._client = client
+        self._with_shares = with_shares
+        self._past: tuple[float, _Usage] = (0.0, {})
+        """A time, and all usage before it. It is replaced whole, since scrapes may overlap."""
 
     def collect(self) -> Iterable[Metric]:
         try:
@@ -55,31 +62,49 @@ class ClusterCollector(Collector):
         return [_gauge("up", "1 if the server has answered.", "", {(): bool(families)}), *families]
 
     def _families(self) -> Iterator[Metric]:
-        status, overview = self.client.status(), self.client.overview()
+        status, overview = self._client.status(), self._client.overview()
         server = (status.server.name, status.server.host, status.server.version)
         yield _gauge("server_info", "The active server.", "name host version", {server: 1})
         yield from _nodes_and_queues(overview)
-        rows = self.client.usage(["queue"])
+        used = self._usage(overview.at)
         for field, meaning in _OF_USAGE.items():
             family = CounterMetricFamily(f"gridmill_{field}", meaning, labels=["queue"])
-            for row in rows:
-                family.add_metric([printable(row.queue)], getattr(row, field))
+            for queue, amounts in used.items():
+                family.add_metric([printable(queue)], amounts[field])
             yield family
-        if self.with_shares:
+        if self._with_shares:
             shares = {(each.kind, each.name): each.percent / 100 for each in overview.shares}
             yield _gauge("share_ratio", "The part of all recent usage.", "kind name", shares)
         if status.broker:
             yield from self._of_broker()
 
+    def _usage(self, now: float) -> _Usage:
+        """Adding up years of usage takes the server seconds, so the past is asked for only once."""
+        since, past = self._past
+        until = max(now - _SETTLING_SECONDS, since)
+        past = _added(past, self._client.usage(["queue"], since=since, until=until))
+        self._past = (until, past)
+        return _added(past, self._client.usage(["queue"], since=until))
+
     def _of_broker(self) -> Iterator[Metric]:
         try:
-            summary = self.client.grid.summary()
+            summary = self._client.grid.summary()
         except GridmillError:  # It is being restarted, which says nothing about the server.
             return
         jobs = {(state,): count for state, count in summary.jobs.items()}
         sites = {(site.name,): not site.trouble for site in summary.sites if site.name}
         yield _gauge("broker_jobs", "JDL jobs that have not ended.", "state", jobs)
         yield _gauge("broker_site_up", "1 if the broker is in touch with the site.", "site", sites)
+
+
+def _added(usage: _Usage, rows: list[UsageRow]) -> _Usage:
+    return usage | {
+        row.queue: {
+            field: usage.get(row.queue, {}).get(field, 0) + getattr(row, field)
+            for field in _OF_USAGE
+        }
+        for row in rows
+    }
 
 
 def _nodes_and_queues(overview: Overview) -> Iterator[Metric]:
@@ -105,7 +130,8 @@ def _gauge(name: str, meaning: str, labels: str, values: Mapping[Any, float]) ->
 
 def metrics(arguments: Namespace) -> int:
     with Client(retry_seconds=0) as client:
-        collector, registry = ClusterCollector(client, arguments.shares), CollectorRegistry()
+        collector = ClusterCollector(client, with_shares=arguments.shares)
+        registry = CollectorRegistry()
         registry.register(collector)
         if arguments.serve:
             _serve(registry, arguments.serve)
@@ -115,11 +141,11 @@ def metrics(arguments: Namespace) -> int:
                 for family in registry.collect()
                 for each in family.samples
             ]
-            print(msgspec.json.encode(samples).decode())
+            print_json(samples)
         else:
             sys.stdout.buffer.write(generate_latest(registry))
     if collector.trouble:
-        print(f"gridmill: {collector.trouble}", file=sys.stderr)
+        tell(collector.trouble)
     return NOT_RUNNING_STATUS if collector.trouble else 0
 
 

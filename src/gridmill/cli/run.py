@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import sys
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gridmill.cli import daemons
+from gridmill.cli.printing import tell
 from gridmill.cli.tail import Tail
 from gridmill.client import Client
 from gridmill.link.api import JobInfo
@@ -32,24 +32,24 @@ def run(arguments: Namespace) -> int:
     home = Home.locate()
     if not home.path.exists() or home.path.stat().st_uid == os.geteuid():
         daemons.start(home)
-    with Client(on_notice=_tell) as client:
+    with Client(on_notice=tell) as client:
         if _is_jdl(arguments.file, script):
             from gridmill.cli import runjdl
 
             if arguments.options:
                 raise GridmillError("a JDL takes no options here; glite-wms-job-submit has some")
-            return runjdl.run(client, Path(arguments.file), _tell)
+            return runjdl.run(client, Path(arguments.file), tell)
         name = os.path.basename(arguments.file)
         job_id = client.submit(script, default_name=name, options=arguments.options)
         try:
             job = _follow(client, job_id)
         except (KeyboardInterrupt, BrokenPipeError):
             client.cancel(job_id)
-            _tell(f"job {job_id} has been cancelled")
+            tell(f"job {job_id} has been cancelled")
             return _SHELL_SIGNALLED + signal.SIGINT
     status = job.exit_status or 0
     if job.comment:
-        _tell(f"job {job_id}: {job.comment}")
+        tell(f"job {job_id}: {job.comment}")
     if status > SIGNALLED:
         return status - SIGNALLED + _SHELL_SIGNALLED
     return status if status >= 0 else 1
@@ -70,9 +70,5 @@ def _follow(client: Client, job_id: str) -> JobInfo:
         is_late = time.monotonic() > began + _PATIENCE_SECONDS
         if job.state is not State.RUNNING and is_late and not told_of_wait:
             told_of_wait = True
-            _tell(f"job {job_id} waits: {client.why(job_id).summary} (Ctrl-C cancels it)")
+            tell(f"job {job_id} waits: {client.why(job_id).summary} (Ctrl-C cancels it)")
     return job
-
-
-def _tell(message: str) -> None:
-    print(f"gridmill: {message}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from typing import TextIO
 
 from rich.console import Console
@@ -19,6 +20,8 @@ _LONGEST_REST_SECONDS = 10.0
 def console_on(stream: TextIO) -> Console:
     """It colours only a terminal, and takes no string for markup."""
     is_terminal = stream.isatty()
+    if isinstance(stream, TextIOWrapper):
+        stream.reconfigure(errors="replace")  # Not every locale has the bars' characters.
     return Console(
         file=stream,
         force_terminal=is_terminal,

@@ -6,20 +6,22 @@ from pathlib import Path
 
 import msgspec
 
+from gridmill.cli.printing import print_json
 from gridmill.client import Client
 from gridmill.link.api import SiteFile
 from gridmill.model import limits
 from gridmill.model.errors import SetupError
+from gridmill.model.ids import is_jdl_id
 from gridmill.model.text import printable
 
 
 def why(arguments: Namespace) -> int:
     with Client() as client:
-        asked = client.grid if "://" in arguments.job else client
+        asked = client.grid if is_jdl_id(arguments.job) else client
         job, explanation = asked.job(arguments.job), asked.why(arguments.job)
     if arguments.json:
         fields = {"id": job.id, "state": job.state, **msgspec.structs.asdict(explanation)}
-        print(msgspec.json.encode(fields).decode())
+        print_json(fields)
     else:
         print(
             f"Job {job.id}{f' ({printable(job.name)})' * bool(job.name)} is {job.state}.",
@@ -51,7 +53,7 @@ def adopt(arguments: Namespace) -> int:
     with Client() as client:
         adoption = client.adopt(files, apply=arguments.apply)
     if arguments.json:
-        print(msgspec.json.encode(adoption).decode())
+        print_json(adoption)
         return int(bool(adoption.errors))
     for title, lines in (
         ("Changes", adoption.changes),

@@ -6,9 +6,13 @@ from datetime import datetime
 _GROUPINGS = ("user", "group", "account", "queue")
 
 
+def add_json_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
 def add_why_options(parser: ArgumentParser) -> None:
     parser.add_argument("job", help="the job's id")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json_option(parser)
 
 
 def add_usage_options(parser: ArgumentParser) -> None:
@@ -67,7 +71,7 @@ def add_import_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--apply", action="store_true", help="make the changes, instead of only showing them"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json_option(parser)
 
 
 def _groupings(text: str) -> list[str]:

@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-import msgspec
-
+from gridmill.cli.printing import print_json
 from gridmill.client import Client
 from gridmill.model.errors import UnreachableError
 from gridmill.model.limits import MIB
@@ -17,11 +16,13 @@ def status(arguments: Namespace) -> int:
         with Client(retry_seconds=0) as client:
             found = client.status()
     except UnreachableError as error:
-        down: dict[str, object] = {"server": None, "nodes": [], "error": str(error)}
-        print(msgspec.json.encode(down).decode() if arguments.json else error)
+        if arguments.json:
+            print_json({"server": None, "nodes": [], "error": str(error)})
+        else:
+            print(error)
         return NOT_RUNNING_STATUS
     if arguments.json:
-        print(msgspec.json.encode(found).decode())
+        print_json(found)
         return 0
     server = found.server
     where = f" on {server.host}" if server.host != server.name else ""

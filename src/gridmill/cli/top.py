@@ -11,10 +11,10 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
 from rich.console import Console
 from rich.live import Live
 
+from gridmill.cli.printing import print_json
 from gridmill.cli.screen import Pace, console_on
 from gridmill.cli.topview import Snapshot, TopView
 from gridmill.client import Client
@@ -32,7 +32,7 @@ def top(arguments: Namespace) -> int:
     with Client(retry_seconds=0) as client:
         snapshot = _look(client, arguments.user, arguments.queue)
         if arguments.json:
-            print(msgspec.json.encode(snapshot).decode())
+            print_json(snapshot)
         elif arguments.once or not console.is_terminal or console.is_dumb_terminal:
             console.print(TopView(snapshot))
         else:

@@ -72,10 +72,12 @@ def _summary(overview: Overview) -> Iterator[Text]:
 def _queues(queues: list[QueueView]) -> Table:
     def cells(queue: QueueView) -> Sequence[str | Text]:
         closed = ["disabled"] * (not queue.enabled) + ["stopped"] * (not queue.started)
+        where = f"of {queue.slots:,}" if queue.engine == "native" else f"on {queue.engine}"
+        state = "open" if queue.routes_to is None else "routes"
         return (
             queue.name,
-            Text(",".join(closed), "red") if closed else "routes" if queue.routes_to else "open",
-            f"{queue.used_slots:,} of {queue.slots:,}",
+            Text(",".join(closed), "red") if closed else state,
+            f"{queue.used_slots:,} {where}",
             *(f"{queue.jobs[state]:,}" for state in (State.RUNNING, State.QUEUED, State.HELD)),
             format_duration(queue.mean_wait_seconds) if queue.jobs[State.QUEUED] else "-",
         )
@@ -119,16 +121,16 @@ def _node_map(nodes: list[NodeView], cells: int) -> Text:
 
 def _jobs(jobs: list[JobRow], now: float) -> Table:
     def cells(job: JobRow) -> Sequence[str | Text]:
-        tasks, since = job.tasks, job.started_at or job.submitted_at
+        tasks, seconds = job.tasks, job.wall_seconds if job.started_at else now - job.submitted_at
         done = f"{tasks.succeeded + tasks.failed:,}/{tasks.total:,}" if tasks else ""
         return (
             job.id.partition(".")[0],
             job.name,
             job.owner,
             job.queue,
-            Text("suspended" if job.is_suspended else job.state, _STYLE_OF.get(job.state, "")),
+            "suspended" if job.is_suspended else Text(job.state, _STYLE_OF.get(job.state, "")),
             f"{job.slots:,}",
-            format_duration(max(int(now - since), 0)),
+            format_duration(max(int(seconds), 0)),
             Text.assemble(
                 done, (f" {tasks.failed:,} failed" if tasks and tasks.failed else "", "red")
             ),

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import TYPE_CHECKING
 
-from gridmill.cli.siteoptions import parse_seconds
+from gridmill.cli.siteoptions import add_json_option, parse_seconds
 from gridmill.model.errors import GridmillError
 
 if TYPE_CHECKING:
@@ -12,10 +12,6 @@ if TYPE_CHECKING:
 _LOOPBACK, _METRICS_PORT = "127.0.0.1", 9615
 _METRICS_ADDRESS = f"{_LOOPBACK}:{_METRICS_PORT}"
 _SHORTEST_INTERVAL_SECONDS, _LONGEST_INTERVAL_SECONDS = 0.1, 3600
-
-
-def add_json_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def add_top_options(parser: ArgumentParser) -> None:

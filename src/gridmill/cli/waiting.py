@@ -8,8 +8,10 @@ from math import inf
 import msgspec
 
 from gridmill.broker.api import GridJob, GridState
+from gridmill.cli.printing import print_json
 from gridmill.client import Client
 from gridmill.link.api import JobInfo
+from gridmill.model.ids import is_jdl_id
 from gridmill.model.job import State
 from gridmill.model.text import printable
 
@@ -46,7 +48,7 @@ def wait(arguments: Namespace) -> int:
                 awaited.have_ended_by(deadline)
             tallies = awaited.tallies()
     if arguments.json:
-        print(msgspec.json.encode(tallies).decode())
+        print_json(tallies)
     else:
         print(*(printable(f"{each.id}: {_verdict(each)}") for each in tallies), sep="\n")
     if not all(each.has_ended for each in tallies):
@@ -58,8 +60,8 @@ class _Awaited:
     def __init__(self, client: Client, job_ids: list[str]) -> None:
         self._client = client
         self._ids = list(dict.fromkeys(job_ids))
-        self._of_broker = [each for each in self._ids if "://" in each]
-        self._of_server = [each for each in self._ids if "://" not in each]
+        self._of_broker = [each for each in self._ids if is_jdl_id(each)]
+        self._of_server = [each for each in self._ids if not is_jdl_id(each)]
 
     def tallies(self) -> list[Tally]:
         jobs = map(_of_job, self._client.jobs(self._of_server))

@@ -56,6 +56,7 @@ class JobInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     submit_host: str = ""
     tasks: TaskCounts | None = None
     """None unless it is an array."""
+    is_interactive: bool = False
 
 
 class NodeInfo(Struct, frozen=True):
@@ -287,6 +288,7 @@ class GetStory(_Request, frozen=True):
 
 class GetTasks(_Request, frozen=True):
     id: str
+    failed: bool
     offset: int
     limit: int
 

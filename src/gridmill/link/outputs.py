@@ -34,8 +34,8 @@ class Excerpt(Struct, frozen=True):
     """How long the file was."""
     trouble: str = ""
     """Why it could not be read, or may be empty for now. A sentence's part, for people."""
-    is_pending: bool = False
-    """The trouble is only that there is nothing yet."""
+    is_harmless: bool = False
+    """The trouble is only that there is nothing yet, or that the job was to keep nothing."""
 
 
 class _UnreadableError(Exception):
@@ -44,10 +44,12 @@ class _UnreadableError(Exception):
 
 def read(job: JobInfo, stream: Stream, offset: int, most_bytes: int) -> Excerpt:
     if not job.outputs:
-        is_pending = job.state in WAITING
-        return Excerpt(end=max(offset, 0), trouble=_why_none(job), is_pending=is_pending)
+        is_pending = job.state in WAITING and not job.is_interactive
+        return Excerpt(end=max(offset, 0), trouble=_why_none(job), is_harmless=is_pending)
     position = 0 if stream == "stdout" else -1
     path = job.outputs[position]
+    if path == os.fsencode(os.devnull):
+        return Excerpt(path, trouble=f"its {stream} is sent to {os.devnull}", is_harmless=True)
     try:
         with _opened(path, job) as descriptor:
             size = os.fstat(descriptor).st_size
@@ -62,7 +64,7 @@ def read(job: JobInfo, stream: Stream, offset: int, most_bytes: int) -> Excerpt:
             said = f"it is not on this host; look on {job.submit_host}, where the job came from"
         return Excerpt(path, end=max(offset, 0), trouble=printable(f"{to_text(path)}: {said}"))
     trouble = "" if size else _why_empty(job)
-    return Excerpt(path, data, start + len(data), size, trouble, is_pending=bool(trouble))
+    return Excerpt(path, data, start + len(data), size, trouble, is_harmless=bool(trouble))
 
 
 @contextmanager
@@ -103,6 +105,8 @@ def _is_submit_host(job: JobInfo) -> bool:
 def _why_none(job: JobInfo) -> str:
     if job.tasks:
         return "each of an array's tasks has its own output"
+    if job.is_interactive:
+        return "it is interactive, so its output goes to the command that submitted it"
     if job.started_at is None:
         return "it never ran" if job.state is State.FINISHED else "it has not started"
     if uid_of(job.owner) != os.geteuid():

@@ -41,7 +41,8 @@ class QueueView(Struct, frozen=True):
     enabled: bool
     started: bool
     engine: str
-    routes_to: tuple[str, ...]
+    routes_to: tuple[str, ...] | None
+    """None unless it is a routing queue."""
     is_locked: bool
     """It is confined to nodes with certain names or properties."""
     nodes: int
@@ -96,6 +97,8 @@ class JobRow(Struct, frozen=True, gc=False, omit_defaults=True):
     walltime_seconds: int | None = None
     started_at: float | None = None
     ended_at: float | None = None
+    wall_seconds: float = 0.0
+    """How much of its walltime it has used. That stands still while an operator suspends it."""
     exit_status: int | None = None
     cause: Cause | None = None
     is_suspended: bool = False
@@ -119,7 +122,8 @@ class Timeline(Struct, frozen=True):
     running: list[JobRow]
     """Jobs and tasks, those that must end soonest first."""
     upcoming: list[Upcoming]
-    """The jobs that lack only their turn and their nodes, in the scheduler's order."""
+    """The jobs that lack only their turn and their nodes, in the scheduler's order. There are
+    fewer than were asked for if their starts are very costly to foresee."""
 
 
 class Moment(NamedTuple):
@@ -134,5 +138,4 @@ class JobStory(Struct, frozen=True):
     history: list[Moment]
     """Others than its owner and the operators get only its submission, start and end."""
     holds: str
-    wall_seconds: float
     may_control: bool

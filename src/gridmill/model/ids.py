@@ -41,6 +41,11 @@ def parse_id(text: str, server: str) -> JobKey:
     return JobKey(int(number), int(task) if task else WHOLE)
 
 
+def is_jdl_id(text: str) -> bool:
+    """Tell a broker's id, which is a URL, from a server's."""
+    return "://" in text
+
+
 def names_host(name: str, host: str) -> bool:
     """Tell whether `name` means `host`, with or without its domain."""
     return name.partition(".")[0].lower() in (host.partition(".")[0].lower(), "localhost")

@@ -211,4 +211,5 @@ def _info(job: Job, session: Session) -> api.JobInfo:
         output_starts=run.output_starts if run and job.run_count == 1 else (),
         submit_host=job.spec.submit_host or session.server_name,
         tasks=api.TaskCounts.of(array) if array else None,
+        is_interactive=job.spec.interactive,
     )

@@ -60,10 +60,13 @@ class Jobs(Question, frozen=True):
 class Tasks(Question, frozen=True):
     id: str
     limit: Count
+    failed: bool = False
     offset: Count = 0
 
     def answer(self, sources: Sources) -> object:
-        return sources.client.tasks(self.id, offset=self.offset, limit=self.limit)
+        return sources.client.tasks(
+            self.id, failed=self.failed, offset=self.offset, limit=self.limit
+        )
 
 
 class Timeline(Question, frozen=True):

@@ -67,10 +67,10 @@ def disks(vitals: list[Vitals]) -> Finding:
 
 
 def queues(overview: Overview, offer: Offer) -> list[Finding]:
-    """Only the offer knows of the nodes of a queue that runs on Slurm."""
+    """Only the offer knows of the nodes of a queue that routes, or runs on Slurm."""
     slots = {queue.name: queue.slots for queue in offer.queues}
-    executing = [each for each in overview.queues if each.enabled and not each.routes_to]
-    unserved = [each for each in executing if not slots.get(each.name, each.slots)]
+    enabled = [each for each in overview.queues if each.enabled]
+    unserved = [each for each in enabled if not slots.get(each.name, each.slots)]
     found = [
         Finding("queues", "fault", f"no node serves the queue {each.name}", _cure(each, overview))
         for each in unserved
@@ -79,6 +79,11 @@ def queues(overview: Overview, offer: Offer) -> list[Finding]:
 
 
 def _cure(queue: QueueView, overview: Overview) -> str:
+    if queue.routes_to is not None:
+        return (
+            "have it route to a queue that has nodes: "
+            f'qmgr -c "set queue {queue.name} route_destinations += QUEUE"'
+        )
     if queue.engine != "native":
         return "see whether sinfo shows nodes in the partition that is its engine_queue"
     own = [

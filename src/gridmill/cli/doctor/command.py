@@ -9,12 +9,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
 from rich.text import Text
 
 from gridmill import __version__
 from gridmill.cli.doctor import cluster, host
 from gridmill.cli.doctor.finding import Finding
+from gridmill.cli.printing import print_json
 from gridmill.cli.screen import console_on, plain
 from gridmill.client import Client
 from gridmill.link.api import Vitals
@@ -40,7 +40,7 @@ _CURE_OF = {
 def doctor(arguments: Namespace) -> int:
     findings = _examine(Home.locate())
     if arguments.json:
-        print(msgspec.json.encode(findings).decode())
+        print_json(findings)
     else:
         console = console_on(sys.stdout)
         for each in findings:

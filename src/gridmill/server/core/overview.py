@@ -66,7 +66,7 @@ def _queue(cluster: Cluster, queue: Queue) -> QueueView:
         enabled=queue.enabled,
         started=queue.started,
         engine=queue.engine,
-        routes_to=queue.route_destinations if queue.routes else (),
+        routes_to=queue.route_destinations if queue.routes else None,
         is_locked=bool(lock_of(cluster.site, queue)),
         nodes=mask.bit_count(),
         slots=sum([load.node.slots for load in scheduler.pool.loads_in(mask)]),

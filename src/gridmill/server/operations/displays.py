@@ -1,5 +1,6 @@
 """Answers for the web page, `top` and the metrics. None of them is longer than a page."""
 
+import time
 from heapq import nsmallest
 from itertools import islice
 from operator import itemgetter
@@ -17,7 +18,11 @@ from gridmill.server.access import Verb
 from gridmill.server.core import search
 from gridmill.server.core.overview import overview
 from gridmill.server.core.wording import some_of
+from gridmill.server.operations.failures import failed_indices
 from gridmill.server.session import PIECE_JOBS, Session
+
+_ESTIMATING_SECONDS = 0.1
+"""Estimates hold for one moment, so they cannot take turns; and some requests take very long."""
 
 
 async def answer(session: Session, request: api.DisplayRequest) -> object:
@@ -56,21 +61,30 @@ async def _search(session: Session, request: api.Search) -> JobPage:
 async def _tasks(session: Session, request: api.GetTasks) -> JobPage:
     _check_page(request.offset, request.limit)
     job = session.job(request.id)
-    indices = job.array.indices if job.array else IndexSet()
-    start = min(request.offset, len(indices))
-    chosen = islice(indices, start, start + request.limit)
-    only = IndexSet.of(range(index, index + 1) for index in chosen)
+    array, end = job.array, request.offset + request.limit
+    if array is None:
+        return JobPage([], 0)
+    total = array.failed if request.failed else len(array.indices)
+    indices = await failed_indices(session, job, end) if request.failed else array.indices
+    only = IndexSet.of_ascending(list(islice(indices, min(request.offset, total), min(end, total))))
     pieces = session.expanded([job] if only else [], tasks=True, only=only)
-    return JobPage([_row(session, task) async for piece in pieces for task in piece], len(indices))
+    return JobPage([_row(session, task) async for piece in pieces for task in piece], total)
 
 
 def _timeline(session: Session, limit: int) -> Timeline:
     _check_page(0, limit)
     cluster = session.cluster()
-    scheduler, now = cluster.scheduler, cluster.now
     scope = EVERYONE if session.may(Verb.LIST) else ("user", session.caller.name)
-    runs = nsmallest(limit, scheduler.ledger.tallies[scope].runs.items(), key=itemgetter(1))
-    running = session.visible([cluster.jobs[key] for key, _ in runs])
+    tally = cluster.scheduler.ledger.tallies.get(scope)
+    runs = nsmallest(limit, tally.runs.items() if tally else (), key=itemgetter(1))
+    running = [_row(session, job) for job in session.visible([cluster.jobs[k] for k, _ in runs])]
+    upcoming = _upcoming(session, limit) if cluster.site.settings.scheduling else []
+    return Timeline(cluster.now, running, upcoming)
+
+
+def _upcoming(session: Session, limit: int) -> list[Upcoming]:
+    cluster, deadline = session.cluster(), time.thread_time() + _ESTIMATING_SECONDS
+    scheduler, now = cluster.scheduler, cluster.now
     backlog = islice(in_order(scheduler, now, each_task=False), LOOK_AHEAD_JOBS)
     eligible = (
         job
@@ -80,26 +94,24 @@ def _timeline(session: Session, limit: int) -> Timeline:
         and not scheduler.is_throttled(job)
     )
     estimator, upcoming = Estimator(scheduler, now), []
-    for job in islice(eligible, limit if cluster.site.settings.scheduling else 0):
+    for job in islice(eligible, limit):
         estimate = estimator.of(job)
         upcoming.append(Upcoming(_row(session, job), estimate.time if estimate else None))
-    return Timeline(now, [_row(session, job) for job in running], upcoming)
+        if time.thread_time() > deadline:
+            break
+    return upcoming
 
 
 def _story(session: Session, job: Job) -> JobStory:
     run, outcome = job.run, job.outcome
     history = [Moment(job.submitted_at, "submitted"), *map(Moment._make, job.history)]
-    wall_seconds = 0.0
     if run:
         nodes = some_of((share.node for share in run.shares), len(run.shares))
         history.append(Moment(run.started_at, f"started on {nodes}"))
-        end = outcome or run.ending
-        wall_seconds = run.wall_seconds(end.ended_at if end else session.cluster().now)
     if outcome:
         history.append(Moment(outcome.ended_at, f"ended with exit status {outcome.exit_status}"))
     history.sort(key=itemgetter(0))
-    may_control = session.may(Verb.CONTROL, job)
-    return JobStory(_row(session, job), history, job.placed_holds, wall_seconds, may_control)
+    return JobStory(_row(session, job), history, job.placed_holds, session.may(Verb.CONTROL, job))
 
 
 def _check_page(offset: int, limit: int) -> None:
@@ -110,6 +122,7 @@ def _check_page(offset: int, limit: int) -> None:
 
 def _row(session: Session, job: Job) -> JobRow:
     request, run, outcome, array = job.request, job.run, job.outcome, job.array
+    end = outcome or (run.ending if run else None)
     return JobRow(
         id=job.id(session.server_name),
         name=job.spec.name,
@@ -123,6 +136,7 @@ def _row(session: Session, job: Job) -> JobRow:
         walltime_seconds=request.walltime_seconds,
         started_at=run.started_at if run else None,
         ended_at=outcome.ended_at if outcome else None,
+        wall_seconds=run.wall_seconds(end.ended_at if end else session.cluster().now) if run else 0,
         exit_status=outcome.exit_status if outcome else None,
         cause=outcome.cause if outcome else None,
         is_suspended=job.is_suspended,

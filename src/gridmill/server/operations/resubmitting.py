@@ -9,6 +9,7 @@ from gridmill.model.job import Job, State
 from gridmill.server.access import Verb
 from gridmill.server.draft import Draft
 from gridmill.server.operations import submitting
+from gridmill.server.operations.failures import failed_indices
 from gridmill.server.session import Session
 
 
@@ -16,14 +17,15 @@ async def rerun(session: Session, request: Rerun) -> str | None:
     """Return the new job's id, or None if only failures are wanted and there are none."""
     job = session.job(request.id)
     session.require(Verb.RESUBMIT, job)
+    job_id = job.id(session.server_name)
     if job.state is not State.FINISHED or job.outcome is None:
-        reason = "it has not finished; wait for it, or restart it with qrerun"
+        reason = f"job {job_id} has not finished; wait for it, or restart it with qrerun"
         raise RefusedError(Fault.WRONG_STATE, reason)
     engine = session.services.engine
     details = engine.details(job.details)
     if job.spec.interactive or details.sandbox:
         kind = "interactive" if job.spec.interactive else "a broker's; submit its JDL again"
-        raise RefusedError(Fault.NOT_RERUNNABLE, f"it is {kind}")
+        raise RefusedError(Fault.NOT_RERUNNABLE, f"job {job_id} is {kind}")
     if request.only_failed and job.outcome.succeeded:
         return None
     spec = replace(job.spec, queue=_entrance(session, job), submit_host=session.caller.host)
@@ -32,7 +34,9 @@ async def rerun(session: Session, request: Rerun) -> str | None:
     draft = Draft(spec, details, script, environment, job.owner.group, "u" * request.hold)
     if job.array:
         draft.running_limit = job.array.running_limit
-        draft.indices = await _failed(session, job) if request.only_failed else job.array.indices
+        draft.indices = job.array.indices
+        if request.only_failed:
+            draft.indices = IndexSet.of_ascending(await failed_indices(session, job))
     elif job.is_task:
         draft.indices = IndexSet.of_ascending([job.key.task])
     return (await submitting.submit(session, [draft]))[0]
@@ -42,14 +46,3 @@ def _entrance(session: Session, job: Job) -> str:
     """A job that was routed to its queue has to be routed again, from the default one."""
     queue = session.latest_site.queues.get(job.spec.queue)
     return "" if queue and queue.from_route_only else job.spec.queue
-
-
-async def _failed(session: Session, array: Job) -> IndexSet:
-    return IndexSet.of_ascending(
-        [
-            task.key.task
-            async for piece in session.expanded([array], tasks=True)
-            for task in piece
-            if not (task.outcome and task.outcome.succeeded)
-        ]
-    )

@@ -82,7 +82,7 @@ export function taskMeter({ total, succeeded, failed, running }) {
   return meter([succeeded / total, "good"], [failed / total, "bad"], [running / total, "slots"]);
 }
 
-function progress({ tasks, started_at, ended_at, walltime_seconds }) {
+function progress({ tasks, started_at, ended_at, wall_seconds: seconds = 0, walltime_seconds }) {
   if (tasks) {
     return h(
       "span.gauge",
@@ -91,7 +91,6 @@ function progress({ tasks, started_at, ended_at, walltime_seconds }) {
     );
   }
   if (!started_at) return note(NOTHING);
-  const seconds = (ended_at ?? Date.now() / 1000) - started_at;
   if (ended_at || !walltime_seconds) return duration(seconds);
   return h(
     "span.gauge",

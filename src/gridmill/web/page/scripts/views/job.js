@@ -23,6 +23,10 @@ const STREAMS = [
   ["stdout", "Output"],
   ["stderr", "Errors"],
 ];
+const TASKS = [
+  ["", "All"],
+  ["true", "Failed"],
+];
 const MOST_HOSTS = 12;
 const NEARLY_ALL = 0.9;
 
@@ -30,9 +34,9 @@ export function open(_, refresh) {
   return [controlDialog(refresh)];
 }
 
-export async function load({ id, stream, offset }) {
+export async function load({ id, stream, failed, offset }) {
   const found = await get("job", { id, stream });
-  const tasks = found.info.tasks && (await get("tasks", { id, offset, limit: PAGE_JOBS }));
+  const tasks = found.info.tasks && (await get("tasks", { id, failed, offset, limit: PAGE_JOBS }));
   return { ...found, tasks };
 }
 
@@ -43,11 +47,11 @@ export function render({ info, story, why, output, tasks }, { offset = 0 }) {
     explanation(job, why),
     h(
       "div.columns",
-      job.tasks ? tasksCard(job) : usageCard(info, story),
-      detailsCard(info, story),
+      job.tasks ? tasksCard(job) : usageCard(info, job),
+      detailsCard(info, job),
       historyCard(story.history),
     ),
-    tasks ? card("Tasks", null, jobTable(tasks, Number(offset))) : outputCard(output),
+    tasks ? taskListCard(tasks, Number(offset)) : outputCard(output),
   ];
 }
 
@@ -66,7 +70,8 @@ function explanation({ state }, { summary, details, remedy, expected_start }) {
   );
 }
 
-function usageCard({ cpu_seconds = 0, peak_memory_bytes = 0 }, { job, wall_seconds }) {
+function usageCard({ cpu_seconds = 0, peak_memory_bytes = 0 }, job) {
+  const { wall_seconds = 0 } = job;
   const rows = [
     {
       name: "Time",
@@ -122,7 +127,14 @@ function tasksCard({ tasks }) {
   );
 }
 
-function detailsCard({ hosts = [], resources, run_count }, { job }) {
+function taskListCard(page, offset) {
+  const list = page.total
+    ? jobTable(page, offset)
+    : empty("No task has failed", "Those that fail or are deleted appear here.");
+  return card("Tasks", tabs("failed", TASKS, { offset: "" }), list);
+}
+
+function detailsCard({ hosts = [], resources, run_count }, job) {
   const host = (name) => h("a", { href: link("node", { name }) }, name);
   const more = hosts.length > MOST_HOSTS && note(`and ${number(hosts.length - MOST_HOSTS)} more`);
   const pairs = [

@@ -125,7 +125,7 @@ function queueState({ enabled, started }) {
 }
 
 function queueSlots({ routes_to, engine, used_slots, slots, nodes, is_locked }) {
-  if (routes_to.length) return note(`routes to ${routes_to.join(", ")}`);
+  if (routes_to) return note(`routes to ${routes_to.join(", ") || "no queue"}`);
   if (engine !== "native") return note(`${number(used_slots)}, on ${engine}`);
   const where = `${is_locked ? "locked to" : "on"} ${counted(nodes, "node")}`;
   return h(

@@ -91,9 +91,11 @@ export function render({ at, running, upcoming, counts, reservations }, { hours 
 }
 
 function runningRow(job, now) {
-  const end = job.started_at + (job.walltime_seconds ?? Infinity);
-  const text = end < Infinity ? `${duration(end - now)} left` : "no walltime";
-  return { ...jobLabels(job), tone: "slots", start: job.started_at, end, text };
+  const left = (job.walltime_seconds ?? Infinity) - (job.wall_seconds ?? 0);
+  const row = { ...jobLabels(job), start: job.started_at, end: now + left };
+  if (job.is_suspended) return { ...row, tone: "held", text: "suspended" };
+  const text = left < Infinity ? `${duration(left)} left` : "no walltime";
+  return { ...row, tone: "slots", text };
 }
 
 function upcomingRow({ job, expected_start: start }, now) {
