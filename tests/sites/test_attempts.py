@@ -10,6 +10,7 @@ import pytest
 from gridmill.model.attempt import Submitter, Verdict
 from gridmill.model.errors import UnreachableError
 from harness.attempts import Sender
+from harness.cluster import number
 from harness.waiting import eventually
 
 
@@ -83,9 +84,7 @@ def test_cancelled_attempt_ends_and_one_that_had_not_arrived_never_runs(shared):
     sender.call(lambda site: site.cancel([running.key, late.key]))
     sender.submit(late)
     assert [sender.ending(each).verdict for each in (running, late)] == [Verdict.CANCELLED] * 2
-    assert max(int(each.id.partition(".")[0]) for each in shared.client.jobs()) == int(
-        job.partition(".")[0]
-    )
+    assert max(int(number(each)) for each in shared.listed_ids()) == int(number(job))
 
 
 def test_job_runs_as_its_user_under_the_sites_vos_and_access_lists(site, users):
