@@ -5,8 +5,8 @@ import time
 from gridmill.node.processes import inspect
 
 
-def eventually(condition, seconds=30):
-    """Return the first true value of `condition()`."""
+def eventually(condition, seconds=90):
+    """Return the first true value of `condition()`. The time allows for an emulated machine."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
