@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +12,7 @@ from gridmill.broker.core.ledger import Ledger
 from gridmill.broker.core.market import Market
 from gridmill.broker.sandboxes import Inputs, Outputs
 from gridmill.broker.store import Store
+from gridmill.link.waiters import Waiters
 from gridmill.model.offer import Offer
 
 _JOBS_PER_TURN = 500
@@ -39,7 +39,7 @@ class Engine:
         self.dispatcher = Dispatcher(self.ledger, self.market)
         self.stirred = asyncio.Event()
         """There may be jobs to match or to send."""
-        self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
+        self._waiters = Waiters()
         with self.changing():
             for batch, wants, jobs in store.unended():
                 self.dispatcher.admit(batch, wants, jobs)
@@ -56,9 +56,9 @@ class Engine:
         self.stirred.set()
         if ledger.changed:
             self.store.commit(ledger.changed.values(), ledger.closed, ledger.now)
-            for number in self._watchers.keys() & ledger.changed.keys():
-                for watcher in self._watchers[number] if number not in ledger.jobs else ():
-                    watcher.set()
+            for number in ledger.changed if self._waiters else ():
+                if number not in ledger.jobs:
+                    self._waiters.wake(number)
             ledger.changed.clear()
             ledger.closed.clear()
 
@@ -83,11 +83,4 @@ class Engine:
 
     async def until_ended(self, numbers: Iterable[int]) -> None:
         for number in filter(self.ledger.jobs.__contains__, numbers):
-            watchers, watcher = self._watchers[number], asyncio.Event()
-            watchers.add(watcher)
-            try:
-                await watcher.wait()
-            finally:
-                watchers.remove(watcher)
-                if not watchers:
-                    del self._watchers[number]
+            await self._waiters.wait(number)

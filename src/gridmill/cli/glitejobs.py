@@ -17,6 +17,7 @@ from gridmill.broker.api import GridJob
 from gridmill.cli import menu
 from gridmill.cli.gliteoptions import parser_for
 from gridmill.cli.main import exit_after
+from gridmill.cli.printing import print_json
 from gridmill.cli.scripts import GLITE_JOB_COMMANDS
 from gridmill.client import Client
 from gridmill.dialects.glite import jobs as layouts
@@ -93,7 +94,7 @@ class _Command:
                     register_only=arguments.register_only,
                 )
             if arguments.json:
-                _print_json({"result": "success", "jobid": job_id, "endpoint": self._service})
+                print_json({"result": "success", "jobid": job_id, "endpoint": self._service})
             elif arguments.nomsg:
                 print(job_id)
             else:
@@ -165,7 +166,7 @@ class _Command:
                     raise
                 self.complaints.append(error.detail)
         if arguments.json:
-            _print_json({"result": "failure" if self.complaints else "success", "jobs": results})
+            print_json({"result": "failure" if self.complaints else "success", "jobs": results})
         elif arguments.list_only:
             for job_id, files in results.items():
                 print(f"JobId: {job_id}\n{files}")
@@ -255,10 +256,6 @@ def _fields(job: GridJob) -> dict[str, object]:
     del fields["events"], fields["nodes"]
     pairs = {"outputs": dict(job.outputs), "tags": dict(job.tags)}
     return fields | pairs | {"submitted_at": job.submitted_at}
-
-
-def _print_json(value: object) -> None:
-    print(msgspec.json.encode(value).decode())
 
 
 def _note(text: str) -> None:

@@ -16,6 +16,7 @@ from gridmill.broker.site import Site
 from gridmill.cli.delegation import delegate, is_ours, server_home
 from gridmill.cli.installation import remembered
 from gridmill.cli.joining import read_token
+from gridmill.cli.printing import print_json
 from gridmill.client import Client
 from gridmill.link.home import Home, take_lock
 from gridmill.link.network.greeting import Token
@@ -79,7 +80,7 @@ def show(arguments: Namespace) -> int:
 
     sites = asyncio.run(states())
     if arguments.json:
-        print(msgspec.json.encode({"sites": sites, "brokers": brokers}).decode())
+        print_json({"sites": sites, "brokers": brokers})
         return 0
     lines = [f"site {site}" for site in sites]
     for broker in brokers:

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gridmill.cli import daemons
+from gridmill.cli.delegation import is_ours
 from gridmill.cli.printing import tell
 from gridmill.cli.tail import Tail
 from gridmill.client import Client
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> int:
     with open(arguments.file, "rb") as file:
         script = file.read(limits.SCRIPT_BYTES + 1)
     home = Home.locate()
-    if not home.path.exists() or home.path.stat().st_uid == os.geteuid():
+    if is_ours(home):
         daemons.start(home)
     with Client(on_notice=tell) as client:
         if _is_jdl(arguments.file, script):
@@ -38,7 +39,7 @@ def run(arguments: Namespace) -> int:
 
             if arguments.options:
                 raise GridmillError("a JDL takes no options here; glite-wms-job-submit has some")
-            return runjdl.run(client, Path(arguments.file), tell)
+            return runjdl.run(client, Path(arguments.file))
         name = os.path.basename(arguments.file)
         job_id = client.submit(script, default_name=name, options=arguments.options)
         try:

@@ -6,7 +6,6 @@ A plain job's output is shown live if its folder is on this host. Any other come
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 from gridmill.broker import download
 from gridmill.broker.api import USUAL_REASONS, GridJob, GridState
 from gridmill.broker.jdl.reader import Choices, Reader
+from gridmill.cli.printing import tell
 from gridmill.cli.tail import Tail
 from gridmill.client import Client
 from gridmill.model.attempt import Work
@@ -44,13 +44,13 @@ class _Streams:
         return replace(work, stdout=stdout, stderr=stderr, outputs=outputs)
 
 
-def run(client: Client, path: Path, tell: Callable[[str], None]) -> int:
+def run(client: Client, path: Path) -> int:
     grid, streams = client.grid, _Streams()
     reader = Reader(Choices(adapt=streams))
     reader.add(path)
     (job_id,) = grid.send(reader)
     try:
-        _Follower(client, job_id, streams.names, tell).follow()
+        _Follower(client, job_id, streams.names).follow()
     except (KeyboardInterrupt, BrokenPipeError):
         grid.cancel(job_id)
         tell(f"job {job_id} has been cancelled")
@@ -70,13 +70,10 @@ def run(client: Client, path: Path, tell: Callable[[str], None]) -> int:
 
 
 class _Follower:
-    def __init__(
-        self, client: Client, job_id: str, names: list[tuple[str, str]], tell: Callable[[str], None]
-    ) -> None:
+    def __init__(self, client: Client, job_id: str, names: list[tuple[str, str]]) -> None:
         self._client = client
         self._grid = client.grid
         self._job_id = job_id
-        self._tell = tell
         members = self._grid.nodes(job_id) or [self._grid.job(job_id)]
         self._pending = {each.id: own for each, own in zip(members, names, strict=True)}
         self._tail = Tail()
@@ -96,9 +93,7 @@ class _Follower:
                 elif job.state is GridState.RUNNING and not (job.site or job.name):
                     self._show_live(job)
             if (polls := polls + 1) == _PATIENT_POLLS and not has_moved:
-                self._tell(
-                    f"job {self._job_id} waits: {self._why(self._job_id)} (Ctrl-C cancels it)"
-                )
+                tell(f"job {self._job_id} waits: {self._why(self._job_id)} (Ctrl-C cancels it)")
 
     def _show_live(self, job: GridJob) -> None:
         info = self._client.job(job.id_at_site)
@@ -115,7 +110,7 @@ class _Follower:
                 stream.write(data[skipped:])
                 stream.flush()
         if (job.name and job.exit_code) or job.reason not in USUAL_REASONS:
-            self._tell(f"{job.name or job.id}: {self._why(job.id)}")
+            tell(f"{job.name or job.id}: {self._why(job.id)}")
 
     def _why(self, job_id: str) -> str:
         said = self._grid.why(job_id)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from gridmill.engines.sandboxes import folder_in
 from gridmill.link.home import Home
 from gridmill.link.node import Payload, Place, Start
+from gridmill.link.programs import USER_PATH
 from gridmill.model.budget import Budget
 from gridmill.model.details import Details, Environment, Staged
 from gridmill.model.job import Job, Run, Share
@@ -25,7 +26,6 @@ from gridmill.node.command import SearchPath, command_for, command_line
 from gridmill.node.identity import Account
 from gridmill.node.userfiles import expanded
 
-_DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 HOST = "\0host\0"
 _SCRATCH = b"/\0scratch#/\0"
 """It has to look like the absolute path that it is."""
@@ -60,7 +60,7 @@ class Setting(NamedTuple):
 
     @property
     def environment(self) -> Environment:
-        path = b"%b:%b" % (bytes(self.home.commands), _DEFAULT_PATH)
+        path = b"%b:%b" % (bytes(self.home.commands), USER_PATH.encode())
         return {**self.account.variables, b"PATH": path, **self.payload.environment}
 
 

@@ -57,6 +57,11 @@ def parse_size(text: str) -> int:
     )
 
 
+def format_kilobytes(size_bytes: int) -> str:
+    """Return the size as PBS reports what is used."""
+    return f"{size_bytes // 1024}kb"
+
+
 def format_size(size_bytes: int) -> str:
     """Return the size exactly, in the largest unit that divides it."""
     power = 0

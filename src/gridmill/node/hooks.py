@@ -16,10 +16,9 @@ from gridmill.link.home import out_of_users_reach
 from gridmill.link.node import Ended, Hooks
 from gridmill.link.programs import SYSTEM_PATH
 from gridmill.model.details import Environment
-from gridmill.model.limits import KIB
 from gridmill.model.outcome import Cause
 from gridmill.model.text import printable, to_bytes, to_text
-from gridmill.model.units import format_duration
+from gridmill.model.units import format_duration, format_kilobytes
 from gridmill.node.containment.run import Containment
 from gridmill.node.containment.warden import Warden
 from gridmill.node.family import Children
@@ -80,7 +79,7 @@ class HookRunner:
         if not self._has_begun:
             return ""
         hooks, usage = self._hooks, ended.usage
-        memory = f"{usage.peak_memory_bytes // KIB}kb"
+        memory = format_kilobytes(usage.peak_memory_bytes)
         cput, walltime = map(format_duration, (usage.cpu_seconds, usage.wall_seconds))
         used = {"cput": cput, "mem": memory, "vmem": memory, "walltime": walltime}
         arguments = [str(ended.pid), _listed(hooks.requested), _listed(used), hooks.queue]

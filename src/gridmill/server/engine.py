@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from _blake2 import blake2b  # `hashlib` would load OpenSSL, 5 MB that nothing here uses.
-from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
 from math import inf
@@ -12,6 +11,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import msgpack
 
+from gridmill.link.waiters import Waiters
 from gridmill.model.details import Details, Environment, unpack_environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
@@ -89,7 +89,7 @@ class Engine:
         self._timer: asyncio.TimerHandle | None = None
         self.fresh_details: set[bytes] | None = None
         """While unused blobs are being looked for, collects the details of jobs that change."""
-        self._waiters: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
+        self._waiters = Waiters()
         self.edit()
 
     def edit(self) -> Cluster:
@@ -183,15 +183,7 @@ class Engine:
     async def finished(self, key: JobKey) -> None:
         """Return once this job's end has been committed."""
         while (job := self.view().jobs.find(key)) and job.state is not State.FINISHED:
-            news = asyncio.Event()
-            waiters = self._waiters[key.number]
-            waiters.add(news)
-            try:
-                await news.wait()
-            finally:
-                waiters.discard(news)
-                if not waiters:
-                    self._waiters.pop(key.number, None)
+            await self._waiters.wait(key.number)
 
     def _gather(self, commit: asyncio.Future[str], turns: int) -> None:
         if commit.done():
@@ -249,8 +241,7 @@ class Engine:
         if self._waiters:
             for job in changes.jobs:
                 if job.array or job.state is State.FINISHED:
-                    for news in self._waiters.get(job.key.number, ()):
-                        news.set()
+                    self._waiters.wake(job.key.number)
         if self.fresh_details is not None:
             self.fresh_details.update(job.details for job in changes.jobs)
 

@@ -15,7 +15,7 @@ from gridmill.model.ids import WHOLE
 from gridmill.model.job import Array, Job, Run, State
 from gridmill.model.resources import Resources, request_of
 from gridmill.model.text import to_text
-from gridmill.model.units import format_duration
+from gridmill.model.units import format_duration, format_kilobytes
 from gridmill.server.core.cluster import Cluster
 
 Destinations = Callable[[Job, Details, str], Destination]
@@ -120,12 +120,12 @@ def elapsed_seconds(batch: Batch) -> Column:
 
 
 def resources_used(run: Column, elapsed: Column) -> dict[str, Column]:
-    memory = run.usage.peak_memory_bytes.map(_kilobytes)
+    memory = run.usage.peak_memory_bytes.map(format_kilobytes)
     exempt = run.usage.map(lambda usage: usage if usage.has_exempt else None)
     return {
         "cput": run.usage.cpu_seconds.map(format_duration),
         "exempt_cput": exempt.exempt_cpu_seconds.map(format_duration),
-        "exempt_mem": exempt.exempt_memory_bytes.map(_kilobytes),
+        "exempt_mem": exempt.exempt_memory_bytes.map(format_kilobytes),
         "mem": memory,
         "vmem": memory,
         "walltime": elapsed.map(format_duration),
@@ -142,10 +142,6 @@ def hold_types(jobs: Column) -> Column:
 
 def task_indices(jobs: Column) -> Column:
     return jobs.key.task.map(lambda task: None if task == WHOLE else task)
-
-
-def _kilobytes(size_bytes: int) -> str:
-    return f"{size_bytes // 1024}kb"
 
 
 def _exec_gpus(run: Run) -> str:

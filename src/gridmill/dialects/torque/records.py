@@ -12,7 +12,7 @@ from gridmill.model.outcome import Cause
 from gridmill.model.record import Happening, Record
 from gridmill.model.resources import Resources
 from gridmill.model.site import Site
-from gridmill.model.units import format_duration
+from gridmill.model.units import format_duration, format_kilobytes
 from gridmill.server.programs import Mail
 
 # Readers split a line at semicolons and blanks.
@@ -73,20 +73,20 @@ def _resource_fields(resources: Resources) -> str:
 
 def _end_fields(job: Job, run: Run) -> str:
     assert job.outcome is not None
-    usage, kilobytes = run.usage, run.usage.peak_memory_bytes // 1024
+    usage, memory = run.usage, format_kilobytes(run.usage.peak_memory_bytes)
     # A clock that was set back must not make a job end before it starts.
     end = int(max(job.outcome.ended_at, run.started_at))
     fields = (
         f"session={run.session} total_execution_slots={job.request.slots} "
         f"unique_node_count={len(run.shares)} end={end} Exit_status={job.outcome.exit_status} "
-        f"resources_used.cput={int(usage.cpu_seconds)} resources_used.mem={kilobytes}kb "
-        f"resources_used.vmem={kilobytes}kb "
+        f"resources_used.cput={int(usage.cpu_seconds)} resources_used.mem={memory} "
+        f"resources_used.vmem={memory} "
         f"resources_used.walltime={format_duration(usage.wall_seconds)}"
     )
     if usage.has_exempt:
         fields += (
             f" resources_used.exempt_cput={int(usage.exempt_cpu_seconds)}"
-            f" resources_used.exempt_mem={usage.exempt_memory_bytes // 1024}kb"
+            f" resources_used.exempt_mem={format_kilobytes(usage.exempt_memory_bytes)}"
         )
     overrun = job.outcome.overrun
     return f"{fields} killed_for={_word(overrun)}" if overrun else fields

@@ -212,8 +212,7 @@ def conclude(cluster: Cluster, job: Job, outcome: Outcome) -> None:
         # A script that ended by itself before the order reached it keeps its own outcome.
         if cause is not Cause.EXITED:
             more = outcome.detail.removeprefix(stop.detail).removeprefix("; ") * ran
-            detail = "; ".join(filter(None, [stop.detail, more]))
-            outcome = replace(outcome, cause=stop.cause, detail=detail)
+            outcome = replace(outcome, cause=stop.cause, detail=stop.detail).with_remark(more)
         lifecycle.finish(cluster, job, outcome)
     elif job.spec.interactive and ran:
         lifecycle.finish(cluster, job, outcome)
