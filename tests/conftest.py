@@ -112,6 +112,20 @@ def users(root):
     shutil.rmtree(folder)
 
 
+@pytest.fixture(autouse=True)
+def _homes_as_they_were(request):
+    """The accounts outlast a test, so what it adds to their homes must not."""
+    if "users" not in request.fixturenames:
+        yield
+        return
+    users = request.getfixturevalue("users")
+    homes = (users.ana.home, users.ben.home, users.cyd.home)
+    before = {path for home in homes for path in home.iterdir()}
+    yield
+    added = {path for home in homes for path in home.iterdir()} - before
+    subprocess.run(["rm", "-rf", "--", *added], check=True)
+
+
 @pytest.fixture
 def site(users, new_cluster):
     """An installation that root started, for those users."""

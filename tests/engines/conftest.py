@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 
@@ -27,7 +25,6 @@ def site(slurm_site):
 
 @pytest.fixture
 def ana(site, users):
-    shutil.rmtree(users.ana.home / ".gridmill-jobs", ignore_errors=True)  # Of unfinished jobs.
     return Ana(site, users.ana)
 
 
