@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-clients test-emulated lint compatibility
+.PHONY: demo test test-clients test-emulated fuzz lint compatibility
 
 demo: .venv/installed
 	$(BIN)/python -m gridmill run examples/hello.pbs
@@ -18,6 +18,11 @@ test-clients: .venv/complete .venv-clients/complete
 
 test-emulated: .venv/complete
 	$(BIN)/python -m pytest --no-skips tests/emulated $(PYTEST_OPTIONS)
+
+# CI's fuzz tests with many times the cases, and other cases each time.
+fuzz: .venv/complete
+	$(BIN)/python -m pytest --numprocesses auto --timeout 0 tests/fuzz \
+		--fuzz-times 30 --fuzz-seed $$(date +%s) $(PYTEST_OPTIONS)
 
 lint: .venv/complete
 	$(BIN)/ruff check .
