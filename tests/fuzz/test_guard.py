@@ -16,5 +16,5 @@ def test_a_number_that_only_looks_like_one_is_found(fuzz):
 def test_a_pattern_that_backtracks_is_found(fuzz):
     careless = re.compile(r"(\w+,?)*;")
     with pytest.raises(BaseExceptionGroup) as found:
-        fuzz(lambda random: inflated(random, ["a,b;"], 200), careless.fullmatch, 20, cpu_s=0.02)
+        fuzz(lambda random: inflated(random, ["ab"], 200), careless.fullmatch, 20, cpu_s=0.02)
     assert found.group_contains(Hang)
