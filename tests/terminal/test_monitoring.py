@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gridmill.cli import metrics
+from gridmill.cli.views import metrics
 from gridmill.link.logs import FILE_BYTES, PATH_VARIABLE, last_words
 from harness.waiting import eventually
 

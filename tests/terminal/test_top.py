@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from rich.console import Console
 
-from gridmill.cli.topview import Snapshot, TopView
+from gridmill.cli.views.topview import Snapshot, TopView
 from harness.terminal import Terminal
 from harness.waiting import eventually
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gridmill.cli.terminal import Escapes
+from gridmill.cli.classic.terminal import Escapes
 from gridmill.link import sessions
 from gridmill.link.sessions import Conversation, Request
 

@@ -41,7 +41,7 @@ def main() -> None:
 
 
 def _choose(home: Home, arguments: "Namespace") -> installation.Options:
-    from gridmill.cli.choices import chosen
+    from gridmill.cli.admin.choices import chosen
 
     before = installation.prepare(home)
     options = chosen(home, before, arguments)

@@ -92,7 +92,7 @@ class Relay:
                 connection.close()
                 return self._follow(body, held)
             elif kind == dial.ATTACH and self._name in _MAY_ATTACH:
-                from gridmill.cli.terminal import attach
+                from gridmill.cli.classic.terminal import attach
 
                 connection.close()
                 return attach(self._name, body, held)
@@ -174,7 +174,7 @@ def main(name: str) -> None:
     if sys.argv[1:2] in (["--help"], ["--version"]):
         if sys.flags.no_site:
             __import__("site").main()  # The dialects need the installed libraries.
-        from gridmill.cli.about import print_about
+        from gridmill.cli.help.about import print_about
 
         print_about(name, sys.argv[1])
         return

@@ -35,11 +35,13 @@ GLITE_JOB_COMMANDS = {
     "edg-job-get-logging-info": "logging_info",
 }
 _MODULE_OF = {
-    **dict.fromkeys(GLITE_COMMANDS, "glite"),
-    **dict.fromkeys(GLITE_JOB_COMMANDS, "glitejobs"),
-    "gridmill-bdii-provider": "glue",
+    **dict.fromkeys(CLASSIC_COMMANDS, "relay"),
+    **{name: f"classic.{name}" for name in ("qconf", "qrsh", *TASK_COMMANDS)},
+    **dict.fromkeys(GLITE_COMMANDS, "grid.listmatch"),
+    **dict.fromkeys(GLITE_JOB_COMMANDS, "grid.jobs"),
+    "gridmill-bdii-provider": "grid.glue",
 }
-COMMANDS = ("gridmill", *CLASSIC_COMMANDS, *TASK_COMMANDS, *_MODULE_OF)
+COMMANDS = ("gridmill", *_MODULE_OF)
 _LONGEST_INTERPRETER_LINE = 127
 
 
@@ -50,8 +52,7 @@ def portable_script(name: str) -> str:
 def _call(name: str) -> str:
     if name == "gridmill":
         return "from gridmill.cli.main import main\nmain()\n"
-    module = _MODULE_OF.get(name, name if name in ("qconf", "qrsh", *TASK_COMMANDS) else "relay")
-    return f'from gridmill.cli.{module} import main\nmain("{name}")\n'
+    return f'from gridmill.cli.{_MODULE_OF[name]} import main\nmain("{name}")\n'
 
 
 def hardened_script(name: str, interpreter: str, package_parent: str) -> str:

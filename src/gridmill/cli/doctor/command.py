@@ -15,7 +15,7 @@ from gridmill import __version__
 from gridmill.cli.doctor import cluster, host
 from gridmill.cli.doctor.finding import Finding
 from gridmill.cli.printing import print_json
-from gridmill.cli.screen import console_on, plain
+from gridmill.cli.views.screen import console_on, plain
 from gridmill.client import Client
 from gridmill.link.api import Vitals
 from gridmill.link.home import Home

@@ -1,7 +1,7 @@
 """The options of `qconf` that change the site.
 
-For an option that opens an editor, the server only prints the text. `cli/editor.py` does the
-rest on the user's side, and comes back with the option that reads a file.
+For an option that opens an editor, the server only prints the text. `cli/classic/editor.py` does
+the rest on the user's side, and comes back with the option that reads a file.
 """
 
 import os

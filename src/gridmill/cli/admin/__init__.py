@@ -1,0 +1,1 @@
+"""The subcommands with which an administrator starts, joins, configures and saves a site."""

@@ -1,0 +1,1 @@
+"""The classic commands that need more than the relay: tasks, terminals and an editor."""

@@ -1,0 +1,1 @@
+"""The gLite and EDG commands, `gridmill match` and `gridmill glue`."""

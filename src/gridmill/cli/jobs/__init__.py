@@ -1,0 +1,1 @@
+"""The subcommands that check, run, follow and explain a user's jobs."""

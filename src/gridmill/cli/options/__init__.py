@@ -1,0 +1,1 @@
+"""The commands' options, apart from what carries them out, so that `--help` imports little."""
