@@ -85,7 +85,16 @@ class Backlog:
         self._party_of = party_of
 
     def add(self, job: Job) -> None:
-        party, key, rank = self._party_of(job), _shape_key(job), self._rank(job)
+        self._enter(job, self._rank(job))
+
+    def add_alike(self, jobs: list[Job]) -> None:
+        """Add jobs that belong in one line, for a fraction of what `add` costs."""
+        ranks = sorted(map(self._rank, jobs))
+        self._enter(jobs[0], ranks.pop(0)).jobs.update(ranks)
+
+    def _enter(self, job: Job, rank: Rank) -> Line:
+        """Put a rank in the line of a job, and return that line."""
+        party, key = self._party_of(job), _shape_key(job)
         lines = self.parties.get(party)
         if lines is None:
             lines = self.parties[party] = Lines(job.eligible_at)
@@ -104,9 +113,10 @@ class Backlog:
             _take_out(lines, line)
         else:
             line.jobs.add(rank)
-            return
+            return line
         line.jobs.add(rank)
         _put_in(lines, line)
+        return line
 
     def remove(self, job: Job) -> None:
         party, rank = self._party_of(job), self._rank(job)

@@ -87,8 +87,10 @@ async def _open(
     loop, programs = asyncio.get_running_loop(), Programs()
     accounting = AccountingLog(home.accounting, store)
     stack.callback(accounting.checkpoint)
+    gc.disable()  # It would go over the jobs again and again while they are loaded.
     engine = Engine(store, Recorder(accounting, programs, dialects.accounting_line, dialects.mail))
     gc.freeze()
+    gc.enable()
     engine.nodes = links = NodeLinks(engine, dialects, Accounts(), role.name)
     stack.callback(engine.stop)
     site = engine.cluster.site

@@ -2,7 +2,7 @@
 
 Jobs are immutable. `put` replaces one, and keeps everything that is derived from jobs in step:
 what is taken on each node, what is free to run, who waits for whom, and the timers. Loading
-goes through the same code, so a restarted server cannot see things differently.
+goes through the same code, but for plain jobs at rest, which it takes up in groups.
 """
 
 from collections import OrderedDict, defaultdict, deque
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gridmill.link.node import Order, RunId, SetWalltime
-from gridmill.model.ids import JobKey
+from gridmill.model.ids import WHOLE, JobKey
 from gridmill.model.job import NO_DEPENDS, Job, State
 from gridmill.model.record import Happening, Record
 from gridmill.model.site import Site
@@ -23,6 +23,8 @@ from gridmill.server.core.conditions import Conditions, Muster
 from gridmill.server.core.delegated import Delegated
 from gridmill.server.core.table import Archive, JobTable
 from gridmill.server.core.watches import Watches
+
+_AT_REST = frozenset({State.QUEUED, State.HELD, State.FINISHED})
 
 
 class Effect(NamedTuple):
@@ -63,8 +65,7 @@ class Cluster:
         self._effects: list[Effect] = []
         self._committed_site = site
         self._committed_number = next_number
-        for job in jobs:
-            self._replace(job, None)
+        self._take_up(jobs)
         for queue, ends in self.finished.items():
             self.finished[queue] = deque(sorted(ends))
         self.watches.notice_all()
@@ -158,6 +159,29 @@ class Cluster:
         self._records, self._effects = [], []
         return changes
 
+    def _take_up(self, jobs: Iterable[Job]) -> None:
+        """A plain job at rest is only listed, counted and ranked, and there may be a million."""
+        routing = {name for name, queue in self.site.queues.items() if queue.routes}
+        listed, groups = self.jobs.listed, defaultdict[Hashable, list[Job]](list)
+        for job in jobs:
+            spec, (number, task) = job.spec, job.key
+            is_tied = task != WHOLE or job.array or job.handover or job.depends is not NO_DEPENDS
+            if is_tied or job.state not in _AT_REST or spec.queue in routing:
+                self._replace(job, None)
+                continue
+            listed[number] = job
+            # The store has like jobs share these two parts, which are slow to compare.
+            owner, resources = id(job.owner), id(job.resources)
+            groups[
+                job.state, owner, resources, spec.queue, spec.account, spec.environment, spec.notify
+            ].append(job)
+        for alike in groups.values():
+            self.jobs.count_alike(alike)
+            if alike[0].state is State.QUEUED:
+                self.scheduler.backlog.add_alike(alike)
+            elif alike[0].state is State.FINISHED:
+                self.finished[alike[0].spec.queue].extend(map(_end_of, alike))
+
     def _replace(self, job: Job, old: Job | None) -> None:
         self.jobs.put(job, old)
         self.scheduler.replace(old and self._as_scheduled(old, -1), self._as_scheduled(job, 1))
@@ -170,9 +194,8 @@ class Cluster:
             if not group:
                 del self.unrouted[likeness]
         if job.state is State.FINISHED:
-            assert job.outcome is not None
             if not job.is_task:
-                self.finished[job.spec.queue].append((job.outcome.ended_at, job.key.number))
+                self.finished[job.spec.queue].append(_end_of(job))
         elif job.state is not State.RUNNING:
             if job.state is State.DEFERRED:
                 heappush(self.start_times, (job.spec.start_after, job.key))
@@ -196,6 +219,11 @@ def run_id(job: Job) -> RunId:
 
 def walltime_order(job: Job) -> SetWalltime:
     return SetWalltime(run_id(job), job.deadline_seconds, job.warning_seconds)
+
+
+def _end_of(job: Job) -> tuple[float, int]:
+    assert job.outcome is not None
+    return job.outcome.ended_at, job.key.number
 
 
 def _route_likeness(job: Job) -> Hashable:

@@ -98,22 +98,30 @@ class JobTable:
             return  # Its array counts it from now on.
         self._count(job, 1)
 
+    def count_alike(self, jobs: list[Job]) -> None:
+        """Count plain jobs of one queue, owner and state, which have been put in `listed`."""
+        first = jobs[0]
+        self._add(first, first.state, len(jobs), sum([int(job.eligible_at) for job in jobs]))
+
     def unlist(self, number: int) -> None:
         self._count(self.listed.pop(number), -1)
 
     def _count(self, job: Job, sign: int) -> None:
-        queue, uid = job.spec.queue, job.owner.uid
         for state, jobs in _weights(job):
-            self.counts[queue, state] += sign * jobs
-            if state is State.QUEUED:
-                self._eligible_sums[queue] += sign * jobs * int(job.eligible_at)
-            if state is not State.FINISHED:
-                for scope in ((queue, None), (queue, uid), (None, uid)):
-                    self.unfinished[scope] += sign * jobs
+            self._add(job, state, sign * jobs, sign * jobs * int(job.eligible_at))
         if leader := job.depends.gang_leader:
             (self.gangs[leader].add if sign > 0 else self.gangs[leader].discard)(job.key)
             if not self.gangs[leader]:
                 del self.gangs[leader]
+
+    def _add(self, like: Job, state: State, jobs: int, eligible_sum: int) -> None:
+        queue, uid = like.spec.queue, like.owner.uid
+        self.counts[queue, state] += jobs
+        if state is State.QUEUED:
+            self._eligible_sums[queue] += eligible_sum
+        if state is not State.FINISHED:
+            for scope in ((queue, None), (queue, uid), (None, uid)):
+                self.unfinished[scope] += jobs
 
 
 def implied_task(parent: Job, index: int) -> Job:

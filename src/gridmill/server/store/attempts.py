@@ -8,11 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from msgspec import msgpack
-
 from gridmill.model.ids import WHOLE
 from gridmill.model.job import Job
 from gridmill.server.store.database import Database, Row, Write
+from gridmill.server.store.records import decode_job
 
 Value = TypeVar("Value")
 
@@ -25,7 +24,6 @@ _STANDINGS = (
     f"ON jobs.number = attempts.number AND task = {WHOLE} WHERE broker = ? AND released_at IS NULL"
 )
 _DROP_PIECES = "DELETE FROM pieces WHERE name = ?"
-_decode_job = msgpack.Decoder(Job).decode
 
 
 class Entry(NamedTuple):
@@ -157,4 +155,4 @@ def _dropping(numbers: Iterable[int]) -> Write:
 
 def _standing(row: Row) -> Standing:
     key, record, harvest = row
-    return Standing(key, _decode_job(record) if record else None, harvest)
+    return Standing(key, decode_job(record) if record else None, harvest)

@@ -17,9 +17,10 @@ from gridmill.model.errors import SetupError
 from gridmill.model.job import WAITING, Job
 from gridmill.model.site import Site, new_site
 from gridmill.server.store.database import Database, StoreError
+from gridmill.server.store.records import decode_jobs
 from gridmill.server.store.schema import migrate, readable_version
 from gridmill.server.store.sqlite import Sqlite
-from gridmill.server.store.state import decode_job, stored_site
+from gridmill.server.store.state import stored_site
 
 _APPLICATION_ID = int.from_bytes(b"gmbk")
 """In the file's header, it tells a backup from any other SQLite file."""
@@ -90,7 +91,7 @@ def load(backup: Database, target: Database, *, paused: bool) -> int:
         target.run("DELETE FROM accounting_lines")
         target.run("DELETE FROM accounting_marks")
         unfinished = target.rows("SELECT record FROM jobs WHERE ended_at IS NULL")
-        return sum(_waiting_in(decode_job(record)) for (record,) in unfinished)
+        return sum(map(_waiting_in, decode_jobs(record for (record,) in unfinished)))
 
 
 def _copy(source: Database, target: Database) -> None:

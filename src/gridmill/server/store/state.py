@@ -1,7 +1,7 @@
 """The server's reads and writes, the same in either database.
 
 Everything that one turn of the event loop changed is written in one transaction, which is
-synced before `commit` returns. Jobs and the site are MessagePack maps of their structs' fields.
+synced before `commit` returns. The site is a MessagePack map of its fields.
 """
 
 import os
@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 from math import ceil
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -22,6 +23,7 @@ from gridmill.scheduler.parties import Party
 from gridmill.server.core.cluster import Changes
 from gridmill.server.store.attempts import Attempts
 from gridmill.server.store.database import Database, Write
+from gridmill.server.store.records import decode_job, decode_jobs, encode_job
 from gridmill.server.store.schema import migrate, readable_version
 from gridmill.server.usage import Used, used_in
 
@@ -49,7 +51,7 @@ _PUT_RECEIPT = (
 )
 
 _encode = msgpack.Encoder().encode
-decode_job = msgpack.Decoder(Job).decode
+_last = itemgetter(-1)
 
 
 class Receipt(NamedTuple):
@@ -128,16 +130,19 @@ class Store:
             "UNION ALL SELECT number, task, record FROM jobs INDEXED BY jobs_by_end "
             "WHERE ended_at > ? AND task = ? ORDER BY number, task"
         )
-        return (decode_job(record) for _, _, record in self._db.rows(query, ended_after, WHOLE))
+        return self._jobs(query, ended_after, WHOLE)
 
     def job(self, key: JobKey) -> Job | None:
         record = self._db.value("SELECT record FROM jobs WHERE number = ? AND task = ?", *key)
         return decode_job(record) if record else None
 
     def tasks(self, number: int, first: int, last: int) -> dict[int, Job]:
-        query = "SELECT task, record FROM jobs WHERE number = ? AND task BETWEEN ? AND ?"
-        rows = self._db.rows(query, number, first, last)
-        return {task: decode_job(record) for task, record in rows}
+        query = "SELECT record FROM jobs WHERE number = ? AND task BETWEEN ? AND ?"
+        return {task.key.task: task for task in self._jobs(query, number, first, last)}
+
+    def _jobs(self, query: str, *values: object) -> Iterator[Job]:
+        """Yield the jobs whose records are in a query's last column."""
+        return decode_jobs(map(_last, self._db.rows(query, *values)))
 
     def blob(self, digest: bytes) -> bytes:
         return bytes(self._db.value("SELECT data FROM blobs WHERE digest = ?", digest))
@@ -167,7 +172,7 @@ class Store:
         if changes.next_number:
             yield "UPDATE next_number SET number = ?", [[changes.next_number]]
         if jobs := changes.jobs:
-            yield _PUT_JOB, ((*job.key, _ended_at(job), _encode(job)) for job in jobs)
+            yield _PUT_JOB, ((*job.key, _ended_at(job), encode_job(job)) for job in jobs)
         if used := used_in(changes.records):
             yield _ADD_USAGE, [(each.bucket, *each.party[:4], *each[2:]) for each in used]
         if lines := attachments.accounting:
@@ -225,7 +230,7 @@ class Store:
             "SELECT record FROM jobs WHERE (number, task) > (?, ?) ORDER BY number, task LIMIT ?"
         )
         last = JobKey(0)
-        while jobs := [decode_job(row[0]) for row in self._db.rows(query, *last, at_a_time)]:
+        while jobs := list(self._jobs(query, *last, at_a_time)):
             yield jobs
             last = jobs[-1].key
 
@@ -235,8 +240,8 @@ class Store:
             "AND (ended_at, number, task) > (?, ?, ?) ORDER BY ended_at, number, task LIMIT ?"
         )
         last: tuple[float | None, int, int] = (since, *JobKey(0))
-        while rows := list(self._db.rows(query, last[0], *last, at_a_time)):
-            yield (jobs := [decode_job(record) for (record,) in rows])
+        while jobs := list(self._jobs(query, last[0], *last, at_a_time)):
+            yield jobs
             last = (_ended_at(jobs[-1]), *jobs[-1].key)
 
     def all_digests(self, at_a_time: int) -> Iterator[list[bytes]]:
