@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
-from harness.cluster import OWN_COMMANDS
+from harness.cluster import OWN_COMMANDS, Cluster
 from harness.hosts import PORT, Host
 from harness.munged import Munged
 from harness.postgres import PORT as POSTGRES_PORT
@@ -76,11 +77,11 @@ class Lab(ExitStack):
         self.callback(_ip, "link delete switch")
         _ip("link set lo up")
 
-    def server(self, name: str, *options: str) -> Host:
+    def server(self, name: str, *options: str, slots: int = 0) -> Host:
         """The first is the one that others join."""
         host = self._host(name)
         listen = ["--listen", host.address, "--munge", host.munged.socket]
-        host.ok("gridmill", "up", "--slots", 0, *listen, *options)
+        host.ok("gridmill", "up", "--slots", slots, *listen, *options)
         host.qmgr("set server login_shell = false")
         return host
 
@@ -110,15 +111,21 @@ class Lab(ExitStack):
         return host
 
 
+def from_outside(host: Host) -> SimpleNamespace:
+    """Return what starts commands in the benchmark's own network, where it can reach a page."""
+    return SimpleNamespace(popen=partial(Cluster.popen, host))
+
+
 def seconds_of(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
 
 
-def command_seconds(host: Host, name: str, *arguments: object) -> float:
+def command_seconds(host: Host, name: str, *arguments: object, dialect: str = "torque") -> float:
     """Time a command. It uses only its host's sockets, so it need not enter the namespaces."""
-    command, environment = [OWN_COMMANDS / name, *arguments], {"GRIDMILL_HOME": host.home.path}
+    command = [OWN_COMMANDS / name, *arguments]
+    environment = {"GRIDMILL_HOME": host.home.path, "GRIDMILL_DIALECT": dialect}
     return seconds_of(
         lambda: subprocess.run(
             command, env=environment, cwd=host.work, stdout=subprocess.DEVNULL, check=True

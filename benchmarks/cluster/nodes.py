@@ -32,7 +32,7 @@ from gridmill.model.outcome import Cause, Outcome
 from gridmill.model.site import Declaration
 
 LASTING = b"sleep infinity\n"
-"""The script of a job that never ends. Any other ends at once, unless it is a node's first."""
+"""The last line of a job that never ends. Any other ends at once, unless it is a node's first."""
 
 _PID, _MEMORY_BYTES = 4242, 2**36
 
@@ -88,7 +88,7 @@ class Node(asyncio.Protocol):
         self._transport.write(pack(Started(run, _PID, 0, _PID, outputs)))
         if self._first_end is None:
             self._first_end = asyncio.create_task(self._end_with_the_others(run))
-        elif self._script != LASTING:
+        elif not self._script.endswith(LASTING):
             self._end(run)
 
     async def _end_with_the_others(self, run: RunId) -> None:

@@ -5,12 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
-from lab import Lab, Row
+from lab import Lab, Row, from_outside
 from nodes import LASTING, simulated
 
-from harness.cluster import Cluster
 from harness.hosts import Host
 from harness.waiting import eventually
 from harness.web import Browser, Web
@@ -48,11 +46,9 @@ def measure(lab: Lab) -> Iterator[Row]:
 
 
 def _measure_views(head: Host) -> Iterator[Row]:
-    # The page runs beside the browser, and reaches the server by its socket.
-    outside = SimpleNamespace(popen=lambda *words: Cluster.popen(head, *words))
     server = head.pid_of("server")
     idle = _share_of_a_cpu(server)
-    with closing(Web(outside)) as web, closing(Browser()) as browser:
+    with closing(Web(from_outside(head))) as web, closing(Browser()) as browser:
         for title, (view, *sign) in _VIEWS.items():
             seconds = statistics.median(_load(browser, web, view, sign) for _ in range(_LOADS))
             yield Row(

@@ -9,6 +9,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))  # For its daemons and
 
 import authentication
 import delivery
+import features
 import page
 import scale
 import takeover
@@ -22,6 +23,7 @@ MEASURES = {
     "sqlite": scale.on_sqlite,
     "postgresql": scale.on_postgresql,
     "page": page.measure,
+    "features": features.measure,
     "takeover": takeover.measure,
     "delivery": delivery.measure,
 }

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from harness.systems import SUBJECT
+from harness.systems import CEILING, SUBJECT
 from harness.trial import Result, Variant
 
 
@@ -27,8 +28,8 @@ class Row:
     peer_figure: str = ""  # What the peers are measured by, if not the same.
 
     def figure_of(self, result: Result) -> float | None:
-        is_own = result.trial.system == SUBJECT
-        return result.figures.get(self.figure if is_own else self.peer_figure or self.figure)
+        is_peer = result.trial.system not in (SUBJECT, CEILING)
+        return result.figures.get((is_peer and self.peer_figure) or self.figure)
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Comparison:
 
     def peers(self) -> list[str]:
         """Return the peers to compare with: none if one failed, as it might have been the best."""
-        peers = sorted({result.trial.system for result in self.results} - {SUBJECT})
+        peers = sorted({result.trial.system for result in self.results} - {SUBJECT, CEILING})
         failed = any(result.error for peer in peers for result in self.attempts(peer))
         return [] if failed else peers
 
@@ -76,8 +77,8 @@ def best_peer(comparison: Comparison) -> float | None:
     return comparison.figure(*comparison.peers())
 
 
-def _grid_engine(comparison: Comparison) -> float | None:
-    return comparison.figure("gridengine")
+def _figure_of(system: str) -> Callable[[Comparison], float | None]:
+    return lambda comparison: comparison.figure(system)
 
 
 def _bare_python(comparison: Comparison) -> float | None:
@@ -91,10 +92,13 @@ def _fastest_lister(comparison: Comparison) -> float | None:
     return result.figures[comparison.row.figure] if result else None
 
 
-_THROUGHPUT = Target(5, "best peer", best_peer)
+_THROUGHPUT = Target(10, "best peer", best_peer)
+_CEILING = Target(1, "HyperQueue", _figure_of(CEILING))
+_SEPARATE = Target(2, "best peer", best_peer)
+_SUBMISSIONS = Target(10, "sbatch", _figure_of("slurm"))
 _SANDBOXES = Target(2, "HTCondor", best_peer)
 _ON_SLURM = Target(0.9, "Slurm", best_peer)
-_START = Target(0.5, "Grid Engine", _grid_engine)
+_START = Target(0.5, "Grid Engine", _figure_of("gridengine"))
 _COMMAND = Target(1.25, "bare Python", _bare_python)
 _LISTING = Target(0.5, "best peer", best_peer)
 _MEMORY = Target(0.5, "fastest lister", _fastest_lister)
@@ -124,37 +128,44 @@ _POLLED_LISTINGS = {
     "json": "gridmill's qstat -f -F json",
 }
 
+_rate = partial(Row, more_is_better=True)
+_BY_COMMAND, _BY_API = "command_jobs_per_s", "api_jobs_per_s"
+
 ROWS = (
-    Row("Array of {size:,}, jobs/s", "array", "jobs_per_s", _THROUGHPUT, more_is_better=True),
-    Row(
-        "Array, gridmill with a login shell, jobs/s",
-        "array",
-        "jobs_per_s",
-        variant=Variant.LOGIN_SHELL,
-        more_is_better=True,
+    _rate("Array of {size:,}, jobs/s", "array", "jobs_per_s", _THROUGHPUT),
+    _rate("The same, against the ceiling", "array", "jobs_per_s", _CEILING),
+    _rate(
+        "The same, gridmill with a login shell", "array", "jobs_per_s", None, Variant.LOGIN_SHELL
     ),
-    Row("{size:,} separate jobs, jobs/s", "separate", "jobs_per_s", more_is_better=True),
-    Row(
-        "{size:,} jobs with sandboxes, jobs/s",
+    _rate("{size:,} separate jobs by command, jobs/s", "separate", _BY_COMMAND, _SEPARATE),
+    _rate(
+        "The same, gridmill and HyperQueue by their APIs",
+        "separate",
+        _BY_API,
+        _SEPARATE,
+        peer_figure=_BY_COMMAND,
+    ),
+    _rate("Submissions by 8 loops of the command, jobs/s", "submissions", _BY_COMMAND),
+    _rate(
+        "The same, gridmill by 8 clients of its API",
+        "submissions",
+        _BY_API,
+        _SUBMISSIONS,
+        peer_figure=_BY_COMMAND,
+    ),
+    _rate("{size:,} jobs with sandboxes, jobs/s", "sandboxes", "jobs_per_s", _SANDBOXES),
+    _rate(
+        "The same, gridmill with a login shell",
         "sandboxes",
         "jobs_per_s",
-        _SANDBOXES,
-        more_is_better=True,
-    ),
-    Row(
-        "Sandboxes, gridmill with a login shell, jobs/s",
-        "sandboxes",
-        "jobs_per_s",
-        variant=Variant.LOGIN_SHELL,
-        more_is_better=True,
+        None,
+        Variant.LOGIN_SHELL,
     ),
     *(
-        Row(f"On Slurm, {what}, jobs/s", measure, "jobs_per_s", _ON_SLURM, more_is_better=True)
-        for measure, what in (
-            ("slurm_array", "an array of {size:,}"),
-            ("slurm_separate", "{size:,} separate jobs"),
-        )
+        _rate(f"On Slurm with {n} slots, an array, jobs/s", f"slurm_{n}", "jobs_per_s", _ON_SLURM)
+        for n in (16, 64, 512)
     ),
+    _rate("On Slurm with 64 slots, separate jobs/s", "slurm_separate", _BY_COMMAND, _ON_SLURM),
     Row("Submit to start, ms", "latency", "start_ms", _START),
     Row(
         "Submit to start, gridmill with a login shell, ms",
@@ -187,12 +198,11 @@ ROWS = (
     ),
     Row("Server memory after listing all of {size:,} jobs, MB", "full_listing", "server_mb"),
     *(
-        Row(
+        _rate(
             f"20 clients poll {line}: {title}",
             "polled",
             f"{name}_{unit}",
             target,
-            more_is_better=True,
         )
         for name, line in _POLLED_LISTINGS.items()
         for title, unit, target in (

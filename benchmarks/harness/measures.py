@@ -8,15 +8,17 @@ import os
 import re
 import resource
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from harness.process import Command, output, timed
-from harness.systems import Gridmill, System
+from harness.systems.base import Executor, System, job_number
+from harness.systems.subject import Gridmill
 from harness.trial import BenchmarkError, Figures
 
 SCRIPT = "job.sh"
@@ -30,6 +32,8 @@ SCHEDULING_CYCLE_S = 1  # The peers are all set to this.
 LISTINGS = 9
 FULL_LISTINGS = 5
 LAUNCHES = 7
+SUBMITTERS = 8
+CLIENTS_READY_S = 1
 POLLERS = 20
 POLLED_S = 6
 QUIET_S = 3
@@ -37,11 +41,11 @@ POLLED_TASKS = 60_000
 """More than any system runs while it is being watched."""
 
 
-def array(system: System, tasks: int) -> Figures:
+def array(system: Executor, tasks: int) -> Figures:
     """Time one array, from its submission until the system reports it done."""
     _write_script(f"echo {GREETING}")
     start = time.perf_counter()
-    job = _job_number(output(system.array_command(SCRIPT, tasks)))
+    job = system.submit_array(SCRIPT, tasks)
     logs = [Path(f"{_log(job)}-{index}") for index in range(1, tasks + 1)]
     _wait_until_done(system, logs)
     elapsed_s = time.perf_counter() - start
@@ -49,15 +53,35 @@ def array(system: System, tasks: int) -> Figures:
     return {"jobs_per_s": tasks / elapsed_s}
 
 
-def separate(system: System, jobs: int) -> Figures:
+def separate(system: Executor, jobs: int) -> Figures:
     """Time jobs submitted one after another, until the system reports them all done."""
     _write_script(f"echo {GREETING}")
-    start = time.perf_counter()
-    logs = [_log(_job_number(output(system.submit_command(SCRIPT)))) for _ in range(jobs)]
-    _wait_until_done(system, logs)
-    elapsed_s = time.perf_counter() - start
+    figures, logs = {}, []
+    for means, submit in system.submitters(SCRIPT).items():
+        start = time.perf_counter()
+        logs += [_log(submit()) for _ in range(jobs)]
+        _wait_until_done(system, logs[-jobs:])
+        figures[f"{means}_jobs_per_s"] = jobs / (time.perf_counter() - start)
     _check_greetings(logs)
-    return {"jobs_per_s": jobs / elapsed_s}
+    return figures
+
+
+def submissions(system: System, seconds: int) -> Figures:
+    """Count the held jobs that several processes submit, each with one call or command a job."""
+    _write_script(f"echo {GREETING}")
+    figures, numbers = {}, set()
+    for means in system.submitters(SCRIPT):
+        start = time.monotonic() + CLIENTS_READY_S
+        loop = partial(_submit_for, type(system), means, start, seconds)
+        with ProcessPoolExecutor(SUBMITTERS) as pool:
+            loops = [pool.submit(loop) for _ in range(SUBMITTERS)]
+            new = {number for each in loops for number in each.result()}
+            figures[f"{means}_jobs_per_s"] = len(new) / (time.monotonic() - start)
+        numbers |= new
+    rows = system.unfinished_rows(output(system.list_command()))
+    if set(map(job_number, rows)) != numbers:
+        raise BenchmarkError(f"expected the {len(numbers)} jobs to be listed, got {len(rows)}")
+    return figures
 
 
 def sandboxes(system: System, jobs: int) -> Figures:
@@ -88,12 +112,12 @@ def latency(system: System, samples: int) -> Figures:
         # A fixed pause would hit a periodic scheduler at the same phase every time.
         time.sleep(SETTLE_S + SCHEDULING_CYCLE_S * sample / samples)
         submitted_ns = time.time_ns()
-        log = _log(_job_number(output(command)))
+        log = _log(job_number(output(command)))
         _wait_until_done(system, [log])
         delays_ms.append((int(_last_line(log)) - submitted_ns) / 1e6)
         time.sleep(SETTLE_S)
         spawned_ns = time.time_ns()
-        ran_ns = int(output([system.python(), "-IS", "-c", become_script]))
+        ran_ns = int(output([sys.executable, "-IS", "-c", become_script]))
         floors_ms.append((ran_ns - spawned_ns) / 1e6)
     return {"start_ms": median(delays_ms), "floor_ms": median(floors_ms)}
 
@@ -105,11 +129,11 @@ def commands(system: System, samples: int) -> Figures:
     for _ in range(samples):
         # Held, or the running job would compete with the next command.
         submit_ms, reply = timed(system.submit_command(SCRIPT, hold=True))
-        job = _job_number(reply)
+        job = job_number(reply)
         status_ms, status = timed(system.status_command(job))
         if not re.search(rf"^(job_number:)? *{job}\b", status, re.MULTILINE):
             raise BenchmarkError(f"expected the status of job {job}, got {status!r}")
-        python_ms, _ = timed([system.python(), "-c", "pass"])
+        python_ms, _ = timed([sys.executable, "-c", "pass"])
         rounds.append({"submit_ms": submit_ms, "status_ms": status_ms, "python_ms": python_ms})
     return {name: median(times[name] for times in rounds) for name in rounds[0]}
 
@@ -122,7 +146,7 @@ def listing(system: System, jobs: int) -> Figures:
     for _ in range(LISTINGS):
         time.sleep(SETTLE_S)
         elapsed_ms, text = timed(system.list_command())
-        listed = len({_job_number(row) for row in system.unfinished_rows(text)})
+        listed = len({job_number(row) for row in system.unfinished_rows(text)})
         if listed != jobs:
             raise BenchmarkError(f"expected {jobs} separate jobs in the listing, got {listed}")
         times_ms.append(elapsed_ms)
@@ -132,7 +156,7 @@ def listing(system: System, jobs: int) -> Figures:
 def dialect_commands(system: System, samples: int) -> Figures:
     """Time Grid Engine's commands on one held job, and gridmill's of PBS Pro, and a bare Python."""
     _write_script(f"echo {GREETING}")
-    finished = _job_number(output(system.submit_command(SCRIPT)))
+    finished = job_number(output(system.submit_command(SCRIPT)))
     _wait_until_done(system, [_log(finished)])
     # Each line, and what it must print.
     lines = {
@@ -157,14 +181,14 @@ def dialect_commands(system: System, samples: int) -> Figures:
     for _ in range(samples):
         # With a start time too, so that releasing it does not run it.
         submit_ms, reply = timed([qsub, "-terse", "-cwd", "-h", "-a", "203701010000", SCRIPT])
-        job, times = _job_number(reply), {"qsub_ms": submit_ms}
+        job, times = job_number(reply), {"qsub_ms": submit_ms}
         for figure, (line, expected) in lines.items():
             name, *arguments = line.format(job=job).split()
             command: Command = [system.grid_engine_command(name), *arguments]
             times[f"{figure}_ms"], text = timed(command, check=name != "qmod")
             if expected.format(job=job) not in text:
                 raise BenchmarkError(f"expected {expected!r} from {line}, got {text!r}")
-        rounds.append(times | {"python_ms": timed([system.python(), "-c", "pass"])[0]})
+        rounds.append(times | {"python_ms": timed([sys.executable, "-c", "pass"])[0]})
     return {name: median(times[name] for times in rounds) for name in rounds[0]}
 
 
@@ -187,7 +211,7 @@ def tasks(system: System, count: int) -> Figures:
     submit, launcher = system.parallel_job(SCRIPT, count)
     launch = f"date +%s%N; {launcher} /bin/echo {GREETING}; date +%s%N; sleep {SETTLE_S}"
     _write_script("\n".join([*[launch] * LAUNCHES, "echo done"]))
-    log = _log(_job_number(output(submit)))
+    log = _log(job_number(output(submit)))
     _wait_for("the launches", lambda: log.exists() and log.read_text().endswith("done\n"))
     lines = log.read_text().splitlines()
     if lines.count(GREETING) != count * LAUNCHES or len(lines) != (count + 2) * LAUNCHES + 1:
@@ -226,10 +250,18 @@ def polled(system: System, jobs: int) -> Figures:
 MEASURES: dict[str, Callable[[System, int], Figures]] = {
     measure.__name__: measure
     for measure in (
-        *(array, separate, sandboxes, latency, commands, listing),
+        *(array, separate, submissions, sandboxes, latency, commands, listing),
         *(dialect_commands, full_listing, named_listing, polled, tasks),
     )
-} | {"slurm_array": array, "slurm_separate": separate}
+} | {"slurm_16": array, "slurm_64": array, "slurm_512": array, "slurm_separate": separate}
+
+
+def _submit_for(system: type[System], means: str, start: float, seconds: int) -> list[str]:
+    submit, numbers = system().submitters(SCRIPT, hold=True)[means], []
+    time.sleep(max(start - time.monotonic(), 0))
+    while time.monotonic() < start + seconds:
+        numbers.append(submit())
+    return numbers
 
 
 def _time_full_listings(system: System, jobs: int) -> Figures:
@@ -275,12 +307,6 @@ def _write_script(body: str) -> None:
     script.chmod(0o755)
 
 
-def _job_number(text: str) -> str:
-    if not (match := re.match(r"\s*(\d+)", text)):
-        raise BenchmarkError(f"expected a job id, got {text!r}")
-    return match[1]
-
-
 def _log(job: str) -> Path:
     return Path(f"{SCRIPT}.o{job}")
 
@@ -290,19 +316,15 @@ def _last_line(log: Path) -> str:
     return log.read_text().splitlines()[-1]
 
 
-def _wait_until_done(system: System, logs: Sequence[Path]) -> None:
+def _wait_until_done(system: Executor, logs: Sequence[Path]) -> None:
     # Asking a server costs it time, and a stat does not, so ask only once every job has written.
     for log in logs:
         _wait_for(f"output in {log}", partial(_has_text, log))
-    _wait_for("an empty queue", partial(_is_idle, system))
+    _wait_for("an empty queue", system.is_idle)
 
 
 def _has_text(log: Path) -> bool:
     return log.exists() and log.stat().st_size > 0
-
-
-def _is_idle(system: System) -> bool:
-    return not system.unfinished_rows(output(system.list_command()))
 
 
 def _wait_for(what: str, holds: Callable[[], bool]) -> None:

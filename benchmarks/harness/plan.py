@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from harness.systems import SUBJECT, SYSTEMS
+from harness.systems import CEILING, SUBJECT, SYSTEMS
 from harness.trial import Trial, Variant
 
 USUAL_SLOTS = 64
@@ -16,27 +17,31 @@ class Setting:
     size: int
     quick_size: int
     extra_variants: tuple[Variant, ...] = ()  # Those of gridmill that could change the figure.
+    slots: int = USUAL_SLOTS
     tries_slot_counts: bool = False
-    needs_its_size_in_slots: bool = False
-    systems: tuple[str, ...] = tuple(SYSTEMS)
+    systems: tuple[str, ...] = tuple(name for name in SYSTEMS if name != CEILING)
     subject_script: str = SUBJECT  # What starts gridmill, in ../peers.
 
 
 _LISTERS = ("slurm", "gridengine", SUBJECT)
-_ON_SLURM = ("slurm", SUBJECT)
+_ALL = tuple(SYSTEMS)
+_on_slurm = partial(Setting, systems=("slurm", SUBJECT), subject_script="gridmill-on-slurm")
 SETTINGS = {
-    "array": Setting(2000, 100, (Variant.LOGIN_SHELL,), tries_slot_counts=True),
-    "separate": Setting(300, 20),
+    "array": Setting(2000, 100, (Variant.LOGIN_SHELL,), tries_slot_counts=True, systems=_ALL),
+    "separate": Setting(300, 20, systems=_ALL),
+    "submissions": Setting(5, 1),
     "sandboxes": Setting(1000, 100, (Variant.LOGIN_SHELL,), systems=("htcondor", SUBJECT)),
-    "slurm_array": Setting(2000, 100, systems=_ON_SLURM, subject_script="gridmill-on-slurm"),
-    "slurm_separate": Setting(1000, 20, systems=_ON_SLURM, subject_script="gridmill-on-slurm"),
+    "slurm_16": _on_slurm(320, 100, slots=16),
+    "slurm_64": _on_slurm(1000, 100, slots=64),
+    "slurm_512": _on_slurm(2000, 100, slots=512),
+    "slurm_separate": _on_slurm(1000, 20),
     "latency": Setting(15, 3, (Variant.LOGIN_SHELL,)),
     "commands": Setting(100, 10, (Variant.UV,)),
     "listing": Setting(10_000, 200),
     "dialect_commands": Setting(40, 5, systems=("gridengine", SUBJECT)),
     "full_listing": Setting(10_000, 200, systems=_LISTERS),
     "named_listing": Setting(10_000, 200, systems=_LISTERS),
-    "tasks": Setting(256, 16, systems=("slurm", SUBJECT), needs_its_size_in_slots=True),
+    "tasks": Setting(256, 16, slots=256, systems=("slurm", SUBJECT)),
     "polled": Setting(10_000, 200, systems=_LISTERS),
 }
 
@@ -49,7 +54,7 @@ def plan(systems: Sequence[str], measures: Sequence[str], *, quick: bool) -> Ite
         for system in (name for name in systems if name in setting.systems):
             extra_variants = setting.extra_variants if system == SUBJECT else ()
             tries_slot_counts = setting.tries_slot_counts and not quick
-            usual_slots = size if setting.needs_its_size_in_slots else USUAL_SLOTS
+            counts = SYSTEMS[system].array_slots if tries_slot_counts else (setting.slots,)
             for variant in (Variant.STANDARD, *extra_variants):
-                for slots in SYSTEMS[system].array_slots if tries_slot_counts else (usual_slots,):
+                for slots in counts:
                     yield Trial(system, variant, slots, measure, size)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.environments import PYTHON, install_by_pip, install_by_uv
+from harness.environments import install_by_pip, install_by_uv
 from harness.plan import SETTINGS
 from harness.process import output
 from harness.systems import SUBJECT
@@ -31,10 +31,10 @@ class Runner:
     def prepare(self, trials: Sequence[Trial]) -> None:
         """Install all that these trials need, so that nothing is installed between them."""
         # The checkout may be where only root can read it. Its modes are not copied either.
-        copy = self._work / HARNESS.name
-        copy.mkdir()
-        for module in HARNESS.glob("*.py"):
-            shutil.copyfile(module, copy / module.name)
+        for module in HARNESS.rglob("*.py"):
+            copy = self._work / module.relative_to(HARNESS.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(module, copy)
         systems = {trial.system for trial in trials}
         for system in sorted(systems):
             output([PEERS / system, "install"])
@@ -49,7 +49,7 @@ class Runner:
         script, folder = PEERS / name, self._work / trial.name
         worker = [
             *("timeout", "--verbose", str(TRIAL_LIMIT_S), "env", f"PYTHONPATH={self._work}"),
-            *(PYTHON, "-m", "harness.worker", trial.system, trial.measure, str(trial.size)),
+            *("python3", "-m", "harness.worker", trial.system, trial.measure, str(trial.size)),
         ]
         try:
             with _started(script, folder, self._settings(trial)):

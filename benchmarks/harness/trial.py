@@ -26,7 +26,7 @@ class Trial:
     variant: Variant
     slots: int
     measure: str
-    size: int  # Tasks, jobs or samples: the measure says which.
+    size: int  # Tasks, jobs, samples or seconds: the measure says which.
 
     @property
     def name(self) -> str:
