@@ -165,15 +165,15 @@ class Session:
         """Return the private half of a job, if the caller may see it."""
         return self._engine.details(job.details) if self.may(Verb.INSPECT, job) else None
 
-    def inspectable_owners(self, jobs: list[Job]) -> frozenset[int]:
-        """Return the uids of those of these jobs whose private halves the caller may see."""
+    def owners_open_to(self, verb: Verb, jobs: list[Job]) -> frozenset[int]:
+        """Return the uids of those of these jobs to which the caller may do something."""
         samples = {job.owner.uid: job for job in jobs}
-        return frozenset(uid for uid, job in samples.items() if self.may(Verb.INSPECT, job))
+        return frozenset(uid for uid, job in samples.items() if self.may(verb, job))
 
     def private_halves(
         self, jobs: list[Job], owners: frozenset[int]
     ) -> Iterator[tuple[list[Details | None], list[bytes | None]]]:
-        """Yield, in runs, the details and packed environments of the `inspectable_owners`' jobs."""
+        """Yield, in runs, the details and packed environments of these owners' jobs."""
         bulk = self._engine.bulk
         digests = [job.details if job.owner.uid in owners else None for job in jobs]
         for details in bulk.runs(digests, _decode_details):

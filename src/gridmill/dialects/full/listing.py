@@ -11,6 +11,7 @@ from gridmill.dialects.listings import pages
 from gridmill.link import dial
 from gridmill.model.job import Job, State
 from gridmill.model.text import to_bytes, to_text
+from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
 
 
@@ -63,7 +64,7 @@ class FullListing:
 
     async def _records(self, jobs: list[Job]) -> Iterator[str]:
         comments = await self._session.comments(jobs)
-        owners = self._session.inspectable_owners(jobs)
+        owners = self._session.owners_open_to(Verb.INSPECT, jobs)
         is_timeless = State.RUNNING not in [job.state for job in jobs]
         return pages(
             (self._style, self._zone, owners),

@@ -5,6 +5,7 @@ may do it has been decided already, by `server.access`.
 """
 
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -33,7 +34,7 @@ def cancel(
     grace_seconds: int | None = None,
 ) -> None:
     detail = f"deleted by {by}" + (f": {note}" if note else "")
-    outcome = Outcome(Cause.CANCELLED, cluster.now, detail=detail)
+    outcome = _deletion(cluster.now, detail)
     members = _recorded(cluster, job, indices)
     lifecycle.give_records(cluster, members)
     cluster.record(Happening.DELETED, job, by)
@@ -49,6 +50,12 @@ def cancel(
     if parent and parent.array:
         kept = parent.array.pending.difference(indices) if indices else IndexSet()
         lifecycle.abandon_pending(cluster, parent, kept, outcome)
+
+
+@lru_cache(maxsize=1)
+def _deletion(at: float, detail: str) -> Outcome:
+    """Jobs that are deleted together stay listed for a while, and need this only once."""
+    return Outcome(Cause.CANCELLED, at, detail=detail)
 
 
 def set_holds(

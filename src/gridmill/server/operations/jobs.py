@@ -26,20 +26,18 @@ from gridmill.server.session import Failure, Session
 _JOBS_PER_COMMIT = 500
 
 
-async def all_controlled(session: Session) -> list[str]:
+async def all_controlled(session: Session) -> Iterable[str]:
     """Return every unfinished job that the caller may act on: when retried, the same ones."""
-    job_ids = [
-        str(job.key.number)
-        async for piece in session.jobs()
-        for job in piece
-        if job.state is not State.FINISHED and session.may(Verb.CONTROL, job)
-    ]
-    return await session.once(lambda _: job_ids, list[str])
+    numbers: list[int] = []
+    async for piece in session.jobs():
+        owners = session.owners_open_to(Verb.CONTROL, piece)
+        numbers += [job.key.number for job in piece if not job.outcome and job.owner.uid in owners]
+    return map(str, await session.once(lambda _: numbers, list[int]))
 
 
 async def cancel(
     session: Session,
-    job_ids: Sequence[str],
+    job_ids: Iterable[str],
     indices: IndexSet | None = None,
     *,
     grace_seconds: int | None = None,
