@@ -1,6 +1,7 @@
 """The Python interface."""
 
 import os
+import posix
 import threading
 import time
 import warnings
@@ -15,6 +16,7 @@ from gridmill.link.api import Explanation, JobInfo, Status, UsageRow
 from gridmill.link.locate import current_folder, locate_home, request_defaults
 from gridmill.link.overview import JobPage, JobStory, Overview, Timeline
 from gridmill.model import limits
+from gridmill.model.details import Environment
 from gridmill.model.errors import Fault, RefusedError, UnreachableError
 from gridmill.model.job import State
 from gridmill.model.offer import Offer
@@ -126,7 +128,7 @@ class Client:
             keywords=list(map(os.fsencode, _as_qsub_options(options))),
             defaults=request_defaults(os.environb.get(b"HOME", b"")),
             variables={os.fsencode(k): os.fsencode(v) for k, v in options.get("env", {}).items()},
-            environment=dict(os.environb),
+            environment=_environment(),
             folder=current_folder(),
             umask=_umask(),
             key=options.get("key"),
@@ -378,7 +380,7 @@ class Client:
 
 def check_request(scripts: Iterable[tuple[str, bytes]]) -> api.Check:
     defaults = request_defaults(os.environb.get(b"HOME", b""))
-    return api.Check(list(scripts), dict(os.environb), current_folder(), defaults)
+    return api.Check(list(scripts), _environment(), current_folder(), defaults)
 
 
 def _exchange(
@@ -425,6 +427,11 @@ def _countdown(seconds: float | None) -> Callable[[], float | None]:
 
 def _as_list(job_ids: str | Iterable[str]) -> list[str]:
     return [job_ids] if isinstance(job_ids, str) else list(job_ids)
+
+
+def _environment() -> Environment:
+    """`os.environ` keeps its variables here, and takes 100 times as long to give them all."""
+    return posix.environ.copy()
 
 
 def _umask() -> int:

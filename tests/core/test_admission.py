@@ -196,3 +196,9 @@ def test_a_queue_or_node_that_has_jobs_cannot_be_deleted(world):
     world.qmgr("delete queue batch")
     world.restart_server()
     assert fault_of(world.submit) is Fault.NO_DEFAULT_QUEUE
+
+
+def test_a_job_like_one_just_admitted_is_judged_by_the_site_as_it_is_now(world):
+    world.submit("walltime=2:00:00")
+    world.qmgr("set queue batch resources_max.walltime = 1:00:00")
+    assert fault_of(world.submit, "walltime=2:00:00") is Fault.UNSATISFIABLE

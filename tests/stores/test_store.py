@@ -108,6 +108,14 @@ def test_many_runs_of_one_party_can_end_in_one_commit(store):
     assert [used[2:] for day in store.usage(0, None) for used in day] == [(100, 1000.0, 50.0)]
 
 
+def test_a_receipt_is_found_however_many_have_come_since_and_in_whatever_order(place):
+    store, keys = place.open(), [b"r%04d" % (number * 7 % 2100) for number in range(2100)]
+    for start in range(0, len(keys), 300):
+        commit(store, receipts={(key, 0): Receipt(None, key) for key in keys[start : start + 300]})
+    assert all(store.receipt(key, 0) == (None, key) for key in keys[::20])
+    assert place.open().receipt(max(keys), 0) == (None, max(keys))
+
+
 class Model:
     """The store, as dictionaries. Each method also does the same to a real one."""
 

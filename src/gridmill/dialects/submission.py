@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ _DIRECTIVES = {
     "#PBS": re.compile(rb"^[ \t]*+#PBS[ \t]*+(-.*)", re.MULTILINE),
     "#$": re.compile(rb"^#\$[ \t]*+(-[A-Za-z@].*)", re.MULTILINE),
 }
+_ANY_PREFIX = re.compile("|".join(map(re.escape, _DIRECTIVES)).encode())
 _ABOUT_OUTPUT = re.compile(rb"-[joe]\s++\S++\s*+")
 _ONLY_TYPED = {"C": "-C", "--help": "--help", "--version": "--version"}
 _SHOWN_ARGUMENT_BYTES = 4096
@@ -60,6 +62,7 @@ class Readers(Choice):
         super().__init__({dialect: reader.command for dialect, reader in readers.items()})
         self._readers = readers
         self._apply_keywords = apply_keywords
+        self._with_no_options = lru_cache(maxsize=16)(partial(self._by_options, []))
 
     async def __call__(self, invocation: Invocation) -> int:
         words, usual = invocation.arguments, invocation.usual_dialect
@@ -98,7 +101,10 @@ class Readers(Choice):
         environment = given.environment
         in_sge_job = b"SGE_ROOT" in environment and b"JOB_ID" in environment
         usual = "sge" if in_sge_job else given.site.settings.dialect
-        return self._by_options(words, to_text(environment.get(b"GRIDMILL_DIALECT", b"")), usual)
+        setting = to_text(environment.get(b"GRIDMILL_DIALECT", b""))
+        if words:
+            return self._by_options(words, setting, usual)
+        return self._with_no_options(setting, usual)
 
     def for_script(self, script: bytes, dialects: list[str]) -> tuple[str, Reader]:
         dialect = self._by_directives(cleaned(script, []), dialects)
@@ -120,9 +126,8 @@ class Readers(Choice):
         return possible[:1] if _has_own_prefix(words) else possible
 
     def _by_directives(self, script: bytes, dialects: list[str]) -> str:
-        if len(dialects) == 1:
+        if len(dialects) == 1 or not (lines := _telling_lines(script)):
             return dialects[0]
-        lines = _telling_lines(script)
         if _has_leftovers(lines):
             del lines["#PBS"]
         spoken = [name for name in dialects if self._readers[name].prefix in lines]
@@ -218,6 +223,8 @@ def _has_own_prefix(words: Sequence[str]) -> bool:
 
 def _telling_lines(script: bytes) -> dict[str, list[bytes]]:
     """Return a script's own directives, by prefix. A here-document may hold another job's."""
+    if not _ANY_PREFIX.search(script):
+        return {}
     return _directive_lines(header_of(script)) or _directive_lines(script.partition(b"<<")[0])
 
 

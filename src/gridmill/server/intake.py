@@ -1,13 +1,14 @@
 """From a dialect's draft to the core's submission: the bulky half goes to the store."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
 from gridmill.link.accounts import Account
 from gridmill.model import limits
-from gridmill.model.details import Environment
+from gridmill.model.details import Environment, unpack_environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Owner
 from gridmill.model.site import Site
@@ -62,6 +63,8 @@ def owner_for(site: Site, account: Account, group: str) -> Owner:
 
 
 def other_groups(site: Site, account: Account, own_group: str) -> tuple[str, ...]:
+    if account.groups.keys() <= {own_group}:
+        return ()
     named = {entry.lstrip("+-") for queue in site.queues.values() for entry in queue.acl_groups}
     named.update(each[1:] for each in site.members(site.settings.access_lists) if "@" in each)
     return tuple(sorted(named.intersection(account.groups) - {own_group}))
@@ -71,9 +74,15 @@ def _packed(environment: Environment) -> bytes:
     """Return the variables as they are stored, if a process can be started with them."""
     packed = msgpack.encode(environment)
     limits.enforce(len(packed), limits.ENVIRONMENT_BYTES, "bytes of environment")
-    for name, value in environment.items():
+    _check_variables(packed)
+    return packed
+
+
+@lru_cache(maxsize=8)
+def _check_variables(packed: bytes) -> None:
+    """Jobs that come together mostly have the same ones."""
+    for name, value in unpack_environment(packed).items():
         if not name or b"=" in name or b"\0" in name or b"\0" in value:
             raise RefusedError(Fault.BAD_VALUE, f"no process can hold {quoted(to_text(name))}")
         if len(name) + len(value) > limits.VARIABLE_BYTES:
             limits.enforce(len(name) + len(value), limits.VARIABLE_BYTES, "bytes in one variable")
-    return packed

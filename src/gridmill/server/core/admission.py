@@ -21,7 +21,6 @@ from gridmill.model.job import (
     State,
 )
 from gridmill.model.record import Happening
-from gridmill.model.resources import Resources
 from gridmill.model.site import Site
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.views import Now
@@ -30,6 +29,8 @@ from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.delegated import check_may_gang
 from gridmill.server.core.dependencies import Verdict, verdict
 from gridmill.server.core.policy import Arrivals, Entry
+
+_MOST_ADMITTED = 1024
 
 
 class Submission(NamedTuple):
@@ -60,28 +61,29 @@ def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
 def checked(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
     """Return the jobs that `submit` would make, or refuse as it would. Nothing is changed."""
     templates: dict[int, Job] = {}
-    admitted: dict[Hashable, Resources] = {}
+    admitted: dict[Hashable, Job] = {}
     arrivals, joining = Arrivals(), list[JobKey]()
     jobs = []
     for number, submission in enumerate(submissions, cluster.next_number):
         if id(submission) not in templates:
-            templates[id(submission)] = _admitted(cluster, _new_job(cluster, submission), admitted)
+            templates[id(submission)] = _new_job(cluster, submission, admitted)
         job = replace(templates[id(submission)], key=JobKey(number))
-        queue = cluster.site.queues[job.spec.queue]
+        queue, size = cluster.site.queues[job.spec.queue], policy.size_of(job)
         policy.check_room(cluster, job, queue, arrivals, is_new=True)
         for scope in ((queue.name, None), (queue.name, job.owner.uid), (None, job.owner.uid)):
-            arrivals[scope] += policy.size_of(job)
+            arrivals[scope] += size
         depends = checked_depends(cluster, job, submission, joining)
         if submission.paired_arrays and job.array:
             depends = replace(depends, paired=submission.paired_arrays)
         jobs.append(job if depends is NO_DEPENDS else replace(job, depends=depends))
-        pairing.check(cluster, jobs[-1], submission.paired_arrays)
+        if submission.paired_arrays:
+            pairing.check(cluster, jobs[-1], submission.paired_arrays)
     return jobs
 
 
 def examined(cluster: Cluster, submission: Submission) -> Job:
     """Return the job that would be made, or refuse it. Nothing is changed."""
-    job = _admitted(cluster, _new_job(cluster, submission), {})
+    job = _new_job(cluster, submission, {})
     policy.check_room(cluster, job, cluster.site.queues[job.spec.queue], Arrivals(), is_new=True)
     return job
 
@@ -96,51 +98,48 @@ def has_room_now(cluster: Cluster, job: Job) -> bool:
     return is_started and place(scheduler.pool, Now(scheduler.pool), demands) is not None
 
 
-def _admitted(cluster: Cluster, job: Job, admitted: dict[Hashable, Resources]) -> Job:
-    spec = job.spec
-    likeness = (
-        spec.queue,
-        spec.resources,
-        spec.rerunnable,
-        spec.submit_host,
-        spec.environment,
-        job.owner,
-        job.array and policy.size_of(job),
-    )
-    if likeness not in admitted:
-        queue = cluster.site.queue(spec.queue)
-        admitted[likeness] = policy.admit(cluster, job, queue, routed=False).resources
+def _new_job(cluster: Cluster, submission: Submission, admitted: dict[Hashable, Job]) -> Job:
+    """Return a job that its queue admits. It shares what it can with those that are like it."""
+    spec, now = submission.spec, cluster.now
+    name = spec.queue or cluster.site.settings.default_queue
+    if not name:
+        raise RefusedError(Fault.NO_DEFAULT_QUEUE, "there is no default queue; name one with -q")
+    array = _new_array(cluster.site, submission) if submission.indices else None
+    queue, owner = cluster.site.queue(name), submission.owner
+    if not (queue.routes or queue.is_delegated):  # Then only the site bears on the verdict.
+        admitted = cluster.admitted
+    size = array and len(array.indices)
+    likeness = (name, policy.likeness(spec), spec.interactive, spec.submit_host, owner, size)
+    if (like := admitted.get(likeness)) is None:
+        key = JobKey(cluster.next_number)
+        job = Job(key, owner, replace(spec, queue=name), submission.details, now, now, array=array)
+        like = replace(job, resources=policy.admit(cluster, job, queue, routed=False).resources)
         if queue.routes:
             routing.destination(cluster, job, queue, now=False)
-    return replace(job, resources=admitted[likeness])
-
-
-def _new_job(cluster: Cluster, submission: Submission) -> Job:
-    settings, spec, indices = cluster.site.settings, submission.spec, submission.indices
-    if not spec.queue:
-        if not settings.default_queue:
-            raise RefusedError(
-                Fault.NO_DEFAULT_QUEUE, "there is no default queue; name one with -q"
-            )
-        spec = replace(spec, queue=settings.default_queue)
-    array = None
-    if indices and spec.interactive:
-        raise RefusedError(Fault.BAD_ARRAY, "an interactive job cannot be an array")
-    if indices:
-        most = settings.max_job_array_size
-        if most is not None and len(indices) > most:
-            raise RefusedError(Fault.BAD_ARRAY, f"this site's max_job_array_size is {most}")
-        array = Array(indices, indices, running_limit(cluster.site, submission.running_limit))
-    now = cluster.now
+        if len(admitted) == _MOST_ADMITTED:
+            admitted.clear()
+        admitted[likeness] = like
+    spec = replace(spec, queue=like.spec.queue, resources=like.spec.resources)
     return Job(
         JobKey(cluster.next_number),
-        submission.owner,
+        like.owner,
         *_shared(spec, submission.details),
         now,
         now,
+        like.resources,
         holds=submission.holds,
         array=array,
     )
+
+
+def _new_array(site: Site, submission: Submission) -> Array:
+    indices, most = submission.indices, site.settings.max_job_array_size
+    assert indices is not None
+    if submission.spec.interactive:
+        raise RefusedError(Fault.BAD_ARRAY, "an interactive job cannot be an array")
+    if most is not None and len(indices) > most:
+        raise RefusedError(Fault.BAD_ARRAY, f"this site's max_job_array_size is {most}")
+    return Array(indices, indices, running_limit(site, submission.running_limit))
 
 
 @lru_cache(maxsize=64)

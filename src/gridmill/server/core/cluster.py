@@ -61,6 +61,8 @@ class Cluster:
         """For each queue, when its listed jobs finished, and their numbers, oldest first."""
         self.conditions = Conditions()
         self.delegated = Delegated()
+        self.admitted: dict[Hashable, Job] = {}
+        """One of each kind of job that a queue has lately admitted, under the site as it is."""
         self._records: list[Record] = []
         self._effects: list[Effect] = []
         self._committed_site = site
@@ -84,6 +86,7 @@ class Cluster:
 
     def configure(self, site: Site) -> None:
         before, self.site = self.site, site
+        self.admitted.clear()
         if replace(site, trust=before.trust) == before:
             return
         self.scheduler.configure(site)

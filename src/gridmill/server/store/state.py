@@ -31,7 +31,9 @@ _PROBE_BYTES = 128 * 1024
 _END_OF_TIME = 2**62
 _BLOBS_PER_QUERY = 50
 """psycopg parses a query with more values than this anew each time."""
+_MOST_RECENT_KEYS = 1000
 
+_HIGHEST_KEY = "SELECT key FROM receipts ORDER BY key DESC LIMIT 1"
 _PUT_JOB = (
     "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT (number, task) "
     "DO UPDATE SET ended_at = excluded.ended_at, record = excluded.record"
@@ -110,7 +112,10 @@ class Store:
             self.epoch = max(database.value("SELECT epoch FROM epoch") + 1, int(time.time() * 1000))
             database.run("UPDATE epoch SET epoch = ?", self.epoch)
             last_turn = database.value("SELECT max(turn) FROM accounting_lines") or 0
+            self._highest_key: bytes = database.value(_HIGHEST_KEY) or b""
         self._turns = count(last_turn + 1)
+        self._recent_keys: set[bytes] = set()
+        """Every receipt's key is here, or is no higher than `_highest_key`."""
 
     def close(self) -> None:
         self._db.close()
@@ -157,6 +162,9 @@ class Store:
         return found
 
     def receipt(self, key: bytes, uid: int) -> Receipt | None:
+        """Requests' ids mostly rise, so that a new one can be told without a query."""
+        if key > self._highest_key and key not in self._recent_keys:
+            return None
         query = "SELECT expires_at, reply FROM receipts WHERE key = ? AND uid = ?"
         row = self._db.row(query, key, uid)
         return Receipt(*row) if row else None
@@ -180,8 +188,15 @@ class Store:
         if blobs := attachments.blobs:
             yield _PUT_BLOB, list(blobs.items())
         if receipts := attachments.receipts:
+            self._note_keys(key for key, _ in receipts)
             yield _PUT_RECEIPT, [(*key, *receipt) for key, receipt in receipts.items()]
         yield from attachments.writes
+
+    def _note_keys(self, keys: Iterable[bytes]) -> None:
+        self._recent_keys.update(keys)
+        if len(self._recent_keys) > _MOST_RECENT_KEYS:
+            self._highest_key = max(self._highest_key, *self._recent_keys)
+            self._recent_keys.clear()
 
     def usage(self, since: float, until: float | None) -> Iterator[list[Used]]:
         """Yield, a day at a time, the buckets that begin in a period."""
