@@ -1,4 +1,4 @@
-"""What containment costs: watching a thousand processes, and the life of a trivial job.
+"""What it costs to watch a thousand processes.
 
 Run it as root, with the test suite's packages. It prints a Markdown table.
 """
@@ -6,7 +6,6 @@ Run it as root, with the test suite's packages. It prints a Markdown table.
 import argparse
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -25,34 +24,12 @@ def main() -> None:
     parser.add_argument("--processes", type=int, default=1000)
     parser.add_argument("--jobs", type=int, nargs="*", default=[20], help="to spread them over")
     parser.add_argument("--seconds", type=float, default=20, help="to settle, and then to measure")
-    parser.add_argument("--tasks", type=int, default=1500, help="of each array")
     arguments = parser.parse_args()
     print("| Measure | Method | Result | Target |\n|---|---|---|---|")
     for polling in (False, True):
-        rows = [*_trivial_jobs(polling, arguments.tasks)] if arguments.tasks else []
-        rows += [
-            _watching(polling, arguments.processes, n, arguments.seconds) for n in arguments.jobs
-        ]
-        for row in rows:
+        for jobs in arguments.jobs:
+            row = _watching(polling, arguments.processes, jobs, arguments.seconds)
             print("|", " | ".join(row), "|", flush=True)
-
-
-def _trivial_jobs(polling: bool, tasks: int) -> Iterator[Row]:
-    with closing(Contained(polling=polling)) as node:
-        node.up(slots=8)
-        _run_array(node, 50)  # This starts the shepherds.
-        for title, options in (("no limit", []), ("`-l mem`", ["-l", "mem=100mb"])):
-            began, cpu_before = time.monotonic(), node.cpu_seconds()
-            _run_array(node, tasks, *options)
-            rate = tasks / (time.monotonic() - began)
-            each = 1000 * (node.cpu_seconds() - cpu_before) / tasks
-            result = f"{rate:,.0f} jobs/s, {each:.2f} ms of CPU each"
-            yield f"An array of trivial jobs, {title}", node.method, result, ""
-
-
-def _run_array(node: Contained, tasks: int, *options: str) -> None:
-    array = node.qsub("#!/bin/sh\ntrue", "-j", "oe", "-t", f"1-{tasks}", *options)
-    assert node.client.wait(array).exit_status == 0
 
 
 def _watching(polling: bool, processes: int, jobs: int, seconds: float) -> Row:
