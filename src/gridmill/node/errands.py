@@ -29,16 +29,9 @@ class _Setback:
 
 
 class Errands:
-    def __init__(
-        self,
-        flock: Flock,
-        journal: Journal,
-        send: Callable[[Member, object], None],
-        report: Callable[[Report], None],
-    ) -> None:
+    def __init__(self, flock: Flock, journal: Journal, report: Callable[[Report], None]) -> None:
         self._flock = flock
         self._journal = journal
-        self._send = send
         self._report = report
         self._lent: dict[Member, RunRecord | None] = {}
         self._ready: defaultdict[int, deque[RunId]] = defaultdict(deque)
@@ -53,11 +46,13 @@ class Errands:
         except OSError:
             return False
         self._lent[member] = order.record if isinstance(order, Deliver) else None
-        self._send(member, order)
+        self._flock.send(member, order)
         return True
 
     def add_parcel(self, record: RunRecord) -> None:
-        self._ready[record.owner.uid].append(record.run)
+        """Have the output of a run that has ended delivered, if any of it has to be."""
+        if self._undelivered(record.run):
+            self._ready[record.owner.uid].append(record.run)
 
     def dispatch(self) -> None:
         if not (self._ready or self._setbacks):

@@ -12,8 +12,6 @@ from gridmill.model.limits import KIB
 from gridmill.node.processes import Census, Process, carries, inspect
 from gridmill.node.records import RunRecord
 
-MARKER = TOKEN_VARIABLE
-"""The variable that holds a run's token."""
 _STOPPING_SECONDS, _STOPPING_POLL_SECONDS = 1.0, 0.001
 
 
@@ -120,7 +118,7 @@ class Strays(Family):
 
     def __init__(self, record: RunRecord) -> None:
         self._uid = record.owner.uid
-        self._marker = MARKER + b"=" + record.token.encode()
+        self._marker = TOKEN_VARIABLE + b"=" + record.token.encode()
         self._anchor = record.anchor
         self._known: set[tuple[int, int]] = set()
         self._leader: Process | None = None

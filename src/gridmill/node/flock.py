@@ -1,9 +1,9 @@
 """The launcher's shepherds: forking them, finding them again, and retiring the idle ones."""
 
+import gc
 import logging
 import os
 import resource
-import selectors
 import shutil
 import signal
 import socket
@@ -18,12 +18,13 @@ from gridmill.link.home import Home, connect_to, listen_at
 from gridmill.link.node import Payload, RunId
 from gridmill.link.process import raise_file_limit
 from gridmill.model.parameters import Exemptions
+from gridmill.node.channels import Channels
 from gridmill.node.containment.exemption import Roll
 from gridmill.node.containment.ground import POLLING, settle
 from gridmill.node.containment.warden import Warden
 from gridmill.node.identity import split_off_anchor
 from gridmill.node.processes import inspect, seconds_since_boot
-from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdReport
+from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdOrder, ShepherdReport
 from gridmill.node.shepherd import Shepherd
 
 _IDLE_SECONDS = 5.0
@@ -54,12 +55,12 @@ class Member:
 
 
 class Flock:
-    def __init__(self, home: Home, folder: Path, selector: selectors.BaseSelector) -> None:
+    def __init__(self, home: Home, folder: Path, channels: Channels[Member | None]) -> None:
         self.members: dict[str, Member] = {}
         self._home = home
         self._folder = folder
-        self._selector = selector
-        self._idle: list[Member] = []
+        self._channels = channels
+        self.idle: list[Member] = []
         folder.mkdir(exist_ok=True)
         self._ground = settle(folder.parent)
         self.containment = self._ground.method if self._ground else POLLING
@@ -89,39 +90,38 @@ class Flock:
 
     def take(self) -> Member:
         """Return a shepherd with nothing to do. Raise `OSError` if none can be had."""
-        return self._idle.pop() if self._idle else self._fork()
+        return self.idle.pop() if self.idle else self._fork()
+
+    def send(self, member: Member, *orders: ShepherdOrder) -> None:
+        self._channels.send(member.channel, *orders)
 
     def release(self, member: Member) -> None:
         member.run = None
         if member.anchor is None:
-            self._retire(member)
+            self.send(member, Retire())
         else:
             member.idle_since = seconds_since_boot()
-            self._idle.append(member)
+            self.idle.append(member)
 
     def retire_idle(self, *, all_of_them: bool) -> None:
         """Otherwise one is kept, so that a lone job does not have to wait for a fork."""
-        while self._idle and (
+        while self.idle and (
             all_of_them
             or (
-                len(self._idle) > 1
-                and self._idle[0].idle_since + _IDLE_SECONDS <= seconds_since_boot()
+                len(self.idle) > 1
+                and self.idle[0].idle_since + _IDLE_SECONDS <= seconds_since_boot()
             )
         ):
-            self._retire(self._idle.pop(0))
+            self.send(self.idle.pop(0), Retire())
 
     def remove(self, member: Member) -> None:
         """Forget a shepherd that has hung up. The spool of a run is left to its adopter."""
         del self.members[member.name]
-        if member in self._idle:
-            self._idle.remove(member)
-        self._selector.unregister(member.channel)
+        if member in self.idle:
+            self.idle.remove(member)
+        self._channels.remove(member.channel)
         member.channel.socket.close()
         self._clear_up(member.name, spool=member.run is None)
-
-    def _retire(self, member: Member) -> None:
-        member.channel.send(Retire())
-        member.channel.flush()
 
     def _clear_up(self, name: str, *, spool: bool) -> None:
         (self._folder / name).unlink(missing_ok=True)
@@ -130,7 +130,7 @@ class Flock:
 
     def _add(self, name: str, connection: socket.socket, anchor: tuple[int, int] | None) -> Member:
         member = self.members[name] = Member(name, Channel(connection, SHEPHERD_REPORTS), anchor)
-        self._selector.register(member.channel, selectors.EVENT_READ, member)
+        self._channels.add(member.channel, member)
         return member
 
     def _fork(self) -> Member:
@@ -153,6 +153,7 @@ class Flock:
 
     def _be_shepherd(self, listener: socket.socket, address: Path) -> NoReturn:
         try:
+            gc.freeze()  # A collection would copy every page that is shared with the launcher.
             signal.set_wakeup_fd(-1)
             logs.rename("shepherd")
             # Low descriptors keep `select` and the jobs' own limit on open files out of trouble.

@@ -84,28 +84,34 @@ def _account_of(owner: Owner, _period: int) -> Account:
 
 
 @contextmanager
-def acting_as(uid: int, gid: int, groups: list[int]) -> Iterator[None]:
-    """Use the file system with these rights only. Any failure to give up root's is raised."""
-    if os.getuid() != 0:
-        yield
-        return
+def acting_as(user: Account | Owner, umask: int | None = None) -> Iterator[None]:
+    """Use the file system with a user's rights only. Any failure to give up root's is raised.
+
+    An `Owner` needs no lookup, and so has only its job's group.
+    """
+    is_root = os.getuid() == 0
+    own_umask = None if umask is None else os.umask(umask)
     try:
-        os.setgroups(groups)
-        os.setresgid(gid, gid, gid)
-        os.setresuid(0, uid, 0)
-        # Whatever `fs.suid_dumpable` says, /proc/self/mem must not become the user's to open.
-        _control(_PR_SET_DUMPABLE, 0)
+        if is_root:
+            os.setgroups(user.groups if isinstance(user, Account) else [])
+            os.setresgid(user.gid, user.gid, user.gid)
+            os.setresuid(0, user.uid, 0)
+            # Whatever `fs.suid_dumpable` says, /proc/self/mem must not become the user's to open.
+            _control(_PR_SET_DUMPABLE, 0)
         yield
     finally:
-        os.setresuid(0, 0, 0)
-        os.setresgid(0, 0, 0)
+        if own_umask is not None:
+            os.umask(own_umask)
+        if is_root:
+            os.setresuid(0, 0, 0)
+            os.setresgid(0, 0, 0)
 
 
 def inspecting(owner: Owner) -> AbstractContextManager[None]:
     """Be able to look into an owner's processes, as the root of a container usually is not."""
     if _prctl(_PR_CAPBSET_READ, _CAP_SYS_PTRACE, 0, 0, 0):
         return nullcontext()
-    return acting_as(owner.uid, owner.gid, [])
+    return acting_as(owner)
 
 
 @contextmanager

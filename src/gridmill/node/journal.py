@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gridmill.link.home import write_durably
 from gridmill.link.node import Forget, RunId
@@ -37,50 +38,67 @@ class Journal:
         self.runs: dict[RunId, RunRecord] = {}
         self._path = path
         self._unwritten: list[RunRecord | Forget] = []
-        self._needs_sync = False
+        self._needs_write = self._needs_sync = False
         self._lines = 0
         if not path.exists():
             write_durably(path, _encode([_Header(VERSION)]))
         if self._read() < VERSION:
             self.compact()  # Every version only adds to the one before.
 
+    def unfinished(self, run: RunId | None) -> RunRecord | None:
+        record = self.runs.get(run) if run else None
+        return record if record and not record.ended else None
+
     def put(self, record: RunRecord) -> None:
         self.runs[record.run] = record
         self._unwritten.append(record)
-        self._needs_sync = True
+        self._needs_write = self._needs_sync = True
+
+    def amend(self, run: RunId, **changes: object) -> None:
+        """Change the record of a run, unless that has ended."""
+        if (record := self.unfinished(run)) and (amended := replace(record, **changes)) != record:
+            self.put(amended)
 
     def forget(self, run: RunId) -> None:
-        """This waits for the next sync: losing it only makes the node report an end again."""
+        """This waits for the next write: losing it only makes the node report an end again."""
         del self.runs[run]
         self._unwritten.append(Forget(run))
 
+    def write(self) -> None:
+        """Make every `put` so far outlast this process. After an `OSError`, call again."""
+        if self._needs_write:
+            self._append(sync=False)
+
     def commit(self) -> None:
-        """Make every `put` so far durable. After an `OSError`, the next call tries again."""
-        if not self._needs_sync:
-            return
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
-        try:
-            data = b"\n" + _encode(self._unwritten)
-            while data:
-                data = data[os.write(descriptor, data) :]
-            os.fdatasync(descriptor)
-        except OSError:
-            # Keep one entry for each run that matters, however long the disk stays full.
-            self._unwritten = list(self.runs.values())
-            raise
-        finally:
-            os.close(descriptor)
-        self._lines += len(self._unwritten)
-        self._unwritten.clear()
-        self._needs_sync = False
-        if self._lines > _COMPACT_AFTER_LINES + 2 * len(self.runs):
-            self.compact()
+        """Make every `put` so far outlast the machine. After an `OSError`, call again."""
+        if self._needs_sync:
+            self._append(sync=True)
+            if self._lines > _COMPACT_AFTER_LINES + 2 * len(self.runs):
+                self.compact()
 
     def compact(self) -> None:
         """Rewrite the file with only what still counts, if there is room for that."""
         with suppress(OSError):
             write_durably(self._path, _encode([_Header(VERSION), *self.runs.values()]))
         self._lines = len(self.runs)
+
+    def _append(self, *, sync: bool) -> None:
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        try:
+            data = b"\n" + _encode(self._unwritten) if self._unwritten else b""
+            while data:
+                data = data[os.write(descriptor, data) :]
+            if sync:
+                os.fdatasync(descriptor)
+        except OSError:
+            # Keep one entry for each run that matters, however long the disk stays full.
+            self._unwritten, self._needs_write = list(self.runs.values()), True
+            raise
+        finally:
+            os.close(descriptor)
+        self._lines += len(self._unwritten)
+        self._unwritten.clear()
+        self._needs_write, self._needs_sync = False, not sync
 
     def _read(self) -> int:
         """Return the version that the file has."""

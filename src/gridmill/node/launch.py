@@ -11,16 +11,22 @@ from subprocess import DEVNULL, Popen
 from gridmill.link.home import Home
 from gridmill.link.node import Payload, Place, Start
 from gridmill.link.programs import USER_PATH
-from gridmill.link.sessions import SPOOL_VARIABLE
+from gridmill.link.sessions import TOKEN_VARIABLE
 from gridmill.model.details import Environment
 from gridmill.model.outcome import Cause
 from gridmill.model.text import printable, to_text
-from gridmill.node.command import SearchPath, command_for, command_line, interactive_command
+from gridmill.node.command import (
+    Command,
+    SearchPath,
+    command_for,
+    command_line,
+    interactive_command,
+)
 from gridmill.node.containment.run import Containment
-from gridmill.node.family import MARKER
 from gridmill.node.identity import Account, account_of, acting_as, as_node
 from gridmill.node.records import RunRecord
-from gridmill.node.spool import write_spool_file
+from gridmill.node.scratch import Scratch
+from gridmill.node.spool import Spool
 from gridmill.node.tasks.workplace import Streams, Workplace
 from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.diversion import divert
@@ -30,6 +36,7 @@ from gridmill.node.transfer.staging import IsStopped, stage_in
 from gridmill.node.userfiles import expanded, open_output, output_path
 
 _ACTION_CHARACTERS = 1000
+_NOWHERE = os.devnull.encode()
 _NODE_TROUBLE = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
@@ -47,7 +54,7 @@ class Launch:
     workplace: Callable[[Containment], Workplace]
     """Set by `prepare`."""
 
-    def __init__(self, record: RunRecord, start: Start, spool: bytes, home: Home) -> None:
+    def __init__(self, record: RunRecord, start: Start, spool: Spool, home: Home) -> None:
         self.outputs: tuple[bytes, ...] = ()
         self.output_starts: tuple[int, ...] = ()
         self.imposed: Environment = {}
@@ -66,54 +73,35 @@ class Launch:
         descriptors = self._descriptors or [DEVNULL]
         return descriptors[0], descriptors[-1]
 
-    def prepare(self, payload: Payload, is_stopped: IsStopped) -> None:
+    def prepare(self, payload: Payload, scratch: Scratch, is_stopped: IsStopped) -> None:
         """Like `spawn`, this may raise `LaunchError`, with nothing of the job having run."""
+        layout = self._start.layout
         try:
             account = self._account = account_of(self._start.owner)
         except OSError as error:
             raise LaunchError(Cause.NO_ACCOUNT, "run as the job's owner", error) from None
-        script = self._spool + b"/script"
-        shell = payload.shell or self._start.shell or account.shell
         inherited, self.imposed = self._inherited(account, payload), self._imposed()
-        variables = inherited | self.imposed
-        search = SearchPath(payload.environment.get(b"PATH"), bytes(self._home.commands))
-        named_input = self._start.layout.stdin or os.devnull.encode()
-        input_path = expanded(
-            named_input, payload.start_folder or account.home, account.home, variables
-        )
-        login = search if self._start.login_shell else None
-        direct = command_line(self._start.start_mode, payload, script, shell)
-        if self._start.role == "terminal":
-            command = interactive_command(direct if payload.arguments else [], shell, login)
-        else:
-            command = command_for(direct, shell, login, input_path)
-        with ExitStack() as stack:
-            try:
-                write_spool_file(script, payload.script, 0o700, account.uid)
-                write_spool_file(
-                    self._spool + b"/hosts", self._start.layout.host_file, 0o644, os.geteuid()
-                )
-                for name, content in self._start.layout.files.items():
-                    write_spool_file(self._spool + b"/" + name, content, 0o644, os.geteuid())
+        variables, input_path = inherited | self.imposed, _NOWHERE
+        if layout.stdin:
+            base = payload.start_folder or account.home
+            input_path = expanded(layout.stdin, base, account.home, variables)
+        command = self._command(account, payload, input_path)
+        try:
+            self._spool.fill(payload.script, account.uid, layout)
+            if command.stdin:
                 self._stdin = self._open_stdin(command.stdin)
-                stack.enter_context(acting_as(account.uid, account.gid, account.groups))
-                os.mkdir(self._record.scratch, 0o700)
-            except OSError as error:
-                action = f"create {os.fsdecode(error.filename or self._spool)}"
-                # A quota is this user's trouble, for which the others must not wait.
-                cause = Cause.LAUNCH_FAILED if error.errno == errno.EDQUOT else Cause.NOT_STARTED
-                raise LaunchError(cause, action, error) from None
-            stack.callback(os.umask, os.umask(payload.umask))
-            self._open_outputs(account, variables)
-            self._note_output_starts()
-            if self._start.may_travel:
-                self.imposed |= self._stage(account, variables, is_stopped)
-            folder = payload.start_folder or self._home_or_root(account)
-            if self._start.layout.stdin:
-                opened = _open_input(input_path, self._inputs)
-                self._stdin = self._stdin if command.stdin else opened
-            if self._start.layout.places:
-                self.imposed |= self._places(script, folder, input_path)
+            with acting_as(account, payload.umask):
+                scratch.make(self._record.scratch)
+                folder = self._open_files(account, payload, variables, is_stopped)
+                if layout.stdin:
+                    opened = _open_input(input_path, self._inputs)
+                    self._stdin = self._stdin if command.stdin else opened
+        except OSError as error:
+            action = f"create {os.fsdecode(error.filename or self._spool.folder)}"
+            # A quota is this user's trouble, for which the others must not wait.
+            cause = Cause.LAUNCH_FAILED if error.errno == errno.EDQUOT else Cause.NOT_STARTED
+            raise LaunchError(cause, action, error) from None
+        self.imposed |= self._places(folder, input_path)
         setting = (account, payload.umask, folder, command.arguments, inherited, self.imposed)
         self.workplace = partial(Workplace, *setting)
 
@@ -138,7 +126,7 @@ class Launch:
         for position in transient:
             if self._start.output_hosts:
                 self._parcel.drop_output(position)
-            with suppress(OSError), acting_as(account.uid, account.gid, account.groups):
+            with suppress(OSError), acting_as(account):
                 found, opened = os.lstat(self.outputs[position]), self._descriptors[position]
                 if stat.S_ISREG(found.st_mode) and os.path.samestat(found, os.fstat(opened)):
                     os.unlink(self.outputs[position])
@@ -147,7 +135,7 @@ class Launch:
         """Add a last line to the job's stderr, if that is open and will take it at once."""
         if self._account and self._descriptors:
             os.set_blocking(self._descriptors[-1], False)
-            with acting_as(self._account.uid, self._account.gid, self._account.groups):
+            with acting_as(self._account):
                 self._write_notice(notice)
 
     def close(self) -> None:
@@ -163,36 +151,38 @@ class Launch:
             return len(self._descriptors) > 1 and os.path.sameopenfile(*self._descriptors)
         return True
 
+    def _command(self, account: Account, payload: Payload, input_path: bytes) -> Command:
+        start, login = self._start, None
+        if start.login_shell:
+            login = SearchPath(payload.environment.get(b"PATH"), self._spool.commands)
+        shell = payload.shell or start.shell or account.shell
+        direct = command_line(start.start_mode, payload, self._spool.script, shell)
+        if start.role == "terminal":
+            return interactive_command(direct if payload.arguments else [], shell, login)
+        return command_for(direct, shell, login, input_path)
+
     def _inherited(self, account: Account, payload: Payload) -> Environment:
         return {
             **account.variables,
-            **({b"SHELL": self._start.shell} if self._start.shell else {}),
-            b"PATH": b"%b:%b" % (bytes(self._home.commands), USER_PATH.encode()),
+            b"SHELL": self._start.shell or account.shell,
+            b"PATH": b"%b:%b" % (self._spool.commands, USER_PATH.encode()),
             **payload.environment,
         }
 
     def _imposed(self) -> Environment:
-        layout = self._start.layout
         return {
-            **layout.variables,
-            **{name: self._spool + b"/hosts" for name in [layout.host_file_variable] if name},
-            **{name: self._spool + b"/" + name for name in layout.files},
+            **self._start.layout.variables,
+            **self._spool.variables(self._start.layout),
             b"TMPDIR": self._record.scratch,
-            b"GRIDMILL_HOME": bytes(self._home.path),
-            SPOOL_VARIABLE: self._spool,
-            MARKER: self._record.token.encode(),
+            TOKEN_VARIABLE: self._record.token.encode(),
         }
 
-    def _places(self, script: bytes, folder: bytes, stdin: bytes) -> Environment:
-        commands, outputs = bytes(self._home.commands), self.outputs or (os.devnull.encode(),)
+    def _places(self, folder: bytes, stdin: bytes) -> Environment:
+        outputs = self.outputs or (_NOWHERE,)
         paths: dict[Place, bytes] = {
-            "commands": commands,
+            **self._spool.places,
             "folder": folder,
-            "rsh": commands + b"/pbs_tmrsh",
-            "installation": bytes(self._home.path),
             "scratch": self._record.scratch,
-            "script": script,
-            "spool": self._spool,
             "stdin": stdin,
             "stdout": outputs[0],
             "stderr": outputs[-1],
@@ -200,11 +190,17 @@ class Launch:
         return {name: paths[place] for name, place in self._start.layout.places.items()}
 
     def _open_stdin(self, content: bytes) -> int:
-        if not content:
-            return DEVNULL
-        path = self._spool + b"/stdin"
-        write_spool_file(path, content, 0o600, os.geteuid())
-        return self._inputs.enter_context(open(path, "rb")).fileno()
+        return self._inputs.enter_context(open(self._spool.add_input(content), "rb")).fileno()
+
+    def _open_files(
+        self, account: Account, payload: Payload, variables: Environment, is_stopped: IsStopped
+    ) -> bytes:
+        """Return the folder to start in."""
+        self._open_outputs(account, variables)
+        self._note_output_starts()
+        if self._start.may_travel:
+            self.imposed |= self._stage(account, variables, is_stopped)
+        return payload.start_folder or self._home_or_root(account)
 
     def _open_outputs(self, account: Account, variables: Environment) -> None:
         # Stderr comes first, so that it can say what is wrong with stdout.

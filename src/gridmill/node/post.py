@@ -34,10 +34,13 @@ _IDLE_WAIT_SECONDS = 5.0
 """For a caller with no deadline. A run has one, and waking is much of what watching it costs."""
 _NO_TERMINAL = Stop(Cause.CANCELLED, "it lost touch with its terminal", 1)
 
-Work = Payload | Begin | Adopt | Errand | Retire
+Work = Begin | Adopt | Errand | Retire
 
 
 class Post:
+    payload: Payload
+    """The latest, which comes only between runs."""
+
     def __init__(self, listener: socket.socket, switchboard: Switchboard) -> None:
         self.switchboard = switchboard
         self.work: deque[Work] = deque()
@@ -131,7 +134,9 @@ class Post:
                 self.stop, self.is_suspended = record.stop, bool(record.is_suspended)
                 self.signals.clear()
                 self.work.append(order)
-            case Payload() | Retire():
+            case Payload():
+                self.payload = order
+            case Retire():
                 self.work.append(order)
             case errand:
                 self._run = self._report = None

@@ -1,6 +1,8 @@
 """What the launcher remembers of a run, and what only it and its shepherds say to each other."""
 
+import os
 from signal import SIGTERM
+from typing import Self
 
 from msgspec import Struct, msgpack
 
@@ -36,6 +38,7 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     spool: str
     """The folder that holds the run's script, named after the shepherd that started it."""
     shepherd: str
+    """Both are empty while it awaits one."""
     boot_id: str
     began: float
     """In seconds since the boot, which setting the clock does not change."""
@@ -57,6 +60,31 @@ class RunRecord(Struct, frozen=True, gc=False, tag=True, omit_defaults=True):
     hooks: Hooks | None = None
     is_suspended: bool | None = None
     """None if it has never been."""
+
+    @classmethod
+    def of(cls, start: Start, scratch_root: bytes, boot_id: str) -> Self:
+        """Return the record of a run that has no shepherd yet."""
+        token = os.urandom(6).hex()
+        return cls(
+            run=start.run,
+            owner=start.owner,
+            token=token,
+            scratch=b"%b/gridmill-%d-%b" % (scratch_root, start.run.number, token.encode()),
+            spool="",
+            shepherd="",
+            boot_id=boot_id,
+            began=0.0,
+            grace_seconds=start.grace_seconds,
+            overtime_seconds=start.overtime_seconds,
+            walltime_seconds=start.walltime_seconds,
+            stop_signal=start.layout.stop_signal,
+            warn_after_seconds=start.warning_seconds,
+            awaits_script=start.role == "sister",
+            sandbox=start.sandbox,
+            budget=start.budget,
+            hooks=start.hooks,
+            is_suspended=start.is_suspended or None,
+        )
 
     @property
     def leeway_seconds(self) -> int:

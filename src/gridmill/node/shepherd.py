@@ -21,7 +21,7 @@ from gridmill.link.process import boot_id
 from gridmill.model.job import Stop
 from gridmill.model.outcome import DECLINED, OVERRUNS, Cause, Outcome
 from gridmill.model.text import printable
-from gridmill.node.chores import carry_out, cleared_up
+from gridmill.node.chores import carry_out
 from gridmill.node.containment.warden import Warden
 from gridmill.node.family import Children, Family, Strays
 from gridmill.node.hooks import HookRunner
@@ -30,11 +30,15 @@ from gridmill.node.launch import Launch, LaunchError
 from gridmill.node.post import Post, Work
 from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import Adopt, Begin, Retire, RunRecord
+from gridmill.node.scratch import SPARE_SECONDS, Scratch
+from gridmill.node.spool import Spool
 from gridmill.node.tasks.switchboard import Hosted, Switchboard
+from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import Shortfall, stage_out
 from gridmill.node.watch import RunWatch
 
+_PAUSE_SECONDS = 1.0
 _LAST_WORD_SECONDS = 1.0
 """For a launcher to take its tasks' last output, or for a sister's breach to become known."""
 _SHUTDOWN_SECONDS = 3.0
@@ -46,46 +50,47 @@ class Shepherd:
         self._warden = warden
         self._address = address
         self._home = home
-        self._spool = home.spool / address.name
-        self._post = Post(listener, Switchboard(home, self._spool))
+        self._spool = Spool(home, address.name)
+        self._post = Post(listener, Switchboard(home, home.spool / address.name))
+        self._scratch = Scratch()
         become_shepherd()
 
     def serve(self) -> None:
-        post, payload = self._post, None
-        while True:
-            match self._next_work():
-                case Payload() as latest:
-                    payload = latest
+        post = self._post
+        while not isinstance(work := self._next_work(), Retire):
+            match work:
                 case Begin(record, start):
-                    assert payload is not None
-                    post.report(self._begin(record, start, payload))
+                    post.report(self._begin(record, start, post.payload))
                 case Adopt(record):
                     post.report(self._adopt(record))
-                case Retire():
-                    break
                 case errand:
                     post.mention(carry_out(errand, self._home))
         self._address.unlink(missing_ok=True)
-        shutil.rmtree(self._spool, ignore_errors=True)
+        shutil.rmtree(self._spool.folder, ignore_errors=True)
 
     def _next_work(self) -> Work:
         post = self._post
         post.got_sigterm = False
+        if spare := self._scratch.spare:
+            post.wait_for(lambda: bool(post.work), SPARE_SECONDS)
+            work = post.work[0] if post.work else None
+            if not (isinstance(work, Begin) and work.record.owner == spare.owner):
+                self._scratch.drop_spare()
         while not post.work:
-            post.wait(inf)
             if not post.has_launcher and (post.got_sigterm or not self._address.exists()):
                 return Retire()  # The machine is going down, or the installation is gone.
+            post.wait(inf)
         return post.work.popleft()
 
     def _begin(self, record: RunRecord, start: Start, payload: Payload) -> Ended:
         post = self._post
         if post.stop:
             return Ended(record.run, _outcome(post.stop, None))
-        launch = Launch(record, start, bytes(self._spool), self._home)
+        launch = Launch(record, start, self._spool, self._home)
         parcel = Parcel(self._home, record) if start.may_travel else None
         hooks, shortfall = self._hooks(record, launch), Shortfall()
         try:
-            launch.prepare(payload, lambda: post.latest_stop() is not None)
+            launch.prepare(payload, self._scratch, lambda: post.latest_stop() is not None)
             if hooks:
                 hooks.run_prologues()
                 record = replace(record, began=seconds_since_boot())
@@ -105,7 +110,7 @@ class Shepherd:
                 launch.remove_transient_outputs()
         launch.close()
         ended = replace(ended, output_starts=launch.output_starts)
-        return cleared_up(record, ended, parcel, shortfall, post)
+        return self._cleared_up(record, ended, parcel, shortfall)
 
     def _run(self, record: RunRecord, start: Start, launch: Launch) -> Ended:
         post = self._post
@@ -145,9 +150,10 @@ class Shepherd:
         else:
             outcome = Outcome(Cause.REBOOT, time.time(), detail="its node was rebooted")
             ended = Ended(record.run, outcome)
-        shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
+        if record.spool:
+            shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
         parcel = Parcel(self._home, record)
-        return cleared_up(record, ended, parcel, self._stage_out(record, parcel), self._post)
+        return self._cleared_up(record, ended, parcel, self._stage_out(record, parcel))
 
     def _hooks(self, record: RunRecord, launch: Launch | None) -> HookRunner | None:
         hooks = record.hooks
@@ -166,6 +172,26 @@ class Shepherd:
             kept = f"{os.fsdecode(record.scratch)} has been left on its node"
             return shortfall._replace(detail=f"{shortfall.detail}; {printable(kept)}")
         return shortfall
+
+    def _cleared_up(
+        self, record: RunRecord, ended: Ended, parcel: Parcel | None, shortfall: Shortfall
+    ) -> Ended:
+        if parcel and record.sandbox:
+            shortfall = Shortfall(sandbox.pack_up(parcel, record, ended.outcome, self._pause))
+        if not shortfall.has_leftovers:
+            self._scratch.clear(record)
+        if parcel is None:
+            return ended
+        if ended.outcome.cause in DECLINED:
+            parcel.discard()
+        outcome = ended.outcome.with_remark(shortfall.detail)
+        return replace(ended, outcome=outcome, undelivered="" if parcel.seal() else None)
+
+    def _pause(self) -> bool:
+        """Wait a moment, and tell whether the job's results are still wanted."""
+        post = self._post
+        post.wait(_PAUSE_SECONDS)
+        return not (post.got_sigterm or (post.stop and post.stop.cause is Cause.CANCELLED))
 
     def _see_commands_off(self) -> None:
         """A terminal gets all of its output, however slowly it reads, unless the job is stopped."""

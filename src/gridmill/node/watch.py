@@ -47,13 +47,12 @@ class Watch:
             family.signal(signal.SIGKILL)
             self.wait_until(lambda: family.empty, _KILL_ROUND_SECONDS)
 
-    def _wait(self, seconds: float) -> bool:
-        """Return whether there is news of their usage."""
-        if (containment := self._containment) is None:
+    def _wait(self, seconds: float) -> None:
+        if containment := self._containment:
+            self._post.wait(min(seconds, containment.patience), containment.alarms)
+            containment.tend()
+        else:
             self._post.wait(seconds)
-            return False
-        self._post.wait(min(seconds, containment.patience), containment.alarms)
-        return containment.tend()
 
 
 class RunWatch(Watch):
@@ -129,12 +128,11 @@ class RunWatch(Watch):
             self._wait(min(remaining, family.poll_seconds or inf))
             family.refresh()
 
-    def _wait(self, seconds: float) -> bool:
+    def _wait(self, seconds: float) -> None:
         self._pass_on_signals()
-        has_news = super()._wait(min(seconds, _STOP_AGAIN_SECONDS if self._is_held else inf))
-        if has_news:
-            self._post.mention(Measured(self._record.run, self._containment.usage))
-        return has_news
+        super()._wait(min(seconds, _STOP_AGAIN_SECONDS if self._is_held else inf))
+        if usage := self._containment.take_news():
+            self._post.mention(Measured(self._record.run, usage))
 
     @property
     def _is_held(self) -> bool:

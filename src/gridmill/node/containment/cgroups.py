@@ -113,9 +113,9 @@ class Cgroup(ABC):
         return os.pread(self._open[name], _FILE_BYTES, 0)
 
     def _table(self, name: str, *keys: bytes) -> list[int]:
-        words = self._read(name).split()
-        table = dict(zip(words[::2], words[1::2], strict=True))
-        return [int(table.get(key, 0)) for key in keys]
+        text = b"\n" + self._read(name)
+        rests = (text.partition(b"\n%b " % key)[2] for key in keys)
+        return [int(rest.partition(b"\n")[0] or 0) for rest in rests]
 
     def _has(self, name: str) -> bool:
         return name in self._open or os.path.exists(f"{self.folders.memory}/{name}")

@@ -6,8 +6,7 @@ folder and no privilege, and ends with its holder. A claim only steers the other
 
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from itertools import product
 
 from gridmill.model.budget import Budget
@@ -23,12 +22,19 @@ class Cores:
         self._given = given[offset % len(given) :] + given[: offset % len(given)]
         self._latest: tuple[int, ...] = ()
 
-    @contextmanager
-    def claimed(self, budget: Budget) -> Iterator[tuple[int, ...]]:
-        """Yield no core for a run that may use them all."""
-        with ExitStack() as claims:
-            is_confined = budget.slots < len(self._given) >= budget.node_slots > 0
-            yield self._claim(budget.slots, claims) if is_confined else ()
+    def claim(self, budget: Budget, claims: ExitStack) -> tuple[int, ...]:
+        """Return no core for a run that may use them all. The claims end with the stack."""
+        if not budget.slots < len(self._given) >= budget.node_slots > 0:
+            return ()
+        # Keeping to the last run's cores saves moving this process.
+        preferred = dict.fromkeys([*self._latest, *self._given])
+        chosen: set[int] = set()
+        for layer, core in product(range(_LAYERS + 1), preferred):
+            if core not in chosen and (layer == _LAYERS or _bind(f"{core}/{layer}", claims)):
+                chosen.add(core)
+            if len(chosen) == budget.slots:
+                break
+        return tuple(sorted(chosen))
 
     def keep_to(self, cores: tuple[int, ...]) -> None:
         """Have this process, and so those that it starts, run on these."""
@@ -36,17 +42,6 @@ class Cores:
             with suppress(OSError):  # They have gone offline, or out of the node's cpuset.
                 os.sched_setaffinity(0, cores or self._given)
             self._latest = cores
-
-    def _claim(self, count: int, claims: ExitStack) -> tuple[int, ...]:
-        # Keeping to the last run's cores saves moving this process.
-        preferred = dict.fromkeys([*self._latest, *self._given])
-        chosen: set[int] = set()
-        for layer, core in product(range(_LAYERS + 1), preferred):
-            if core not in chosen and (layer == _LAYERS or _bind(f"{core}/{layer}", claims)):
-                chosen.add(core)
-            if len(chosen) == count:
-                break
-        return tuple(sorted(chosen))
 
 
 def _bind(name: str, claims: ExitStack) -> bool:

@@ -107,13 +107,13 @@ class Containment:
         self._has_launchers = True
         self._follow_exemptions()
 
-    def tend(self) -> bool:
-        """Look at the run if that is due. Return whether `usage` is worth reporting."""
+    def tend(self) -> None:
+        """Look at the run if that is due."""
         if self._budget.memory:
             self._follow_exemptions()
         is_short = bool(self.alarms) and self._enclosure.is_short() and not self._judge.breach
         if self.patience and not is_short:
-            return False
+            return
         began = time.process_time()
         # Its age counts from here, since files may have been staged in for a long time.
         self._first_look = min(self._first_look, time.monotonic())
@@ -125,7 +125,17 @@ class Containment:
             is_capped=self._is_cap_exact,
         )
         self._due = time.monotonic() + (_AWAIT_KILL_SECONDS if is_short else pause_seconds)
-        return self._is_worth_reporting()
+
+    def take_news(self) -> Usage | None:
+        """Return `usage` if the latest look has found it worth reporting again."""
+        usage, before = self._judge.usage, self._reported
+        if usage == before:
+            return None
+        has_changed = _as_listed(usage) != _as_listed(before)
+        if usage.wall_seconds - before.wall_seconds < _REPORT_SECONDS[not has_changed]:
+            return None
+        self._reported = usage
+        return self.usage
 
     def take_last_look(self) -> None:
         """Before what is left of the run is ended, learn how much of its CPU time is exempt."""
@@ -219,14 +229,6 @@ class Containment:
         if self._goes_first != self._judge.is_over_reservation:
             self._goes_first = self._judge.is_over_reservation
             offer_to_oom_killer(self._enclosure.pids(), is_first=self._goes_first)
-
-    def _is_worth_reporting(self) -> bool:
-        usage, before = self._judge.usage, self._reported
-        has_changed = _as_listed(usage) != _as_listed(before)
-        if usage.wall_seconds - before.wall_seconds < _REPORT_SECONDS[not has_changed]:
-            return False
-        self._reported = usage
-        return True
 
 
 def _as_listed(usage: Usage) -> list[int]:

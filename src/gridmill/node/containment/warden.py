@@ -50,7 +50,7 @@ class Warden:
         if self._home and self._home.peak_bytes() > _TRIVIAL_BYTES:
             self._move_out()
         with ExitStack() as stack:
-            cores = () if strays else stack.enter_context(self._cores.claimed(record.budget))
+            cores = () if strays else self._cores.claim(record.budget, stack)
             try:
                 enclosure = self._in_cgroup(record, cores, stack, is_adopted=bool(strays))
                 containment = enclosure and Containment(record, enclosure, self._roll)

@@ -3,8 +3,7 @@
 import fcntl
 import os
 import termios
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from subprocess import DEVNULL, Popen
 from typing import NamedTuple
 
@@ -36,12 +35,8 @@ class Workplace(NamedTuple):
     """What the dialect and the node set, over whatever a job or a task brings."""
     containment: Containment
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        account = self.account
-        with acting_as(account.uid, account.gid, account.groups), ExitStack() as stack:
-            stack.callback(os.umask, os.umask(self.umask))
-            yield
+    def entered(self) -> AbstractContextManager[None]:
+        return acting_as(self.account, self.umask)
 
     def start(
         self, arguments: list[bytes], streams: Streams, *, has_terminal: bool = False

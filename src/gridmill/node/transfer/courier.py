@@ -5,7 +5,7 @@ import fcntl
 import os
 import stat
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import BinaryIO
 
 from gridmill.link import files
@@ -28,8 +28,7 @@ def attend(home: Home, order: Attend) -> None:
             account = account_of(order.owner)
             if not (order.is_submit_host or account.can_log_in):
                 raise PermissionError(f"{order.owner.name} cannot log in to that host")
-            with acting_as(account.uid, account.gid, account.groups), ExitStack() as stack:
-                stack.callback(os.umask, os.umask(order.umask))
+            with acting_as(account, order.umask):
                 path = _path_of(order, account)
                 if order.harvest is not None:
                     sandbox.hand_in(line, sandbox.harvest(os.path.realpath(path), order.harvest))

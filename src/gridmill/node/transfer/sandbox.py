@@ -75,7 +75,7 @@ def _hand_over(parcel: Parcel, record: RunRecord) -> None:
 @contextmanager
 def _in_folder(record: RunRecord) -> Iterator[bytes]:
     account = account_of(record.owner)
-    with acting_as(account.uid, account.gid, account.groups):
+    with acting_as(account):
         yield _folder(record, account)
 
 

@@ -49,7 +49,7 @@ def stage_out(parcel: Parcel, owner: Owner, is_stopped: IsStopped) -> Shortfall:
         try:
             account = account_of(owner)
             with (
-                acting_as(account.uid, account.gid, account.groups),
+                acting_as(account),
                 parcel.adding_tree(position) as file,
             ):
                 tree = trees.read_tree(source, on_error=errors.append)
