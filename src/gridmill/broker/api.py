@@ -7,6 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from gridmill.model.attempt import Work
 from gridmill.model.limits import KIB
+from gridmill.model.units import LARGEST_COUNT
 
 CHUNK_BYTES = 256 * KIB
 """Sandboxes travel, and are stored, in chunks of at most this size."""
@@ -211,7 +212,7 @@ class Read(_Request, frozen=True):
     """Answered with the next `OutputChunk`s, from this place of the first job on, or with none."""
 
     ids: list[str]
-    place: int
+    place: Annotated[int, Meta(ge=0, le=LARGEST_COUNT)]
 
 
 class Clear(_Request, frozen=True):

@@ -6,13 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, chain, islice
 
-from msgspec import DecodeError, Raw, msgpack
+from msgspec import Raw, msgpack
 
 from gridmill.broker import api, limits
 from gridmill.broker.api import Event, GridState
 from gridmill.broker.core.job import TOKEN_BYTES, Batch, Job, Want
 from gridmill.broker.engine import Engine, give_way
 from gridmill.link.broker import Standing
+from gridmill.link.frames import UNDECODABLE
 from gridmill.model.attempt import InputFile, Submitter, Work, new_digest
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.limits import JOBS_PER_REQUEST, TEXT_CHARACTERS, WORK_BYTES, enforce
@@ -31,6 +32,8 @@ class Intake:
     async def take(self, standing: Standing, request_id: bytes, request: api.Submit) -> list[str]:
         """Return the jobs' ids. A request that is repeated gets the same, and adds no job."""
         token = new_digest(b"%d/%b" % (standing.uid, request_id)).digest()[:TOKEN_BYTES]
+        for each in request.descriptions:
+            _require(len(each.plans) >= 1 if each.is_compound else len(each.plans) == 1)
         sizes = [len(each.plans) + each.is_compound for each in request.descriptions]
         enforce(
             sum(len(each.plans) for each in request.descriptions),
@@ -109,7 +112,6 @@ class _Drafts:
     def all(self) -> Iterator[tuple[Job, Work | None]]:
         number = self._batch.first
         for each in self._request.descriptions:
-            _require(len(each.plans) >= 1 if each.is_compound else len(each.plans) == 1)
             enforce(
                 sum(len(k) + len(v) + 1 for k, v in each.tags),
                 limits.TAG_CHARACTERS,
@@ -146,7 +148,7 @@ class _Drafts:
         enforce(len(encoded), 2 * WORK_BYTES, "bytes in the description of one job")
         try:
             plan = _decode_plan(encoded)
-        except (DecodeError, UnicodeError) as error:
+        except UNDECODABLE as error:
             raise RefusedError(Fault.USAGE, f"malformed request: {error}") from None
         enforce(max(plan.retries, plan.shallow_retries), limits.RETRIES, "retries")
         enforce(len(plan.name), TEXT_CHARACTERS, "characters in a node's name")

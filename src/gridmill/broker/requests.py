@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 
 from gridmill.broker import api
 from gridmill.broker.api import GridJob, GridState
@@ -21,6 +21,7 @@ from gridmill.broker.liaisons import Liaisons
 from gridmill.link import dial
 from gridmill.link.api import Reply
 from gridmill.link.broker import Relayed, Standing, read_frame
+from gridmill.link.frames import UNDECODABLE
 from gridmill.link.locate import host_name
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.limits import JOBS_PER_REQUEST, enforce
@@ -66,7 +67,7 @@ class Requests:
         engine, standing = self._engine, relayed.standing
         try:
             request = _decode_request(relayed.request)
-        except (DecodeError, ValueError, RecursionError) as error:
+        except UNDECODABLE as error:
             raise RefusedError(Fault.USAGE, f"malformed request: {error}") from None
         if standing.objection and isinstance(request, api.Lacking | api.Upload | api.Submit):
             raise RefusedError(Fault.BAD_USER, standing.objection)

@@ -53,10 +53,10 @@ class Mark:
 
     def run(self, job: Job, now: float) -> Run | None:
         """Return None if it has not started."""
-        started_at = self._number("started")
+        started_at = self._time("started", now)
         if not started_at:
             return None
-        wall_seconds = min((self._number("ended") or now) - started_at, now - job.submitted_at)
+        wall_seconds = min((self._time("ended", now) or now) - started_at, now - job.submitted_at)
         times = _CPU_TIME.findall(self._notes.get("times", b""))[2:4]
         usage = Usage(
             max(wall_seconds, 0.0),
@@ -84,7 +84,7 @@ class Mark:
             return None
         fate = standing.fate if standing and self.needs_engine else None
         said = f"{engine} ended job {standing.engine_id}: {standing.words}" if standing else ""
-        ended_at, returncode = self._number("ended") or now, self._returncode
+        ended_at, returncode = self._time("ended", now) or now, self._returncode
         if self.is_missing:
             detail = f"{self._text(MISSING)} has been removed, so its exit status is unknown"
             return Outcome(Cause.UNKNOWN, now, detail=detail)
@@ -128,6 +128,10 @@ class Mark:
             if isfinite(number := float(self._notes.get(name, b""))):
                 return min(max(number, 0.0), _LARGEST_NUMBER)
         return 0.0
+
+    def _time(self, name: str, now: float) -> float:
+        """Nothing has happened in the future, and a date far enough into it cannot be printed."""
+        return min(self._number(name), now)
 
     def _text(self, name: str, most: int | None = limits.PATH_BYTES) -> str:
         return printable(to_text(self._notes.get(name, b"")[:most]))

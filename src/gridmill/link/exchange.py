@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct, msgpack
 
 from gridmill.link.dial import LENGTH_BYTES
-from gridmill.link.frames import Message, ProtocolError, pack
+from gridmill.link.frames import UNDECODABLE, Message, ProtocolError, pack
 from gridmill.model.limits import REQUEST_BYTES
 
 Expected = TypeVar("Expected")
@@ -46,7 +46,7 @@ class Exchange(Generic[Message]):
             raise ProtocolError(f"a frame of {size:,} bytes is over the limit")
         try:
             return self._decode(await self._reader.readexactly(size))
-        except (ValueError, RecursionError) as error:
+        except UNDECODABLE as error:
             raise ProtocolError(str(error)) from None
 
     async def expect(self, kind: type[Expected]) -> Expected:

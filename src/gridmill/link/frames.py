@@ -9,6 +9,9 @@ from gridmill.model.limits import REQUEST_BYTES
 
 Message = TypeVar("Message")
 
+UNDECODABLE = (ValueError, RecursionError)
+"""What a decoder raises. It recurses even to skip a field that it does not know."""
+
 _encode = msgpack.Encoder().encode
 
 
@@ -41,7 +44,7 @@ class Unpacker(Generic[Message]):
                 break
             try:
                 messages.append(self._decode(buffer[LENGTH_BYTES:end]))
-            except ValueError as error:
+            except UNDECODABLE as error:
                 raise ProtocolError(str(error)) from None
             del buffer[:end]
         return messages

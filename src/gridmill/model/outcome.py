@@ -7,6 +7,8 @@ from signal import SIGTERM
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+_LARGEST_FIGURE = 2**56
+
 
 class Cause(StrEnum):
     EXITED = "exited"
@@ -74,8 +76,9 @@ class Usage(Struct, frozen=True, gc=False, array_like=True):
         return bool(self.exempt_cpu_seconds or self.exempt_memory_bytes)
 
     def highest(self, other: "Usage") -> "Usage":
-        """Combine two reports on the same processes."""
-        return Usage(*map(max, astuple(self), astuple(other)))
+        """Combine two reports on the same processes. Whatever the other says, it can be stored."""
+        highest = map(max, astuple(self), astuple(other))
+        return Usage(*[min(each, _LARGEST_FIGURE) for each in highest])
 
     def beside(self, other: "Usage") -> "Usage":
         """Combine reports from different hosts."""

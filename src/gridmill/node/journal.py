@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gridmill.link.frames import UNDECODABLE
 from gridmill.link.home import write_durably
 from gridmill.link.node import Forget, RunId
 from gridmill.model.errors import SetupError
@@ -107,7 +108,7 @@ class Journal:
             self._lines += 1
             try:
                 entry = _decode(line)
-            except ValueError:
+            except UNDECODABLE:
                 log.warning("skipping a torn record in %s", self._path)
                 continue
             if isinstance(entry, RunRecord):

@@ -6,9 +6,10 @@ from functools import cached_property, partial
 from socket import SO_SNDBUF, SOL_SOCKET
 from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 
 from gridmill.link import api, dial
+from gridmill.link.frames import UNDECODABLE
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted, to_bytes
@@ -105,7 +106,7 @@ class Clients:
             return False
         try:
             call = _decode_call(memoryview(body)[1:])
-        except (DecodeError, ValueError, RecursionError) as error:
+        except UNDECODABLE as error:
             raise RefusedError(Fault.USAGE, f"malformed request: {error}") from None
         await self._calls.answer(connection, self._session(caller, call.request_id), call.request)
         return True

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import zmq
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 from zmq.utils import z85
 
 from gridmill.link.address import Address
-from gridmill.link.frames import ProtocolError
+from gridmill.link.frames import UNDECODABLE, ProtocolError
 from gridmill.link.network import greeting
 from gridmill.link.network.greeting import Greeting, Refusal, Welcome
 from gridmill.link.network.streams import HEARTBEAT, Open, Servers, Streams
@@ -130,7 +130,7 @@ class Listener:
                 self._wire.send(peer.route, msgpack.encode(Refusal(objection)))
                 return
             hail = greeting.GREETING.decode(frame)
-        except (DecodeError, ValueError, RecursionError):
+        except UNDECODABLE:
             self._wire.send(peer.route, _HANG_UP)  # It has not noticed that it was dropped.
             return
         self._peers[peer.route] = peer

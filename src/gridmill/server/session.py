@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterab
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from msgspec import msgpack
+from msgspec import ValidationError, msgpack
 from msgspec.structs import replace
 
 from gridmill.link.accounts import Accounts
@@ -231,7 +231,10 @@ class Session:
         self._steps += 1
         name = b"k" + key.encode() if key else b"r%b/%d" % (self.request_id, self._steps)
         if receipt := self._engine.receipt(name, self.caller.uid):
-            result = msgpack.decode(receipt.reply, type=result_type)
+            try:
+                result = msgpack.decode(receipt.reply, type=result_type)
+            except ValidationError:
+                raise RefusedError(Fault.KEY_REUSED, "another request has had this id") from None
         else:
             result = self._engine.attempt(act)
             expires_at = None if key else time.time() + _RECEIPT_SECONDS

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from enum import IntEnum
 from itertools import count
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import Struct, msgpack
 
-from gridmill.link.frames import ProtocolError
+from gridmill.link.frames import UNDECODABLE, ProtocolError
 
 WINDOW_BYTES = 256 * 1024
 _PIECE_BYTES = 64 * 1024
@@ -62,7 +62,7 @@ class Servers(_Message, frozen=True, tag=4):
 
 
 _encode = msgpack.Encoder().encode
-_decode = msgpack.Decoder(list[Open | _Data | _Credit | _Close | Servers]).decode
+FRAMES = msgpack.Decoder(list[Open | _Data | _Credit | _Close | Servers])
 HEARTBEAT = _encode([])
 
 
@@ -98,8 +98,8 @@ class Streams:
     def receive(self, frame: bytes) -> None:
         self.silent_beats = 0
         try:
-            messages = _decode(frame)
-        except (DecodeError, ValueError) as error:
+            messages = FRAMES.decode(frame)
+        except UNDECODABLE as error:
             raise ProtocolError(str(error)) from None
         for message in messages:
             if self._is_over:

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import zmq
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 
 from gridmill.link.address import Address
-from gridmill.link.frames import ProtocolError
+from gridmill.link.frames import UNDECODABLE, ProtocolError
 from gridmill.link.network.greeting import ANSWER, Greeting, Refusal, Welcome
 from gridmill.link.network.streams import Open, Servers, Streams
 from gridmill.link.network.wire import BEAT_SECONDS, Wire, endpoint_of, public_key
@@ -105,7 +105,7 @@ class Uplink:
             raise self._failure(self.lost.result())
         try:
             answer = ANSWER.decode(self._answer.result())
-        except (DecodeError, ValueError):
+        except UNDECODABLE:
             raise LinkError(f"{self.address} runs another version of gridmill") from None
         if isinstance(answer, Refusal):
             kind = StrangerError if answer.is_stranger else RefusedHostError
