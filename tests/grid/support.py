@@ -86,3 +86,73 @@ def hand_edited_site():
         assert text.count(right) == 1
         text = text.replace(right, wrong)
     return text
+
+
+STORAGE_SITE = "".join(
+    [
+        ce("far", GlueCEAccessControlBaseRule="ALL"),
+        ce("near", GlueCEAccessControlBaseRule="ALL"),
+        entry(
+            f"GlueCESEBindSEUniqueID=se,GlueCESEBindGroupCEUniqueID=near,{BASE}",
+            GlueCESEBindCEAccesspoint="/data",
+        ),
+        entry(f"GlueSEUniqueID=se,{BASE}"),
+        entry(f"GlueSALocalID=one,GlueSEUniqueID=se,{BASE}", GlueSAStateAvailableSpace=1),
+        entry(f"GlueSALocalID=two,GlueSEUniqueID=se,{BASE}", GlueSAStateAvailableSpace=6 * 10**9),
+    ]
+)
+
+
+def glue2(kind, name, /, **attributes):
+    dn = f"GLUE2{kind}ID={name},GLUE2GroupID=resource,o=glue"
+    return entry(dn, **{f"GLUE2{key}": value for key, value in attributes.items()})
+
+
+def share(name, /, **attributes):
+    usual = {
+        "ShareServiceForeignKey": "s",
+        "ShareEndpointForeignKey": "e",
+        "ComputingShareExecutionEnvironmentForeignKey": "small",
+        "ComputingShareMappingQueue": name,
+        "ComputingShareServingState": "production",
+        "ComputingShareEstimatedAverageWaitingTime": 30,
+    }
+    return glue2("Share", name, **usual | attributes)
+
+
+GLUE2_SITE = "".join(
+    [
+        glue2("Service", "s", ServiceAdminDomainForeignKey="example"),
+        glue2(
+            "Endpoint",
+            "e",
+            EndpointURL="https://ce.example.org:8443/services",
+            EndpointInterfaceName="org.glite.ce.CREAM",
+        ),
+        glue2("Manager", "m", ManagerServiceForeignKey="s", ManagerProductName="pbs"),
+        glue2(
+            "Resource",
+            "small",
+            ResourceManagerForeignKey="m",
+            ExecutionEnvironmentMainMemorySize=500,
+        ),
+        glue2(
+            "Resource",
+            "big",
+            ResourceManagerForeignKey="m",
+            ExecutionEnvironmentMainMemorySize=2000,
+        ),
+        glue2("Policy", "any", AccessPolicyEndpointForeignKey="e", PolicyRule="VO:one"),
+        glue2("Policy", "own", MappingPolicyShareForeignKey="long", PolicyRule="VO:two"),
+        glue2(
+            "ApplicationEnvironment",
+            "fit",
+            ApplicationEnvironmentAppName="fit-2.1",
+            ApplicationEnvironmentComputingManagerForeignKey="m",
+            ApplicationEnvironmentExecutionEnvironmentForeignKey="big",
+        ),
+        share("short", ComputingShareMaxWallTime=3630),
+        share("long", ComputingShareExecutionEnvironmentForeignKey=["small", "big"]),
+        share("lost", ComputingShareExecutionEnvironmentForeignKey="SMALL"),
+    ]
+)

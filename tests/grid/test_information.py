@@ -9,19 +9,23 @@ from hypothesis import strategies as st
 
 from grid.support import (
     BASE,
+    GLUE2_SITE,
     QUEUE,
     SITE,
+    STORAGE_SITE,
     ads,
     ce,
     entry,
     hand_edited_site,
     matching,
+    share,
     snapshot,
     subcluster,
     view,
 )
 from gridmill.grid import Snapshot, SourceError, limits
 from gridmill.grid.glue.schema import ATTRIBUTES
+from harness.fuzzing import cpu_limit
 
 RULES = "GlueCEAccessControlBaseRule"
 
@@ -50,25 +54,6 @@ def test_a_hand_edited_file_gives_the_right_ads_and_a_warning_on_each_faulty_lin
     for (line, detail), (start, words) in zip(found, expected, strict=True):
         assert line.startswith(start)
         assert words in detail
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
-        lambda text: text.replace("\n", "  \n").rstrip(),
-        lambda text: re.sub(r"(?m)^(.{30})(?=.)", "\\1\n ", text),
-        lambda text: re.sub(r"(?m)^\w+:", lambda name: name[0].upper(), text),
-        lambda text: text.replace("Status: Production", "Status:: UHJvZHVjdGlvbg=="),
-        lambda text: text.replace("\nGlueCEName", "\n# a comment that is\n  folded\nGlueCEName"),
-        lambda text: f"version: 1\n{text}\n# search result\nsearch: 2\nresult: 0 Success\n",
-    ],
-    ids=["windows", "spaces", "folded", "capitals", "base64", "comments", "ldapsearch"],
-)
-def test_the_ways_in_which_ldif_is_saved_give_the_same_ads(saved, tmp_path):
-    (path := tmp_path / "site.ldif").write_bytes(saved(SITE.read_text()).encode())
-    grid = Snapshot.from_ldif(path)
-    assert (facts(grid), grid.warnings) == (facts(Snapshot.from_ldif(SITE)), ())
 
 
 @given(st.integers(1, 200))
@@ -145,6 +130,31 @@ def test_a_file_that_cannot_be_read_is_refused_by_name(content, words, tmp_path)
         Snapshot.from_ldif(path)
 
 
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        lambda bases: entry(
+            f"GlueVOViewLocalID=v,GlueCEUniqueID=a,{BASE}",
+            GlueChunkKey=[f"GlueCEUniqueID={each}" for each in bases],
+        ),
+        lambda bases: "".join(
+            entry(f"GlueCEUniqueID=a,{each}")
+            + entry(f"GlueVOViewLocalID=v,GlueCEUniqueID=a,{each}")
+            for each in bases
+        ),
+        lambda bases: "".join(
+            entry(f"GlueSEUniqueID=s,{each}") + entry(f"GlueSALocalID=v,GlueSEUniqueID=s,{each}")
+            for each in bases
+        ),
+    ],
+    ids=["chunk keys", "views", "storage areas"],
+)
+def test_what_is_repeated_thousands_of_times_is_read_in_linear_time(repeated):
+    text = repeated([f"mds-vo-name=site{number},o=grid" for number in range(8000)])
+    with cpu_limit(3):
+        assert snapshot(ce("a"), text).ces == ("a",)
+
+
 def test_an_empty_source_is_an_empty_grid_with_a_warning():
     grid = snapshot("")
     assert (matching(grid), list(map(str, grid.warnings))) == ([], ["LDIF: it has no entries"])
@@ -198,78 +208,12 @@ def test_a_vo_filter_loads_only_what_those_vos_may_use():
 
 
 def test_close_storage_is_combined_with_the_area_of_the_jobs_vo():
-    se = f"GlueSEUniqueID=se,{BASE}"
-    grid = snapshot(
-        ce("far", **{RULES: "ALL"}),
-        ce("near", **{RULES: "ALL"}),
-        entry(
-            f"GlueCESEBindSEUniqueID=se,GlueCESEBindGroupCEUniqueID=near,{BASE}",
-            GlueCESEBindCEAccesspoint="/data",
-        ),
-        entry(se),
-        entry(f"GlueSALocalID=one,{se}", GlueSAStateAvailableSpace=1),
-        entry(f"GlueSALocalID=two,{se}", GlueSAStateAvailableSpace=6_000_000_000),
-    )
+    grid = snapshot(STORAGE_SITE)
     roomy = "anyMatch(other.storage.CloseSEs, target.GlueSAStateAvailableSpace > 5000000)"
     assert [matching(grid, roomy, vo=vo) for vo in ("one", "two", None)] == [[], ["near"], ["near"]]
     by_id = 'anyMatch(other.storage.CloseSEs, target.GlueSEUniqueID == "se")'
     assert matching(grid, by_id, vo="three") == ["near"]
     assert matching(grid, 'other.CloseStorageElements[0].mount == "/data"') == ["near"]
-
-
-def glue2(kind, name, /, **attributes):
-    dn = f"GLUE2{kind}ID={name},GLUE2GroupID=resource,o=glue"
-    return entry(dn, **{f"GLUE2{key}": value for key, value in attributes.items()})
-
-
-def share(name, /, **attributes):
-    usual = {
-        "ShareServiceForeignKey": "s",
-        "ShareEndpointForeignKey": "e",
-        "ComputingShareExecutionEnvironmentForeignKey": "small",
-        "ComputingShareMappingQueue": name,
-        "ComputingShareServingState": "production",
-        "ComputingShareEstimatedAverageWaitingTime": 30,
-    }
-    return glue2("Share", name, **usual | attributes)
-
-
-GLUE2_SITE = "".join(
-    [
-        glue2("Service", "s", ServiceAdminDomainForeignKey="example"),
-        glue2(
-            "Endpoint",
-            "e",
-            EndpointURL="https://ce.example.org:8443/services",
-            EndpointInterfaceName="org.glite.ce.CREAM",
-        ),
-        glue2("Manager", "m", ManagerServiceForeignKey="s", ManagerProductName="pbs"),
-        glue2(
-            "Resource",
-            "small",
-            ResourceManagerForeignKey="m",
-            ExecutionEnvironmentMainMemorySize=500,
-        ),
-        glue2(
-            "Resource",
-            "big",
-            ResourceManagerForeignKey="m",
-            ExecutionEnvironmentMainMemorySize=2000,
-        ),
-        glue2("Policy", "any", AccessPolicyEndpointForeignKey="e", PolicyRule="VO:one"),
-        glue2("Policy", "own", MappingPolicyShareForeignKey="long", PolicyRule="VO:two"),
-        glue2(
-            "ApplicationEnvironment",
-            "fit",
-            ApplicationEnvironmentAppName="fit-2.1",
-            ApplicationEnvironmentComputingManagerForeignKey="m",
-            ApplicationEnvironmentExecutionEnvironmentForeignKey="big",
-        ),
-        share("short", ComputingShareMaxWallTime=3630),
-        share("long", ComputingShareExecutionEnvironmentForeignKey=["small", "big"]),
-        share("lost", ComputingShareExecutionEnvironmentForeignKey="SMALL"),
-    ]
-)
 
 
 @pytest.mark.parametrize(

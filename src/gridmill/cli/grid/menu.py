@@ -17,7 +17,10 @@ def entries(path: str) -> list[str]:
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         text = file.read(REQUEST_BYTES + 1)
     enforce(len(text), REQUEST_BYTES, "characters in a file of ids")
-    lines = (line.strip() for line in text.splitlines())
+    if "\0" in text:
+        raise GridmillError(f"{printable(path)} is not UTF-8 text; save it so")
+    # Files that have been joined with `cat` have byte-order marks in the middle.
+    lines = (line.strip() for line in text.replace("\ufeff", "").splitlines())
     if found := list(dict.fromkeys(line for line in lines if line and not line.startswith("#"))):
         return found
     raise GridmillError(f"{printable(path)} has no id in it")

@@ -48,6 +48,11 @@ def grouped(items: Iterable[Item], ids: Callable[[Item], Iterable[str]]) -> dict
     return dict(groups)
 
 
+def by_path(items: Iterable[Item]) -> dict[str, list[Item]]:
+    """Return the items under each entry, by its `own_path`."""
+    return grouped(items, lambda item: [item.path])
+
+
 def by_parent(items: Iterable[Item], parent_key: str) -> dict[str, list[Item]]:
     """Return the items under each entry of a class, by its id in lower case."""
     return grouped(

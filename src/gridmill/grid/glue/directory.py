@@ -36,6 +36,8 @@ _CHUNK_KEY = "gluechunkkey"
 class Item(Struct, frozen=True):
     """One entry."""
 
+    key: str
+    """Of the attribute that names it."""
     id: str
     parent: Rdn
     path: str
@@ -43,9 +45,10 @@ class Item(Struct, frozen=True):
     values: dict[str, Value]
     place: Place
 
-    def is_under(self, other: "Item") -> bool:
-        """Tell apart the entries of a class that have one id in different parts of the tree."""
-        return self.path == f"{self.parent.key}={other.id.lower()},{other.path}"
+    @property
+    def own_path(self) -> str:
+        """The `path` of its children. One id may be in several parts of the tree."""
+        return f"{self.key}={self.id.lower()},{self.path}"
 
     def text(self, key: str) -> str:
         value = self.values.get(key)
@@ -112,9 +115,9 @@ class Directory:
             return
         self._dns.add(normalised)
         values = self._values(entry, dn)
-        item = Item(own.value, parent, path, values, place)
+        item = Item(own.key, own.value, parent, path, values, place)
         if values.setdefault(own.key, own.value) != own.value or _CHUNK_KEY in values:
-            self._check_keys(item, own.key, entry)
+            self._check_keys(item, entry)
             values[own.key] = own.value
         self.items[own.key].append(item)
 
@@ -155,23 +158,24 @@ class Directory:
             values.setdefault(field.key, field.value)
         return values
 
-    def _check_keys(self, item: Item, naming_key: str, entry: Entry) -> None:
+    def _check_keys(self, item: Item, entry: Entry) -> None:
         """Warn where an entry says otherwise than its DN does, as copied entries tend to."""
-        stated = item.text(naming_key)
+        in_dn: dict[tuple[str, Value | None], str] = {}
+        stated = item.text(item.key)
         if stated and stated != item.id and stated.lower() != item.id.lower():
-            self._disagrees(item, entry, naming_key, stated, item.id)
+            in_dn[item.key, stated] = item.id
         for chunk_key in item.texts(_CHUNK_KEY) if _CHUNK_KEY in item.values else ():
             name, _, value = chunk_key.lower().partition("=")
             if name.strip() == item.parent.key and value.strip() != item.parent.value.lower():
-                self._disagrees(item, entry, _CHUNK_KEY, chunk_key, item.parent.value)
-
-    def _disagrees(self, item: Item, entry: Entry, key: str, stated: str, in_dn: str) -> None:
-        fields = [self._fields[line] for line in entry.lines[1:]]
-        index = [(field.key, field.value) for field in fields].index((key, stated)) + 1
-        self.report.warn(
-            entry.place(index, item.place.dn),
-            f"{_name(key)} says {quoted(stated)}, but the DN says {quoted(in_dn)}; the DN is used",
-        )
+                in_dn[_CHUNK_KEY, chunk_key] = item.parent.value
+        for index, line in enumerate(entry.lines[1:] if in_dn else (), 1):
+            field = self._fields[line]
+            if (right := in_dn.pop((field.key, field.value), None)) is not None:
+                self.report.warn(
+                    entry.place(index, item.place.dn),
+                    f"{_name(field.key)} says {quoted(str(field.value))}, but the DN says "
+                    f"{quoted(right)}; the DN is used",
+                )
 
 
 class _Fields(dict[str, _Field]):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gridmill.grid.classad.values import Record, Value, fold
-from gridmill.grid.glue.ads import CeAd, by_parent, grouped, named_by
+from gridmill.grid.glue.ads import CeAd, by_parent, by_path, named_by
 from gridmill.grid.glue.directory import Directory, Item
 from gridmill.grid.glue.schema import ACCESS_RULES, CE_ID
 from gridmill.grid.glue.storage import Storage
@@ -24,7 +24,7 @@ def ads(directory: Directory, storage: Storage) -> Iterator[CeAd]:
         # These are laid over a CE, and must not rename it.
         item.values.pop(CE_ID, None)
     hardware = _hardware_by_cluster(directory)
-    views = by_parent(items[_VIEW_ID], CE_ID)
+    views = by_path(items[_VIEW_ID])
     binds = by_parent(items[_BIND_ID], _BIND_GROUP_ID)
     bind_groups = {group.id.lower(): group for group in reversed(items[_BIND_GROUP_ID])}
     seen: set[str] = set()
@@ -47,12 +47,11 @@ def ads(directory: Directory, storage: Storage) -> Iterator[CeAd]:
             if _is_full(ce):
                 ce.values["ceisfull"] = True
             ce.values.update(_close_storage(binds.get(key, []), bind_groups.get(key), storage))
-            own = [view for view in views.get(key, ()) if view.is_under(ce)]
-            for view in _views(ce, own, directory):
+            for view in _views(ce, views.get(ce.own_path, []), directory):
                 yield CeAd(ce.values, hardware[cluster.lower()], view)
-    published = grouped(items[CE_ID], lambda ce: [ce.id.lower()])
+    published = {ce.own_path for ce in items[CE_ID]}
     for item in items[_VIEW_ID]:
-        if not any(map(item.is_under, published.get(item.parent.value.lower(), ()))):
+        if item.path not in published:
             report.warn(item.place, f"the VOView {quoted(item.id)} is under no published CE")
 
 
@@ -96,9 +95,7 @@ def _hardware_by_cluster(directory: Directory) -> dict[str, dict[str, Value]]:
 def _close_storage(binds: list[Item], group: Item | None, storage: Storage) -> dict[str, Value]:
     names = group.texts("gluecesebindgroupseuniqueid") if group else []
     # Of a group that is published in several places, the first is used.
-    binds = [
-        bind for bind in binds if (bind.is_under(group) if group else bind.path == binds[0].path)
-    ]
+    binds = [bind for bind in binds if bind.path == (group.own_path if group else binds[0].path)]
     if not binds:
         return storage.close_to(names)
     names = list(dict.fromkeys([*names, *(bind.id for bind in binds)]))

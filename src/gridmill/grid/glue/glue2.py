@@ -27,7 +27,7 @@ _CLASSES = (
 )
 NAMING_KEYS = tuple(f"glue2{name}id" for name in _CLASSES)
 
-_ABSENT = Item("", Rdn("", ""), "", {}, Place("", None))
+_ABSENT = Item("", "", Rdn("", ""), "", {}, Place("", None))
 _CLASS_PREFIX = re.compile(
     rf"glue2(?:computing)?(?:entity|executionenvironment|{'|'.join(_CLASSES)})"
 )

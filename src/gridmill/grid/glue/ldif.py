@@ -115,7 +115,9 @@ def _paragraphs(source: Source) -> Iterator[str]:
         if "\0" in piece:
             raise SourceError(f"{source.name}: this is not UTF-8 text; unpack it, or save it so")
         characters += len(piece)
-        paragraphs = _BLANK_LINE.split((unfinished + piece).replace("\r\n", "\n"))
+        # Files that have been joined with `cat` have byte-order marks in the middle.
+        text = (unfinished + piece).replace("\r\n", "\n").replace("\ufeff", "")
+        paragraphs = _BLANK_LINE.split(text)
         for amount, limit, what in (
             (characters, limits.LDIF_CHARACTERS, "characters"),
             (max(map(len, paragraphs)), limits.LDIF_ENTRY_CHARACTERS, "characters in one entry"),

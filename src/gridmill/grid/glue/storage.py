@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gridmill.grid.classad.operators import select
 from gridmill.grid.classad.values import Record, Value, fold
-from gridmill.grid.glue.ads import by_parent
+from gridmill.grid.glue.ads import by_path
 from gridmill.grid.glue.directory import Directory
 from gridmill.grid.glue.schema import STORAGE
 
@@ -21,14 +21,12 @@ NAMING_KEYS = (SE_ID, *_NESTED.values())
 
 class Storage:
     def __init__(self, directory: Directory) -> None:
-        nested = {key: by_parent(directory.items[naming], SE_ID) for key, naming in _NESTED.items()}
+        nested = {key: by_path(directory.items[naming]) for key, naming in _NESTED.items()}
         self._elements: dict[str, Record] = {}
         for item in directory.items[SE_ID]:
             for key, by_element in nested.items():
-                found = by_element.get(item.id.lower(), [])
-                item.values[key] = tuple(
-                    Record(each.values) for each in found if each.is_under(item)
-                )
+                found = by_element.get(item.own_path, [])
+                item.values[key] = tuple(Record(each.values) for each in found)
             self._elements.setdefault(item.id.lower(), Record(item.values))
         self._by_names: dict[tuple[str, ...], dict[str, Value]] = {}
 
