@@ -96,9 +96,18 @@ def test_a_list_too_long_to_be_a_string_is_an_error():
     assert value("string({s, {s}})", f's = "{"x" * 600_000}"') is ERROR
 
 
-def test_a_long_string_cannot_be_used_without_end():
+@pytest.mark.parametrize(
+    "use",
+    [
+        f'"{"x" * 100_000}"',
+        f'size("{"x" * 100_000}")',
+        f'regexps(".*", "{"x" * 500}", "' + r"\\0" * 500 + '")',
+    ],
+    ids=["whole", "in passing", "computed"],
+)
+def test_a_long_string_cannot_be_used_without_end(use):
     with pytest.raises(JdlError, match="over the limit of"):
-        value("{" + "s, " * 1000 + "s}", f's = "{"x" * 600_000}"')
+        value("{" + "s, " * 1000 + "s}", f"s = {use}")
 
 
 def test_a_job_that_uses_itself_whole_many_times_is_read_in_linear_time():

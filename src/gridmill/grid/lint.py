@@ -114,7 +114,8 @@ class _Linter:
         detail = f"{quoted(text)} is not an attribute of the job, so it is undefined"
         if node.key in self._published or node.key in _CE_ATTRIBUTES:
             return f"{detail}; did you mean other.{text}?"
-        known = (*self._defined.values(), *(f"other.{name}" for name in _CE_ATTRIBUTES.values()))
+        own = islice(self._defined.values(), _MOST_NAMES_CHECKED)
+        known = (*own, *(f"other.{name}" for name in _CE_ATTRIBUTES.values()))
         return detail + did_you_mean(text, known)
 
     def _about_ce_attribute(self, node: Select, key: str) -> str | None:

@@ -29,7 +29,7 @@ class Verdict(Struct, frozen=True):
 
 
 def verdict(client: Client, jdl: str, vo: str | None) -> Verdict:
-    job, _ = grid.Job(jdl.removeprefix("\ufeff")).submitted_as(vo, None)
+    job, _ = grid.Job(jdl).submitted_as(vo, None)
     publication = client.grid.publication()
     others = [grid.LdifText(to_text(text), name) for name, text in publication.texts]
     snapshot = grid.Snapshot([LiveSite(client.describe), *others])

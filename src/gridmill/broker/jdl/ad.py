@@ -12,6 +12,7 @@ from gridmill.grid.errors import JdlError, Position
 from gridmill.grid.limits import JDL_CHARACTERS
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
+from gridmill.model.units import LARGEST_COUNT
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -75,14 +76,15 @@ class Ad:
         node = node or self.definitions[key]
         return self.sources[key].text[node.start : node.end]
 
-    def value(self, key: str) -> Value:
-        expression = self.definitions[key].expression
+    def value(self, key: str, node: Node | None = None) -> Value:
+        """Return the value of a definition, or of a part of it."""
+        expression = node or self.definitions[key].expression
         if type(expression) is Literal:
             return expression.value
         try:
             return evaluate(expression, self.scope)
         except JdlError as error:
-            raise self.refusal(key, f"cannot be evaluated: {error.detail}") from None
+            raise self.refusal(key, f"cannot be evaluated: {error.detail}", node) from None
 
     def text(self, key: str) -> str:
         """Like the others below, it returns what is empty for an attribute that is absent."""
@@ -104,6 +106,11 @@ class Ad:
         if type(value := self.value(key)) is not int or value < least:
             raise self.mistyped(key, value, f"a whole number, at least {least}")
         return value
+
+    def count(self, key: str) -> int:
+        if (count := self.integer(key, 1)) > LARGEST_COUNT:
+            raise self.mistyped(key, count, f"at most {LARGEST_COUNT:,}")
+        return count
 
     def flag(self, key: str) -> bool:
         if not isinstance(value := key in self.definitions and self.value(key), bool):

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from gridmill.broker import limits
 from gridmill.broker.jdl.ad import Ad, Source
 from gridmill.broker.jdl.files import Files, read_source
-from gridmill.grid.classad.evaluator import evaluate
 from gridmill.grid.classad.syntax import AdOf, ListOf, Literal, Name, Node
 from gridmill.grid.classad.values import SMALLEST_INTEGER, fold, literal
 from gridmill.model.errors import suggestion
-from gridmill.model.limits import JOBS_PER_REQUEST, enforce
+from gridmill.model.limits import JOBS_PER_REQUEST, REQUEST_BYTES, enforce
 from gridmill.model.text import quoted
 
 _PARAMETER = "_PARAM_"
@@ -47,7 +46,9 @@ class Member(NamedTuple):
 def parametric(ad: Ad) -> Iterator[Member]:
     """Only the attributes that hold the parameter are parsed again for each value."""
     varying = ";\n".join(text for text in map(ad.written, ad.definitions) if _PARAMETER in text)
-    for value in _parameters(ad):
+    values = _parameters(ad)
+    enforce(len(varying) * len(values), REQUEST_BYTES, "bytes in one request, once expanded")
+    for value in map(str, values):
         name, node = f"Node_{value}", ad
         if varying:
             text = varying.replace(_PARAMETER, literal(value)[1:-1])
@@ -57,7 +58,7 @@ def parametric(ad: Ad) -> Iterator[Member]:
         yield Member(name, node, (f'ParameterValue="{escaped}"',))
 
 
-def _parameters(ad: Ad) -> Iterator[str]:
+def _parameters(ad: Ad) -> Sequence[object]:
     if "parameters" not in ad:
         raise ad.refusal("jobtype", "is parametric, so Parameters must be a number or a list")
     expression = ad.definitions["parameters"].expression
@@ -72,14 +73,14 @@ def _parameters(ad: Ad) -> Iterator[str]:
     if not values:
         raise ad.refusal("parameters", "gives no job; a number is a bound, which is not reached")
     enforce(len(values[: JOBS_PER_REQUEST + 1]), JOBS_PER_REQUEST, "jobs in one request")
-    return map(str, values)
+    return values
 
 
 def _word(ad: Ad, key: str, node: Node) -> str:
     """A bare word stands for itself."""
     if isinstance(node, Name):
         return ad.written(key, node).strip("'")
-    value = evaluate(node, ad.scope)
+    value = ad.value(key, node)
     if not isinstance(value, str | int | float):
         raise ad.refusal(key, "must hold words, strings or numbers", node)
     return value if isinstance(value, str) else ad.written(key, node)

@@ -49,8 +49,7 @@ def _reached(ad: Ad, keys: Iterable[str]) -> tuple[list[str], Reach]:
 
 def _renaming(ad: Ad, key: str, names: tuple[str, ...]) -> str:
     """Return a definition's text, with the enclosing ad in place of these names."""
-    definition, text = ad.definitions[key], ad.written(key)
+    definition, text = ad.definitions[key], ad.sources[key].text
     found = [node for node in walk(definition) if isinstance(node, Name) and node.key in names]
-    for node in sorted(found, key=lambda node: -node.start):
-        text = text[: node.start - definition.start] + _OUTER + text[node.end - definition.start :]
-    return text
+    cuts = sorted(edge for node in (definition, *found) for edge in (node.start, node.end))
+    return _OUTER.join(text[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True))

@@ -13,12 +13,14 @@ from gridmill.broker.jdl.ad import Ad, Source
 from gridmill.grid.classad.syntax import Node, Select, walk
 from gridmill.model.attempt import InputFile, new_digest
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.limits import SANDBOX_BYTES, SANDBOX_FILES
+from gridmill.model.limits import PATH_BYTES, SANDBOX_BYTES, SANDBOX_FILES
 from gridmill.model.text import printable, quoted
 
 URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _FILE_URI = re.compile(r"file://(?:localhost(?=/))?", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_DEEPEST_PATH = 200
+"""`glob` recurses for each folder of a pattern."""
 
 
 def source_of(jdl: str | os.PathLike[str], name: str) -> Source:
@@ -46,6 +48,8 @@ class Files:
 
     def locate(self, name: str, beside: Source) -> list[str]:
         """Return what a path or a glob stands for: in the current folder, else beside the JDL."""
+        if "\0" in name or len(name) > PATH_BYTES or name.count(os.sep) > _DEEPEST_PATH:
+            return []
         name = os.path.expanduser(name)
         for folder in (os.curdir, beside.folder or os.curdir):
             if os.path.lexists(path := _joined(folder, name)):

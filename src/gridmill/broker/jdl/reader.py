@@ -21,7 +21,7 @@ from gridmill.grid.lint import misspellings
 from gridmill.model import work as works
 from gridmill.model.attempt import Cores, Work
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.limits import JOBS_PER_REQUEST, TEXT_CHARACTERS, enforce
+from gridmill.model.limits import JOBS_PER_REQUEST, REQUEST_BYTES, TEXT_CHARACTERS, enforce
 from gridmill.model.text import printable, quoted
 
 _MOST_NOTICES = 20
@@ -53,7 +53,7 @@ class Reader:
         self._defaults = (
             Ad.parse(source_of(choices.defaults, "defaults")) if choices.defaults else None
         )
-        self._jobs = 0
+        self._jobs = self._bytes = 0
         self._vos: dict[str, str] = {}
         self._names_seen: set[frozenset[str]] = set()
 
@@ -135,7 +135,13 @@ class Reader:
             self._retries(ad, "shallowretrycount", -1),
             None if expires_at < 0 else min(expires_at, api.LATEST_TIME),
         )
-        return Raw(_encode(plan))
+        self._grow(len(encoded := _encode(plan)))
+        return Raw(encoded)
+
+    def _grow(self, size_bytes: int) -> None:
+        """A short JDL can stand for more than fits in memory, so this cannot wait for the end."""
+        self._bytes += size_bytes
+        enforce(self._bytes, REQUEST_BYTES, "bytes in one request, once expanded")
 
     def _demand(self, ad: Ad, cores: Cores, submit_to: str) -> int:
         if (text := demand_text(ad)) not in self._vos:
@@ -146,6 +152,8 @@ class Reader:
             self._vos[text] = self._checked_vo(settings_text(ad))
         slots = cores.total or max(cores.hosts, 1) * max(cores.per_host, 1)
         demand = api.Demand(text, self._vos[text], submit_to, slots)
+        if demand not in self.demands:
+            self._grow(len(text))
         return self.demands.setdefault(demand, len(self.demands))
 
     def _checked_vo(self, settings: str) -> str:

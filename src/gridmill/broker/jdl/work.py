@@ -71,9 +71,9 @@ def read_work(ad: Ad, files: Files) -> Work:
         prologue,
         epilogue,
         Cores(
-            ad.integer("cpunumber", 1) or ad.integer("nodenumber", 1),
-            ad.integer("smpgranularity", 1),
-            ad.integer("hostnumber", 1),
+            ad.count("cpunumber") or ad.count("nodenumber"),
+            ad.count("smpgranularity"),
+            ad.count("hostnumber"),
             ad.flag("wholenodes"),
         ),
         "mpich" in job_types(ad),

@@ -5,8 +5,8 @@ of the language. The columnar evaluator runs the same walk with a column in plac
 CE's values, and differs only in how it applies an operation.
 
 Nothing is memoised, so that a circular reference means the same wherever it is met. A budget of
-steps bounds the work instead. It bounds the size of values too: a list is paid for item by item as
-it is built, and again at each use of `target`, which is the only way to use one twice.
+steps bounds the work instead. It bounds the size of values too: a string or a list is paid for as
+it is made, and again at each use of `target`, which is the only way to use one twice.
 """
 
 from abc import ABC, abstractmethod
@@ -103,9 +103,10 @@ class Evaluator(ABC, Generic[Many]):
         """Return a value that has to be the same for every CE."""
 
     def evaluate(self, node: Node, scope: Scope) -> Value | Many:
-        self._spend(1)
         if isinstance(node, Literal):
+            self._spend(1 + (node.end - node.start) // limits.CHARACTERS_PER_STEP)
             return node.value
+        self._spend(1)
         self._depth += 1
         result: Value | Many
         match node:
@@ -116,7 +117,8 @@ class Evaluator(ABC, Generic[Many]):
             case Chain():
                 result = self._chain(node, scope)
             case Call():
-                result = self.call(node, scope)
+                if isinstance(result := self.call(node, scope), str):
+                    self._spend(weight(result))
             case Unary():
                 operand = self.evaluate(node.operand, scope)
                 result = self.apply(operators.UNARY[node.operator], operand)
@@ -201,8 +203,6 @@ class Evaluator(ABC, Generic[Many]):
         self._active.add(id(definition))
         result = self.evaluate(definition.expression, scope)
         self._active.remove(id(definition))
-        if isinstance(result, str):
-            self._spend(weight(result))
         return result
 
     def _chain(self, node: Chain, scope: Scope) -> Value | Many:

@@ -11,7 +11,7 @@ STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 # Some alternative matches at every place, so a scan never backtracks into what it has skipped.
 TOKEN = re.compile(
     rf"""
-    \s* (?: (?: \#[^\n]* | //[^\n]* | /\*.*?\*/ ) \s* )*
+    \s* (?: (?: \#[^\r\n]* | //[^\r\n]* | /\*.*?\*/ | \ufeff ) \s* )*
     (?: (?P<name>   [A-Za-z_][A-Za-z0-9_]* )
       | (?P<string> {STRING} )
       | (?P<number> 0[xX]\w+ | \.?[0-9] (?: [eE][+-] | [\w.] )* )

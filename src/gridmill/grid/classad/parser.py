@@ -64,7 +64,7 @@ class _Parser:
         if not text.isascii() and (found := lexer.UNENCODABLE.search(text)):
             raise JdlError("this is not Unicode text", Position.of(found.start(), text))
         self._text = text
-        self._tokens = lexer.TOKEN.finditer(text, text.startswith("\ufeff"))
+        self._tokens = lexer.TOKEN.finditer(text)
         self._kind = self._token = ""
         self._start = self._end = self._taken_end = 0
         self._depth = depth
