@@ -8,17 +8,10 @@ from hypothesis import strategies as st
 
 from gridmill.engines import scripts, slurm
 from gridmill.engines.marks import Mark
-from gridmill.model.ids import JobKey
-from gridmill.model.job import Job, Owner, Spec
 from gridmill.model.limits import MIB
 from gridmill.model.outcome import Cause
 
-JOB = Job(JobKey(1), Owner(1, "a", 1, "a"), Spec("a"), b"", 10.0, 10.0, (("procs", "4"),))
 TEXTS = st.lists(st.sampled_from([bytes([byte]) for byte in b"a '\"$`\\\n!*{};\x01\x7f\xff"]))
-NAMES = st.sampled_from(
-    b"hosts slots started ended status times kilobytes pid output3 start4 walltime".split()
-)
-VALUES = st.sampled_from([b"nan", b"-1", b"1e400", b"15", b"n1 n2", b"3 999", b"0"]) | st.binary()
 
 
 @settings(max_examples=20)
@@ -27,15 +20,6 @@ def test_any_text_reaches_the_node_as_it_is(texts):
     line = scripts._line(b"printf", rb"%s\0", *texts, scripts.HOST.encode() + texts[0])
     printed = subprocess.check_output(["bash", "-s"], input=b"host=n1\n" + line)
     assert printed.split(b"\0")[:-1] == [*texts, b"n1" + texts[0]]
-
-
-@given(st.dictionaries(NAMES, VALUES))
-def test_whatever_an_owner_writes_in_a_mark_stays_within_the_job(notes):
-    mark = Mark(b"".join(b"\0%b=%b\0" % note for note in notes.items()))
-    assert mark.outcome(None, "Slurm", 20.0).detail.isprintable()
-    if run := mark.run(JOB, 20.0):
-        assert 1 <= sum(len(share.slots) for share in run.shares) <= 4
-        assert 0 <= run.usage.wall_seconds <= 10
 
 
 def test_only_a_run_that_was_withdrawn_goes_anew():

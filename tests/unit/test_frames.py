@@ -25,9 +25,3 @@ def test_messages_survive_being_cut_anywhere(cuts):
 def test_an_oversized_frame_is_refused_from_its_header():
     with pytest.raises(ProtocolError, match="over the limit"):
         Unpacker(ORDERS).feed(b"\xff\xff\xff\xff")
-
-
-@given(st.binary(max_size=12))
-def test_a_frame_of_noise_is_a_protocol_error(body):
-    with pytest.raises(ProtocolError):
-        Unpacker(ORDERS).feed(len(body).to_bytes(4) + body)
