@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-clients test-emulated fuzz lint compatibility
+.PHONY: demo test test-clients test-emulated fuzz simulate lint compatibility
 
 demo: .venv/installed
 	$(BIN)/python -m gridmill run examples/hello.pbs
@@ -23,6 +23,9 @@ test-emulated: .venv/complete
 fuzz: .venv/complete
 	$(BIN)/python -m pytest --numprocesses auto --timeout 0 tests/fuzz \
 		--fuzz-times 30 --fuzz-seed $$(date +%s) $(PYTEST_OPTIONS)
+
+simulate: .venv/complete
+	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--replay $(SEED),$(SIMULATE_OPTIONS))
 
 lint: .venv/complete
 	$(BIN)/ruff check .

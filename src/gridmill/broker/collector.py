@@ -23,7 +23,7 @@ class Collector:
         self._engine = engine
         self._site = site
         self._endings: dict[str, Ending] = {}
-        self._to_release: set[str] = set()
+        self._to_release: dict[str, None] = {}
         self._has_news = asyncio.Event()
 
     def add(self, key: str, ending: Ending) -> None:
@@ -31,7 +31,7 @@ class Collector:
         self._has_news.set()
 
     def release(self, key: str) -> None:
-        self._to_release.add(key)
+        self._to_release[key] = None
         self._has_news.set()
 
     async def collect(self) -> None:
@@ -51,10 +51,11 @@ class Collector:
             for key, ending in endings.items():
                 engine.dispatcher.ended(site.name, key, ending if key in whole else _bare(ending))
                 del self._endings[key]
-                self._to_release.add(key)
+                self._to_release[key] = None
         keys = list(islice(self._to_release, limits.ATTEMPTS_PER_REQUEST))
         await site.release(keys)
-        self._to_release.difference_update(keys)
+        for key in keys:
+            del self._to_release[key]
 
     def _next_round(self) -> dict[str, Ending]:
         endings, size = {}, 0

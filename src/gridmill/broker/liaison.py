@@ -172,7 +172,9 @@ class Liaison:
                     self._hear(reports[start : start + _REPORTS_PER_TURN])
                     await asyncio.sleep(0)
                 with self._engine.changing():
-                    self._dispatcher.lost(self._name, missing, "the site no longer knows of it")
+                    self._dispatcher.lost(
+                        self._name, sorted(missing), "the site no longer knows of it"
+                    )
                 missing.clear()
 
     def _hear(self, reports: list[Report]) -> None:

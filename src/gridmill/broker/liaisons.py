@@ -32,7 +32,7 @@ class Liaisons:
             if sites.get(name) is not liaison.site:
                 del self._running[name]
                 task.cancel()
-        for name in sites.keys() - self._running.keys():
+        for name in sorted(sites.keys() - self._running.keys()):
             dispatcher.withdraw(name, f"{name or 'this site'}: it has not answered yet")
             liaison = Liaison(self._engine, sites[name])
             self._running[name] = liaison, self._tasks.create_task(liaison.run())

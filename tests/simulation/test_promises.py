@@ -1,0 +1,74 @@
+"""Whatever crashes, and whatever becomes of messages, the product keeps its promises."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from simulation.__main__ import complaint
+from simulation.calls import simulated
+from simulation.faults import Crash
+from simulation.world import simulate
+
+SEEDS = 300
+COMMITTERS = ("server", "launcher", "broker")
+FAULTS = {
+    *(f"{who} crashed {side} a commit" for who in COMMITTERS for side in ("before", "after")),
+    *(f"failed commit of a {who}" for who in COMMITTERS),
+    *(f"{who} killed" for who in ("server", "agent", "launcher", "shepherd")),
+    *(f"{how} message" for how in ("dropped", "delayed", "split")),
+    *("repeated order", "message that its sender had given up", "broken stream", "partition"),
+    *("power loss", "lost write", "stall", "clock step", "server stopped", "refused request"),
+}
+ENDS = {
+    *(f"job {cause}" for cause in ("exited", "cancelled", "dependency", "walltime", "reboot")),
+    *(f"grid job {state}" for state in ("Done", "Cancelled", "Aborted")),
+    "rerun",
+}
+
+
+@pytest.fixture(autouse=True)
+def _simulated():
+    with simulated():
+        yield
+
+
+@pytest.mark.timeout(600)
+def test_no_promise_is_broken_by_any_mix_of_faults():
+    reached = Counter()
+    for seed in range(SEEDS):
+        result = simulate(seed)
+        assert not result.failure, complaint(seed, result)
+        reached += result.reached
+    assert reached.keys() >= FAULTS | ENDS
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("seed", "committers"), [(1, COMMITTERS[:2]), (4, COMMITTERS)])
+def test_no_promise_is_broken_by_a_crash_at_any_commit_point(seed, committers):
+    calm, reached = simulate(seed, steps=1, is_stormy=False), Counter()
+    assert not calm.failure
+    for point in range(calm.commit_points):
+        crash = Crash(point, with_machine=point % 3 == 0)
+        result = simulate(seed, steps=1, is_stormy=False, crash=crash)
+        assert not result.failure, f"{crash}: {result.failure}"
+        reached.update(fault for fault in result.reached if "crashed" in fault)
+    assert reached.total() == calm.commit_points
+    assert {fault.split()[0] for fault in reached} >= set(committers)
+
+
+def test_a_seed_gives_the_same_trace_in_any_process():
+    program = """if True:
+        from simulation.calls import simulated
+        from simulation.world import simulate
+        with simulated():
+            traces = {seed: simulate(seed).trace for seed in range(8, 0, -1)}
+        print(sorted(traces.items()))"""
+    surroundings = {"PYTHONHASHSEED": "7", "PYTHONPATH": str(Path(__file__).parents[1])}
+    elsewhere = subprocess.check_output(
+        [sys.executable, "-c", program], env=os.environ | surroundings, text=True
+    )
+    assert elsewhere == f"{[(seed, simulate(seed).trace) for seed in range(1, 9)]}\n"
