@@ -8,7 +8,6 @@ import socket
 import threading
 from pathlib import Path
 
-from gridmill.link.accounts import look_up
 from gridmill.link.channel import Channel
 from gridmill.link.frames import pack
 from gridmill.link.home import out_of_users_reach
@@ -44,6 +43,8 @@ class Checkup:
 
 
 def _complaint_of(program: Path) -> str:
+    from gridmill.link.accounts import look_up  # It loads asyncio, a quarter of the agent's start.
+
     try:
         real = out_of_users_reach(program)
     except OSError as error:
