@@ -2,6 +2,7 @@
 
 import signal
 import termios
+from functools import partial
 
 import pytest
 
@@ -59,12 +60,15 @@ def test_qsub_says_what_torque_says_and_takes_only_the_directives_of_a_script(sh
     assert not (shared.work / "ran").exists()
 
 
-@pytest.mark.parametrize("how", ["hang-up", "kill", "escape"])
+@pytest.mark.parametrize("how", ["hang-up", "hang-up with no signal", "kill", "escape"])
 def test_a_dropped_connection_ends_the_job(shared, how):
-    with Terminal(shared, "qsub", "-I") as terminal:
+    on_hang_up = signal.SIG_IGN if "no signal" in how else signal.SIG_DFL
+    start = partial(signal.signal, signal.SIGHUP, on_hang_up)
+    with Terminal(shared, "qsub", "-I", preexec_fn=start) as terminal:
         pid, job = int(terminal.answer_to("$$")), only_job(shared)
         {
             "hang-up": terminal.hang_up,
+            "hang-up with no signal": terminal.hang_up,
             "kill": terminal.process.kill,
             "escape": lambda: terminal.type("~."),
         }[how]()
@@ -119,16 +123,14 @@ def test_qrsh_gives_up_on_a_full_cluster_unless_told_to_wait(shared):
         assert waiting.communicate() == (b"at last\n", b"")
 
 
-def test_what_cannot_be_interactive_is_refused(cluster):
-    assert "cannot be an array" in cluster.refused("qsub", "-I", "-t", "1-2")
-    assert "-x goes with -I" in cluster.refused("qsub", "-x", "true")
-    assert "only qsub" in cluster.refused(
-        "qalter", "-W", "interactive=true", cluster.qsub("", "-h")
-    )
+def test_what_cannot_be_interactive_is_refused(shared):
+    assert "cannot be an array" in shared.refused("qsub", "-I", "-t", "1-2")
+    assert "-x goes with -I" in shared.refused("qsub", "-x", "true")
+    assert "only qsub" in shared.refused("qalter", "-W", "interactive=true", shared.qsub("", "-h"))
     with pytest.raises(RefusedError, match="only qsub"):
-        cluster.client.submit("#PBS -I\n")
-    cluster.qmgr("set queue batch disallowed_types = interactive")
-    assert "type interactive" in cluster.refused("qsub", "-I")
+        shared.client.submit("#PBS -I\n")
+    shared.qmgr("set queue batch disallowed_types = interactive")
+    assert "type interactive" in shared.refused("qsub", "-I")
 
 
 def test_a_session_goes_on_through_a_restart_of_every_daemon(cluster):

@@ -70,10 +70,10 @@ class _Attachment:
                 stack.callback(_restore, termios.tcgetattr(0))
                 tty.setraw(0, termios.TCSADRAIN)  # Ctrl-C too is for the job's terminal.
                 resizes = _resizes()
-                sources[0] = partial(_pass_keys, session, Escapes().passed)
+                sources[0] = partial(_pass_keys, session, Escapes())
                 sources[resizes] = partial(_pass_size, session, resizes)
             elif has_stdin:
-                read = partial(_pass_keys, passed=bytes) if has_terminal else pass_stdin
+                read = _pass_input if has_terminal else pass_stdin
                 sources[0] = partial(read, session)
             attend([session], sources)
 
@@ -96,7 +96,7 @@ def attach(name: str, order: bytes, unprinted: bytes) -> int:
     attachment = _Attachment(name, job)
     for number in (_signal.SIGTERM, _signal.SIGHUP):
         if _signal.getsignal(number) != _signal.SIG_IGN:
-            _signal.signal(number, _signal.default_int_handler)
+            _signal.signal(number, _hang_up)
     try:
         write_all(1, unprinted)  # Whoever has seen the job's id can count on an interrupt to work.
         try:
@@ -111,11 +111,25 @@ def attach(name: str, order: bytes, unprinted: bytes) -> int:
         raise
 
 
-def _pass_keys(session: Session, passed: Callable[[bytes], bytes]) -> bool:
-    keys = read_stdin()
-    if data := _END_OF_FILE if keys == b"" else passed(keys or b""):
+def _hang_up(*_: object) -> None:
+    # A terminal that goes both ends its input and sends this, in either order.
+    _signal.signal(_signal.SIGHUP, _signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _pass_keys(session: Session, escapes: Escapes) -> bool:
+    if (keys := read_stdin()) == b"":
+        _hang_up()
+    if data := escapes.passed(keys or b""):
         session.conversation.post(sessions.STDIN, data)
-    return keys != b""
+    return True
+
+
+def _pass_input(session: Session) -> bool:
+    """Type a file or a pipe at the job's terminal."""
+    if (data := read_stdin()) is not None:
+        session.conversation.post(sessions.STDIN, data or _END_OF_FILE)
+    return data != b""
 
 
 def _resizes() -> int:
