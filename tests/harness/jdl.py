@@ -1,9 +1,9 @@
 """JDL jobs on real installations."""
 
-import socket
 from pathlib import Path
 from tempfile import mkdtemp
 
+from harness.ports import free_port
 from harness.waiting import eventually
 
 
@@ -49,8 +49,7 @@ def add_queue(cluster, name, settings=""):
 
 def paired(hub, far, name, user, account, slots=2, prefix=()):
     """Start `far` as a site at which a user of the hub runs under an account."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     far.ok("gridmill", "up", "--slots", slots, "--listen", address)
     far.qmgr(f"set server login_shell = false, ce_prefix = {name}:2119/jobmanager-gridmill-")
     token = far.client.invite_broker("hub")

@@ -1,13 +1,12 @@
 """Pairing a broker with another site, and what that site then lets it do."""
 
-import socket
-
 import pytest
 
 from gridmill.model.attempt import Submitter, Verdict
 from gridmill.model.errors import UnreachableError
 from harness.attempts import Sender
 from harness.jdl import shell, submit
+from harness.ports import free_port
 from harness.waiting import eventually
 
 ZOE = Submitter(0, "zoe")
@@ -15,8 +14,7 @@ ZOE = Submitter(0, "zoe")
 
 @pytest.fixture
 def far(users, new_cluster):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     far = new_cluster(commands=users.commands)
     far.ok("gridmill", "up", "--slots", 2, "--listen", address)
     far.qmgr("set server login_shell = false")
@@ -31,10 +29,15 @@ def pair(cluster, far, name="far", *, token=None, run="ok"):
 
 
 @pytest.fixture
+def shared(shared):
+    yield shared
+    shared.home.pairings.unlink(missing_ok=True)
+
+
+@pytest.fixture
 def sender(shared, far):
     pair(shared, far)
-    yield Sender(shared.home, "far")
-    shared.home.pairings.unlink()
+    return Sender(shared.home, "far")
 
 
 def map_to(far, account, *who, run="ok", **options):

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gridmill.cli.views import metrics
 from gridmill.link.logs import FILE_BYTES, PATH_VARIABLE, last_words
+from harness.ports import free_port
 from harness.waiting import eventually
 
 
@@ -47,8 +48,8 @@ def test_metrics_count_jobs_slots_and_usage_and_keep_labels_whole(cluster):
 
 
 def test_metrics_are_served_on_loopback_and_outlast_the_server(cluster):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port)):
         assert "in use" in cluster.refused("gridmill", "metrics", "--serve", port)
 
     def scrape():
@@ -59,7 +60,7 @@ def test_metrics_are_served_on_loopback_and_outlast_the_server(cluster):
     with cluster.popen("gridmill", "metrics", "--serve", port) as exporter:
         try:
             assert exporter.stdout.readline() == b"serving http://127.0.0.1:%d/metrics\n" % port
-            assert f"0100007F:{port:04X} 00000000:0000" in Path("/proc/net/tcp").read_text()
+            socket.create_server(("127.0.0.2", port)).close()  # It has not taken every address.
             assert scrape()["gridmill_queue_slots", "batch"] == 2
             with cluster.crashed("server"):
                 assert scrape() == {("gridmill_up",): 0}
