@@ -1,8 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --dist worksteal
 
-.PHONY: demo test test-clients test-emulated fuzz simulate lint compatibility
+# The same sets in the same order at every run, and no module compiled twice.
+export PYTHONHASHSEED := 0
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-extended test-clients test-emulated fuzz simulate lint compatibility
 
 demo: .venv/installed
 	$(BIN)/python -m gridmill run examples/hello.pbs
@@ -11,7 +16,10 @@ demo: .venv/installed
 	@echo 'To stop it:                                         .venv/bin/gridmill down'
 
 test: .venv/complete
-	$(BIN)/python -m pytest --numprocesses 3 $(PYTEST_OPTIONS)
+	$(PYTEST) --numprocesses 4 -m 'not extended' $(PYTEST_OPTIONS)
+
+test-extended: .venv/complete
+	$(PYTEST) --numprocesses 5 -m extended $(PYTEST_OPTIONS)
 
 test-clients: .venv/complete .venv-clients/complete
 	$(BIN)/python -m pytest --numprocesses 6 --no-skips tests/clients $(PYTEST_OPTIONS)

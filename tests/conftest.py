@@ -1,17 +1,27 @@
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from harness import slurm as real_slurm
 from harness import users as accounts
 from harness.cluster import Cluster
+from harness.hosts import Lab
+from harness.lending import Lender
+from harness.needs import needs
+
+EVERYDAY_FOLDERS = {"broker", "commands", "core", "grid", "sites", "terminal", "unit"}
+"""`make test` runs what is quick in these and needs nothing. All else is marked `extended`."""
 
 settings.register_profile(
     "seeded",
@@ -21,10 +31,40 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# It would draw constants from whichever of our modules the earlier tests happen to have imported.
+providers.is_local_module_file = lambda _: False
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+
+
+def pytest_configure():
+    """Keep from the tests, and their children, all that depends on how pytest was started."""
+    os.umask(0o022)
+    for name in list(os.environ):
+        if name in ("TZ", "GRIDMILL_HOME", "GRIDMILL_DIALECT") or name.startswith(("PBS_", "SGE_")):
+            del os.environ[name]
+    time.tzset()
+    # A shell ignores these for a job in the background, and nohup the last.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        has_needs = "root" in item.fixturenames or item.get_closest_marker("needs")
+        if has_needs or folder not in EVERYDAY_FOLDERS:
+            item.add_marker("extended")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        needs(*marker.args)
 
 
 def pytest_sessionfinish(session):
@@ -45,10 +85,8 @@ def _no_output_in_the_real_home():
 @pytest.fixture
 def new_cluster():
     """Makes installations that have not been started, and clears them away afterwards."""
-    made = []
-    yield lambda **options: made.append(Cluster(**options)) or made[-1]
-    for each in made:
-        each.close()
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(closing(Cluster(**options)))
 
 
 @pytest.fixture
@@ -58,20 +96,16 @@ def cluster(new_cluster):
 
 
 @pytest.fixture(scope="session")
-def _shared_cluster():
-    cluster = Cluster().up(slots=4)
-    yield cluster
-    cluster.close()
+def _lender():
+    with closing(Cluster()) as cluster:
+        yield Lender(cluster.up(slots=4))
 
 
 @pytest.fixture
-def shared(_shared_cluster):
-    """An installation of four slots, for tests that neither configure nor crash it."""
-    yield _shared_cluster
-    _shared_cluster.ok("qdel", "-W", "0", "all")
-    _shared_cluster.client.wait_all([job.id for job in _shared_cluster.client.jobs()], timeout=60)
-    for path in _shared_cluster.work.iterdir():
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+def shared(_lender):
+    """An installation of four slots that other tests have used. See `Lender`."""
+    with _lender.loan() as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")
@@ -82,19 +116,17 @@ def root():
 
 @pytest.fixture(scope="session")
 def namespaces(root):
-    if (
-        not shutil.which("unshare")
-        or subprocess.run(["unshare", "-mu", "true"], check=False).returncode
-    ):
-        pytest.skip("needs unshare, and the right to make namespaces")
+    needs("unshare")
+    if subprocess.run(["unshare", "-mu", "true"], check=False).returncode:
+        pytest.skip("needs the right to make namespaces")
 
 
 @pytest.fixture(scope="session")
 def users(root):
     """Real accounts: ana, who is also in the group `lab`, ben and cyd. All can run `commands`."""
-    interpreter = accounts.public_interpreter()
-    if not interpreter or not shutil.which("useradd"):
-        pytest.skip("needs useradd, and a Python that other users can read")
+    needs("useradd")
+    if not (interpreter := accounts.public_interpreter()):
+        pytest.skip("needs a Python that other users can read")
     folder = Path(tempfile.mkdtemp(prefix="gm-users-", dir="/tmp"))
     folder.chmod(0o755)
     lab, ana, ben, cyd = (f"{name}{os.getpid()}" for name in ("lab", "ana", "ben", "cyd"))
@@ -115,7 +147,7 @@ def users(root):
 @pytest.fixture(autouse=True)
 def _homes_as_they_were(request):
     """The accounts outlast a test, so what it adds to their homes must not."""
-    if "users" not in request.fixturenames:
+    if not {"users", "root"} <= set(request.fixturenames):  # A parameter may be called users too.
         yield
         return
     users = request.getfixturevalue("users")
@@ -132,24 +164,29 @@ def site(users, new_cluster):
     return new_cluster(commands=users.commands).up()
 
 
+@pytest.fixture
+def lab(users, namespaces):
+    """Makes machines on a network of their own."""
+    needs("ip", "nsenter", "setpriv", "/usr/sbin/munged", "faketime", "/dev/net/tun")
+    lab = Lab(users.commands)
+    with lab.closing:
+        yield lab
+
+
 @pytest.fixture(scope="session")
 def slurm(namespaces):
     """Real Slurm, started once. See `harness.slurm` for its partitions."""
     if not real_slurm.is_installed():
         pytest.skip("needs Slurm: benchmarks/peers/slurm install")
-    peer = real_slurm.Slurm()
-    try:
+    with closing(real_slurm.Slurm()) as peer:
         yield peer.up()
-    finally:
-        peer.close()
 
 
 @pytest.fixture
 def slurm_site(slurm, users):
     """Like `site`, with the queue `far` as well, which runs on Slurm's default partition."""
-    cluster = real_slurm.SlurmSite(slurm, commands=users.commands)
-    try:
+    with ExitStack() as stack:
+        stack.callback(slurm.reset)
+        cluster = real_slurm.SlurmSite(slurm, commands=users.commands)
+        stack.callback(cluster.close)
         yield cluster.up()
-    finally:
-        cluster.close()
-        slurm.reset()

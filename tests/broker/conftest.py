@@ -1,20 +1,23 @@
+from contextlib import closing
+
 import pytest
 
 from harness.cluster import Cluster
+from harness.lending import Lender
 
 
 @pytest.fixture(scope="session")
 def _hub():
-    cluster = Cluster().up(slots=4)
-    yield cluster
-    cluster.close()
+    with closing(Cluster()) as cluster:
+        yield Lender(cluster.up(slots=4))
 
 
 @pytest.fixture
 def hub(_hub, monkeypatch):
-    """An installation for tests that neither configure nor crash it, in its work folder."""
-    monkeypatch.chdir(_hub.work)
-    yield _hub
-    ids = [job.id for job in _hub.client.grid.jobs() if not job.has_ended]
-    _hub.client.grid.cancel(ids)
-    _hub.client.grid.wait_all(ids, timeout=60)
+    """Like `shared`, but with a broker, and with the test in its work folder."""
+    with _hub.loan() as hub:
+        monkeypatch.chdir(hub.work)
+        yield hub
+        ids = [job.id for job in hub.client.grid.jobs() if not job.has_ended]
+        hub.client.grid.cancel(ids)
+        hub.client.grid.wait_all(ids, timeout=60)

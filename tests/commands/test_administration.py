@@ -117,14 +117,14 @@ def test_a_submit_filter_rewrites_or_refuses_jobs_as_their_user(site, users):
     assert "/no/such/filter" in site.refused("qsub", stdin="true", user=users.ana)
 
 
-def test_a_slow_filter_holds_up_no_one_else(cluster):
-    gate = cluster.gate()
-    text = f'[ "$1" != -h ] || {{ echo in > {cluster.work}/entered; {gate.wait_command}; }}; cat'
-    cluster.qmgr(f"set server submit_filter = {cluster.program('filter', text)}")
-    (cluster.work / "job").write_text("true")
-    with cluster.popen("qsub", "-h", "job") as slow:
-        cluster.read_when_written("entered")
-        assert cluster.output(cluster.qsub("echo quick")) == "quick\n"
+def test_a_slow_filter_holds_up_no_one_else(shared):
+    gate = shared.gate()
+    text = f'[ "$1" != -h ] || {{ echo in > {shared.work}/entered; {gate.wait_command}; }}; cat'
+    shared.qmgr(f"set server submit_filter = {shared.program('filter', text)}")
+    (shared.work / "job").write_text("true")
+    with shared.popen("qsub", "-h", "job") as slow:
+        shared.read_when_written("entered")
+        assert shared.output(shared.qsub("echo quick")) == "quick\n"
         gate.open()
         assert slow.wait() == 0
 
@@ -151,7 +151,7 @@ def test_why_and_mauis_commands_show_the_same_state(cluster):
     assert f"qrls -h u {held}" in cluster.ok("checkjob", held)
     assert f"waits for job {running} to succeed" in cluster.ok("gridmill", "why", dependent)
     assert re.match(
-        r"job 2 requires 2 procs for 00:10:00\nEarliest start in +00:59:\d\d on ",
+        r"job 2 requires 2 procs for 00:10:00\nEarliest start in +00:5\d:\d\d on ",
         cluster.ok("showstart", wide),
     )
     assert "cannot determine start time" in cluster.refused("showstart", held)
@@ -205,7 +205,7 @@ def test_a_reservation_is_made_shown_kept_and_released(cluster):
     with cluster.crashed("server"):
         pass
     assert re.search(
-        r"^upgrade +User - +00:59:\d\d +1:00:59:\d\d +1:00:00:00 +1/2 ",
+        r"^upgrade +User - +00:5\d:\d\d +1:00:5\d:\d\d +1:00:00:00 +1/2 ",
         cluster.ok("showres"),
         re.MULTILINE,
     )

@@ -99,11 +99,11 @@ def test_check_lists_grid_engines_bad_lines_in_order(shared, anywhere):
     assert lines(result["problems"]) == [1, 2, 3]
 
 
-def test_check_reads_what_the_submit_filter_makes_of_a_script(cluster):
-    program = cluster.program("filter", "sed s/nowhere/batch/")
-    cluster.qmgr(f"set server submit_filter = {program}")
+def test_check_reads_what_the_submit_filter_makes_of_a_script(shared):
+    program = shared.program("filter", "sed s/nowhere/batch/")
+    shared.qmgr(f"set server submit_filter = {program}")
 
-    assert check(cluster, "#PBS -q nowhere\ntrue\n")[0]["can_run"]
+    assert check(shared, "#PBS -q nowhere\ntrue\n")[0]["can_run"]
 
 
 def test_check_lists_every_bad_line_and_not_just_the_first(shared, anywhere):

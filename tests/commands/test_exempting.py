@@ -10,23 +10,23 @@ from harness.waiting import eventually
 SET = "set server configuration.execd_params = "
 
 
-def test_what_would_exempt_any_code_or_means_nothing_is_refused(cluster):
-    (cluster.root / "link").symlink_to("/bin/sh")
-    (cluster.root / "qrsh").symlink_to("/bin/sh")
+def test_what_would_exempt_any_code_or_means_nothing_is_refused(shared):
+    (shared.root / "link").symlink_to("/bin/sh")
+    (shared.root / "qrsh").symlink_to("/bin/sh")
     for value, reason in {
         "EXEMPT_PROGRAMS=/bin/cat:/elsewhere/python3.12": "a shell or an interpreter",
-        f"EXEMPT_PROGRAMS={cluster.root}/link": "a shell or an interpreter",
-        f"EXEMPT_PROGRAMS={cluster.root}/qrsh": "a shell or an interpreter",
-        f"EXEMPT_PROGRAMS={cluster.program('wrapper', 'true')}": "is a script",
+        f"EXEMPT_PROGRAMS={shared.root}/link": "a shell or an interpreter",
+        f"EXEMPT_PROGRAMS={shared.root}/qrsh": "a shell or an interpreter",
+        f"EXEMPT_PROGRAMS={shared.program('wrapper', 'true')}": "is a script",
         "EXEMPT_PROGRAMS=ssh": "not an absolute path",
         "EXEMPT_PROGRAMS=" + "/a:" * 65: "limit of 64",
         "EXEMPT_MEMORY=4": "did you mean 4gb",
         "H_DESCRIPTORS=many": "H_DESCRIPTORS",
     }.items():
-        assert reason in cluster.refused("qmgr", "-c", f"{SET}'{value}'")
-    (cluster.work / "global").write_text("execd_params EXEMPT_PROGRAMS=/usr/bin/perl\n")
-    assert "any code" in cluster.refused("qconf", "-Mconf", "global")
-    assert "execd_params" not in cluster.qmgr("print server")
+        assert reason in shared.refused("qmgr", "-c", f"{SET}'{value}'")
+    (shared.work / "global").write_text("execd_params EXEMPT_PROGRAMS=/usr/bin/perl\n")
+    assert "any code" in shared.refused("qconf", "-Mconf", "global")
+    assert "execd_params" not in shared.qmgr("print server")
 
 
 def test_the_command_returns_only_when_the_node_has_the_change(cluster):
@@ -68,8 +68,7 @@ def test_a_users_own_installation_polls_and_exempts_that_users_programs(users, n
 
 
 def test_programs_are_exempt_where_root_may_not_trace_as_in_a_container(users, new_cluster):
-    site = new_cluster(commands=users.commands)
-    site.ok("gridmill", "up", prefix=["setpriv", "--bounding-set=-sys_ptrace"])
+    site = new_cluster(commands=users.commands).up(prefix=["setpriv", "--bounding-set=-sys_ptrace"])
     site.qmgr(f"{SET}'EXEMPT_PROGRAMS={shutil.which('dd')}'")
     job = site.qsub(hold(80, "sleep 600"), "-l", "mem=40mb", user=users.ana)
     eventually(lambda: site.client.job(job).exempt_memory_bytes > 80 << 20)

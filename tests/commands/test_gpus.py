@@ -1,6 +1,5 @@
 """GPUs: found through a stand-in for NVIDIA's library, or declared."""
 
-import shutil
 import subprocess
 
 import pytest
@@ -28,22 +27,15 @@ _SHOW = 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"'
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     """The environment of a machine with four GPUs, of which number 1 has failed."""
-    if not shutil.which("cc"):
-        pytest.skip("needs a C compiler")
     folder = tmp_path_factory.mktemp("driver")
     command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libnvidia-ml.so.1"]
     subprocess.run(command, input=_NVML, text=True, check=True)
     return {"LD_LIBRARY_PATH": str(folder)}
 
 
-def _up(cluster, env):
-    cluster.ok("gridmill", "up", "--slots", "8", env=env)
-    cluster.qmgr("set server login_shell = false")
-    return cluster
-
-
+@pytest.mark.needs("cc")
 def test_a_node_finds_its_working_gpus_and_gives_each_to_one_job(new_cluster, driver):
-    cluster = _up(new_cluster(), driver)
+    cluster = new_cluster().up(8, env=driver)
     assert "gpus = 3" in cluster.ok("pbsnodes")
     gates = [cluster.gate() for _ in range(2)]
     two = cluster.qsub(
@@ -67,14 +59,16 @@ def test_a_job_that_asks_for_no_gpu_sees_none_whatever_it_brings(shared):
     assert shared.output(job) == "[]\nunset\n"
 
 
+@pytest.mark.needs("cc")
 def test_a_node_offers_only_the_gpus_that_it_was_given(new_cluster, driver):
-    cluster = _up(new_cluster(), driver | {"CUDA_VISIBLE_DEVICES": "GPU-3000, 2"})
+    cluster = new_cluster().up(8, env=driver | {"CUDA_VISIBLE_DEVICES": "GPU-3000, 2"})
     assert cluster.output(cluster.qsub(_SHOW, "-lgpus=2")) == "[2,3]\n"
     assert "at most 2" in cluster.refused("qsub", "-lgpus=3", stdin="true")
 
 
+@pytest.mark.needs("cc")
 def test_a_gpu_in_use_is_not_given_again_when_the_node_finds_others(new_cluster, driver):
-    cluster = _up(new_cluster(), driver | {"CUDA_VISIBLE_DEVICES": "2"})
+    cluster = new_cluster().up(8, env=driver | {"CUDA_VISIBLE_DEVICES": "2"})
     gate = cluster.gate()
     first = cluster.qsub(f"{_SHOW}; {gate.wait_command}", "-lgpus=1")
     cluster.wait_until_running(first)
@@ -87,8 +81,9 @@ def test_a_gpu_in_use_is_not_given_again_when_the_node_finds_others(new_cluster,
     assert cluster.output(first) == "[2]\n"
 
 
+@pytest.mark.needs("cc")
 def test_a_managers_count_outlasts_what_the_node_finds(new_cluster, driver):
-    cluster = _up(new_cluster(), {"CUDA_VISIBLE_DEVICES": ""})
+    cluster = new_cluster().up(8, env={"CUDA_VISIBLE_DEVICES": ""})
     cluster.qmgr(f"set node {cluster.name} gpus = 1")
     cluster.ok("gridmill", "down")
     cluster.ok("gridmill", "up", env=driver)

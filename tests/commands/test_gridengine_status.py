@@ -61,17 +61,17 @@ def test_a_million_waiting_tasks_are_one_row_and_go_with_one_command(shared):
     assert [each["taskid"] for each in records(shared, "-j", array, "-t", "7-8")] == ["7", "8"]
 
 
-def test_an_option_that_only_one_dialect_has_chooses_it(cluster):
-    job = number(cluster.qsub("true", "-h"))
+def test_an_option_that_only_one_dialect_has_chooses_it(shared):
+    job = number(shared.qsub("true", "-h"))
     for options in (["-j", job], ["-s", "p"], ["-ext"], ["-g", "d"]):
-        assert re.match("job-ID|=====", cluster.ok("qstat", *options))
-    assert cluster.ok("qstat").startswith("Job ID")
+        assert re.match("job-ID|=====", shared.ok("qstat", *options))
+    assert shared.ok("qstat").startswith("Job ID")
 
-    cluster.qmgr("set server dialect = sge")
-    assert cluster.ok("qstat").startswith("job-ID")
-    assert cluster.ok("qstat", "-f", job).startswith("Job Id: ")
-    assert cluster.ok("qstat", "-Q").startswith("Queue")
-    assert cluster.ok("qdel", "-W", "0", job) == ""
+    shared.qmgr("set server dialect = sge")
+    assert shared.ok("qstat").startswith("job-ID")
+    assert shared.ok("qstat", "-f", job).startswith("Job Id: ")
+    assert shared.ok("qstat", "-Q").startswith("Queue")
+    assert shared.ok("qdel", "-W", "0", job) == ""
 
 
 def test_a_job_of_any_dialect_shows_its_requests_and_why_it_waits(shared):

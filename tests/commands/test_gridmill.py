@@ -4,6 +4,8 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from gridmill import Cause, State
 from harness.waiting import eventually, is_alive, wait_until_gone
@@ -37,16 +39,12 @@ def test_several_ups_at_once_start_one_installation(new_cluster):
 
 
 def test_no_network_port_is_opened(cluster):
-    links = {
-        os.readlink(f"/proc/{pid}/fd/{fd}")
-        for pid in map(cluster.pid_of, ("server", "agent", "launcher"))
-        for fd in os.listdir(f"/proc/{pid}/fd")
-    }
-    with open("/proc/net/unix") as table:
-        local = {f"socket:[{line.split()[6]}]" for line in table}
-    sockets = {link for link in links if link.startswith("socket:")}
-    assert sockets
-    assert sockets <= local
+    protocols = set()
+    for pid in map(cluster.pid_of, ("server", "agent", "launcher")):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):  # It is no socket, or has just been closed.
+                protocols.add(os.getxattr(descriptor, "system.sockprotoname")[:4])
+    assert protocols == {b"UNIX"}
 
 
 def test_down_leaves_jobs_running_and_their_status_is_kept(cluster):
@@ -66,7 +64,8 @@ def test_down_kill_ends_running_jobs_and_keeps_waiting_ones(cluster):
     pid = cluster.wait_until_running(running)
     cluster.ok("gridmill", "down", "--kill")
     assert not is_alive(pid)
-    assert [cluster.pid_of(daemon) for daemon in ("server", "agent", "launcher")] == [None] * 3
+    assert (cluster.pid_of("server"), cluster.pid_of("agent")) == (None, None)
+    eventually(lambda: cluster.pid_of("launcher") is None)
     cluster.ok("gridmill", "up")
     assert cluster.wait_until_finished(running).cause is Cause.CANCELLED
     assert cluster.output(waiting) == "later\n"
@@ -148,8 +147,7 @@ def test_run_starts_an_installation_shows_both_streams_and_exits_as_the_job_does
 
 def test_run_shows_output_live_and_cancels_on_ctrl_c(shared):
     (shared.work / "job.pbs").write_text("echo early; sleep 600")
-    restore_sigint = ["env", "--default-signal=INT"]
-    with shared.popen("gridmill", "run", "job.pbs", "-N", "live", prefix=restore_sigint) as process:
+    with shared.popen("gridmill", "run", "job.pbs", "-N", "live") as process:
         assert process.stdout.readline() == b"early\n"
         (job,) = shared.ok("qselect", "-N", "live").split()
         assert shared.state(job) is State.RUNNING

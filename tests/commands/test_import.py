@@ -9,15 +9,20 @@ EVERYTHING = "print server; print node @default"
 
 
 @pytest.fixture
-def cluster(cluster):
+def old(shared):
+    """An installation with the old site's files in its work folder."""
+    return with_old_files(shared)
+
+
+def with_old_files(cluster):
     for path in OLD_SITE.iterdir():
         shutil.copy(path, cluster.work)
     return cluster
 
 
-def test_it_shows_what_it_would_do_and_what_it_cannot_honour(cluster):
-    before = cluster.qmgr(EVERYTHING)
-    lines = [line.strip() for line in cluster.ok(*IMPORT).splitlines()]
+def test_it_shows_what_it_would_do_and_what_it_cannot_honour(old):
+    before = old.qmgr(EVERYTHING)
+    lines = [line.strip() for line in old.ok(*IMPORT).splitlines()]
     assert {
         "- create queue batch",
         "+ create node gpu01",
@@ -32,11 +37,11 @@ def test_it_shows_what_it_would_do_and_what_it_cannot_honour(cluster):
         "maui.cfg:19",
         "qmgr.txt:29",
     ]
-    assert cluster.qmgr(EVERYTHING) == before
+    assert old.qmgr(EVERYTHING) == before
 
 
 def test_an_adopted_site_runs_by_its_old_rules_and_adopting_it_again_changes_nothing(cluster):
-    assert cluster.ok(*IMPORT, "--apply").endswith("Applied.\n")
+    assert with_old_files(cluster).ok(*IMPORT, "--apply").endswith("Applied.\n")
     assert "Changes" not in cluster.ok(*IMPORT)
     settings = cluster.qmgr("print server")
     for line in (
@@ -72,19 +77,19 @@ def test_an_adopted_site_runs_by_its_old_rules_and_adopting_it_again_changes_not
         ("maui.cfg", "ADMIN2 ALL"),
     ],
 )
-def test_a_line_that_would_mean_something_else_here_is_listed(cluster, name, line):
-    text = (cluster.work / name).read_text()
-    (cluster.work / name).write_text(text + line.replace("localhost", cluster.name))
-    assert f"{name}:{text.count(chr(10)) + 1}: " in cluster.ok(*IMPORT)
+def test_a_line_that_would_mean_something_else_here_is_listed(old, name, line):
+    text = (old.work / name).read_text()
+    (old.work / name).write_text(text + line.replace("localhost", old.name))
+    assert f"{name}:{text.count(chr(10)) + 1}: " in old.ok(*IMPORT)
 
 
-def test_an_empty_file_is_refused(cluster):
-    (cluster.work / "maui.cfg").write_text("\n")
-    assert "maui.cfg: the file is empty" in cluster.run(*IMPORT, "--apply").stderr
+def test_an_empty_file_is_refused(old):
+    (old.work / "maui.cfg").write_text("\n")
+    assert "maui.cfg: the file is empty" in old.run(*IMPORT, "--apply").stderr
 
 
-def test_files_as_windows_saves_them_give_the_same_result(cluster):
-    clean = cluster.ok(*IMPORT)
+def test_files_as_windows_saves_them_give_the_same_result(old):
+    clean = old.ok(*IMPORT)
     for path in OLD_SITE.iterdir():
         saved = (
             path.read_bytes()
@@ -92,8 +97,8 @@ def test_files_as_windows_saves_them_give_the_same_result(cluster):
             .replace(b"\n", b" \r\n")
             .replace(b"FSDEPTH", b"fsdepth")
         )
-        (cluster.work / path.name).write_bytes(b"\xef\xbb\xbf" + saved)
-    assert cluster.ok(*IMPORT) == clean
+        (old.work / path.name).write_bytes(b"\xef\xbb\xbf" + saved)
+    assert old.ok(*IMPORT) == clean
 
 
 @pytest.mark.parametrize(
@@ -105,10 +110,10 @@ def test_files_as_windows_saves_them_give_the_same_result(cluster):
         ("maui.cfg", "FSDECAY 80", "maui.cfg:20"),
     ],
 )
-def test_one_bad_line_keeps_all_from_being_applied(cluster, name, line, where):
-    before = cluster.qmgr(EVERYTHING)
-    with (cluster.work / name).open("a") as file:
+def test_one_bad_line_keeps_all_from_being_applied(old, name, line, where):
+    before = old.qmgr(EVERYTHING)
+    with (old.work / name).open("a") as file:
         file.write(line)
-    result = cluster.run(*IMPORT, "--apply")
+    result = old.run(*IMPORT, "--apply")
     assert (result.returncode, where in result.stderr) == (1, True)
-    assert cluster.qmgr(EVERYTHING) == before
+    assert old.qmgr(EVERYTHING) == before

@@ -1,8 +1,10 @@
-import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
+
+from gridmill.node.processes import inspect
 
 OLD_SITE = Path(__file__).parents[2] / "examples" / "old-grid-engine"
 IMPORT = ["gridmill", "import", "--qconf"]
@@ -69,12 +71,14 @@ def test_one_error_keeps_all_from_being_applied(shared, text, complaint):
 def test_the_server_answers_while_it_reads_a_large_site(shared):
     hosts = (f"hostname n{number}\ncomplex_values slots=8\n" for number in range(10_000))
     (shared.work / "hosts").write_text("".join(hosts))
-    began, waits = time.monotonic(), []
+    server = inspect(shared.pid_of("server"))
+    answered_at = [server.own_cpu_seconds()]  # By its own clock, which load does not hurry.
     with shared.popen(*IMPORT, "hosts") as process, ThreadPoolExecutor() as pool:
         ended = pool.submit(process.communicate)
         while not ended.done():
-            asked = time.monotonic()
-            shared.ok("qstat")
-            waits.append(time.monotonic() - asked)
+            shared.client.status()
+            answered_at.append(server.own_cpu_seconds())
+            wait([ended], timeout=0.02)
     assert process.returncode == 0
-    assert max(waits) < (time.monotonic() - began) / 2
+    longest = max(later - earlier for earlier, later in pairwise(answered_at))
+    assert longest < (answered_at[-1] - answered_at[0]) / 2

@@ -41,14 +41,17 @@ def test_a_job_gets_its_grace_to_clean_up_and_is_then_killed(shared):
 def test_what_a_job_leaves_behind_is_gone_before_its_slot_is_reused(shared, ending):
     stray = "(setsid env -i sh -c 'trap \"\" TERM; echo $$ > stray; exec sleep 600' &)"
     rest = "until [ -s stray ]; do sleep 0.01; done" + "; sleep 600" * (ending != "exit")
-    limit = ",walltime=2" * (ending == "walltime")
     with subprocess.Popen(["sleep", "600"]) as bystander:
         try:
-            job = shared.qsub(f"{stray}; {rest}", "-d", ".", "-K", "0", "-l", "ncpus=4" + limit)
+            job = shared.qsub(
+                f"{stray}; {rest}", "-d", ".", "-K", "0", "-l", "ncpus=4,walltime=600"
+            )
             follower = shared.qsub("[ ! -e /proc/$(cat stray) ]", "-d", ".")
             pid = int(shared.read_when_written("stray"))
             if ending == "qdel":
                 shared.ok("qdel", job)
+            elif ending == "walltime":
+                shared.ok("qalter", "-l", "walltime=1", job)
             assert shared.wait_until_finished(follower).exit_status == 0
             assert not is_alive(pid)
             assert bystander.poll() is None
@@ -77,9 +80,11 @@ def test_a_job_over_its_walltime_is_killed_and_told_why(shared):
 def test_nothing_that_the_owner_does_puts_the_walltime_off(shared):
     os.mkfifo(shared.work / "stuck")
     unread = os.open(shared.work / "stuck", os.O_RDONLY | os.O_NONBLOCK)
-    script, options = "trap '' TERM; yes >&2", ["-l", "walltime=2", "-K", "86400", "-e", "stuck"]
-    jobs = [shared.qsub(script, *options) for _ in range(2)]
-    shared.wait_until_running(jobs[1])
+    script = "trap '' TERM; echo deaf > $PBS_O_WORKDIR/$PBS_JOBID; yes >&2"
+    jobs = [shared.qsub(script, "-l", "walltime=600", "-K", "86400", "-e", "stuck") for _ in "ab"]
+    for job in jobs:
+        shared.read_when_written(job)
+    shared.ok("qalter", "-l", "walltime=2", *jobs)
     shared.run("qdel", "-W", "2000000000", jobs[1])
     assert shared.client.wait_all(jobs, timeout=60)[0].exit_status == -11
     os.close(unread)

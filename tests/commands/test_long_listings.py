@@ -43,16 +43,16 @@ def test_jobs_that_are_all_different_keep_their_own_details(cluster):
     ("dialect", "options", "held"),
     [("torque", [], " H "), ("sge", [], " hqw "), ("torque", ["-f"], "job_state = H")],
 )
-def test_a_listing_that_many_poll_shows_a_change_at_once(cluster, dialect, options, held):
-    cluster.qmgr("set server scheduling = false")
-    ids = cluster.client.submit_many(["true"] * 300)
+def test_a_listing_that_many_poll_shows_a_change_at_once(shared, dialect, options, held):
+    shared.qmgr("set server scheduling = false")
+    ids = shared.client.submit_many(["true"] * 300)
 
     def count(_=None):
-        return cluster.ok("qstat", *options, env={"GRIDMILL_DIALECT": dialect}).count(held)
+        return shared.ok("qstat", *options, env={"GRIDMILL_DIALECT": dialect}).count(held)
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(count, range(16))) == {0}
-    cluster.ok("qhold", ids[7])
+    shared.ok("qhold", ids[7])
     assert count() == 1
 
 

@@ -43,12 +43,8 @@ def locked(users, new_cluster):
 
 
 def hosts_used(cluster, user, *options):
-    """Return the nodes on which more tasks than there are slots in all have run at once."""
-    gate = cluster.gate()
-    array = cluster.qsub(
-        f"cat $PBS_NODEFILE; {gate.wait_command}", "-t", "1-17", *options, user=user
-    )
-    gate.open()
+    """Return the nodes that are given the tasks of an array which is larger than the cluster."""
+    array = cluster.qsub("cat $PBS_NODEFILE", "-t", "1-17", *options, user=user)
     cluster.wait_until_finished(array)
     return {cluster.output(job.id).strip() for job in cluster.client.jobs([array], tasks=True)}
 

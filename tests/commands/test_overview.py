@@ -12,9 +12,7 @@ def names(page):
 
 
 def test_overview_shows_what_nodes_have_and_who_may_use_them(new_cluster):
-    cluster = new_cluster()
-    (cluster.work / "nodes").write_text("plain np=2\nlens np=4 gpus=2 vision\n")
-    cluster.ok("gridmill", "up", "--nodes", "nodes")
+    cluster = new_cluster().rehearse("plain np=2\nlens np=4 gpus=2 vision\n")
     cluster.qmgr("create queue vision enabled=true,started=true,resources_default.neednodes=vision")
     cluster.ok("setres", "-n", "repair", "-s", "+10:00:00", "plain")
     wide = {"nodes": "1:ppn=3:gpus=1", "mem": "64mb", "walltime": 600}

@@ -27,10 +27,7 @@ def test_select_decides_the_threads_and_the_node_file(shared, resources, report)
 
 
 def test_node_file_lists_each_chunks_node_in_the_order_of_the_chunks(new_cluster):
-    cluster = new_cluster()
-    (cluster.work / "nodes").write_text("n1 np=2\nn2 np=4 fast\n")
-    cluster.ok("gridmill", "up", "--nodes", "nodes")
-    cluster.qmgr("set server login_shell = false")
+    cluster = new_cluster().rehearse("n1 np=2\nn2 np=4 fast\n")
     script = 'echo $HOSTNAME: $(cat "$PBS_NODEFILE")'
     free = cluster.qsub(script, "-l", "select=1:fast=true+1:ncpus=2:mpiprocs=2:host=n1+1:ncpus=3")
     apart = cluster.qsub(script, "-l", "select=1:ncpus=3+1:mpiprocs=2", "-l", "place=scatter")
@@ -171,12 +168,12 @@ def test_script_as_saved_on_windows_is_still_known_for_pbs_pros(shared):
     assert shared.output(task(array, 1)) == "2\n"
 
 
-def test_site_can_make_pbs_pro_its_dialect_with_default_chunks(cluster):
-    cluster.qmgr("set server dialect = pbspro, resources_default.select = 1:ncpus=2")
-    cluster.qmgr("set queue batch resources_default.place = free:excl")
-    job = cluster.qsub(REPORT)
-    assert cluster.output(job) == "2 2 1\n"
-    assert "Resource_List.place = free:excl" in cluster.ok("qstat", "-xf", job)
+def test_site_can_make_pbs_pro_its_dialect_with_default_chunks(shared):
+    shared.qmgr("set server dialect = pbspro, resources_default.select = 1:ncpus=2")
+    shared.qmgr("set queue batch resources_default.place = free:excl")
+    job = shared.qsub(REPORT)
+    assert shared.output(job) == "2 2 1\n"
+    assert "Resource_List.place = free:excl" in shared.ok("qstat", "-xf", job)
 
 
 def test_attributes_of_both_dialects_go_in_one_option(shared):

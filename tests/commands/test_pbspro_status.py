@@ -151,8 +151,8 @@ def test_commands_say_that_a_job_has_finished_or_is_unknown(shared):
 
 
 def test_forced_deletion_does_not_wait_for_the_kill_delay(shared):
-    job = shared.qsub("trap '' TERM; sleep 600", "-K", "500")
-    shared.wait_until_running(job)
+    job = shared.qsub("trap '' TERM; echo deaf > $PBS_O_WORKDIR/ready; sleep 600", "-K", "500")
+    shared.read_when_written("ready")
     shared.ok("qdel", "-W", "force", job)
     shared.wait_until_finished(job)
 

@@ -204,10 +204,8 @@ def test_no_manager_can_have_a_program_run_as_someone_else(site, users):
 
 
 def test_other_nodes_run_the_parallel_scripts_and_can_abort_the_job(new_cluster):
-    cluster = new_cluster()
-    (cluster.root / "nodes").write_text("n1\nn2\n")
-    cluster.ok("gridmill", "up", "--nodes", cluster.root / "nodes")
-    cluster.qmgr(f"set server login_shell = false, prologue_folder = {cluster.root}")
+    cluster = new_cluster().rehearse("n1\nn2\n")
+    cluster.qmgr(f"set server prologue_folder = {cluster.root}")
     log = cluster.work / "log"
     for name in ("prologue", "prologue.parallel", "epilogue", "epilogue.parallel"):
         cluster.program(name, f"echo {name} $PBS_NODENUM $PBS_MSHOST >> {log}")

@@ -50,17 +50,17 @@ def test_bad_input_is_named_and_changes_nothing(shared, arguments, complaint):
     assert shared.qmgr("print server") == before
 
 
-def test_saving_a_view_unchanged_changes_nothing(cluster):
-    cluster.qmgr(
+def test_saving_a_view_unchanged_changes_nothing(shared):
+    shared.qmgr(
         "set queue batch acl_hosts = *, resources_max.walltime = 90, max_slots = 1\n"
-        f"set node {cluster.name} properties = fast; set server resources_available.matlab = 2"
+        f"set node {shared.name} properties = fast; set server resources_available.matlab = 2"
     )
-    before = cluster.qmgr("print server; print node @default")
-    for kind, name in (("q", "batch"), ("p", "mpi"), ("e", cluster.name), ("conf", "global")):
-        result = load(cluster, f"-M{kind}", name, cluster.ok("qconf", f"-s{kind}", name))
+    before = shared.qmgr("print server; print node @default")
+    for kind, name in (("q", "batch"), ("p", "mpi"), ("e", shared.name), ("conf", "global")):
+        result = load(shared, f"-M{kind}", name, shared.ok("qconf", f"-s{kind}", name))
         assert (result.returncode, result.stderr.count("\n")) == (0, 1), result
-    assert load(cluster, "-Mc", "c", cluster.ok("qconf", "-sc")).stderr == ""
-    assert cluster.qmgr("print server; print node @default") == before
+    assert load(shared, "-Mc", "c", shared.ok("qconf", "-sc")).stderr == ""
+    assert shared.qmgr("print server; print node @default") == before
 
 
 def test_each_dialect_shows_what_the_other_has_set_and_print_server_has_it_all(new_cluster):
@@ -90,15 +90,15 @@ def test_each_dialect_shows_what_the_other_has_set_and_print_server_has_it_all(n
     assert new.qmgr("print server") == printed
 
 
-def test_the_configuration_acts_where_it_can_and_says_where_it_cannot(cluster):
+def test_the_configuration_acts_where_it_can_and_says_where_it_cannot(shared):
     text = "\ufeff#global:\r\nMAX_AJ_TASKS 2\r\n\r\nmax_unheard 0:1:0\r\nexecd_params X=1\r\n"
-    said = load(cluster, "-Mconf", "global", text).stderr
+    said = load(shared, "-Mconf", "global", text).stderr
     assert said.count("no effect") == said.count("execd_params is kept, but has no effect") == 1
-    assert "node_check_rate = 60" in cluster.qmgr("print server")
-    assert "is 2" in cluster.refused("qsub", "-t", "1-3", stdin="true")
-    assert "global:1: execd_params" in load(cluster, "-Mconf", "global", "execd_params =1").stderr
-    load(cluster, "-Mconf", "global", "max_u_jobs 9")
-    shown = values(cluster, "-sconf")
+    assert "node_check_rate = 60" in shared.qmgr("print server")
+    assert "is 2" in shared.refused("qsub", "-t", "1-3", stdin="true")
+    assert "global:1: execd_params" in load(shared, "-Mconf", "global", "execd_params =1").stderr
+    load(shared, "-Mconf", "global", "max_u_jobs 9")
+    shown = values(shared, "-sconf")
     assert (shown["max_aj_tasks"], shown["execd_params"], shown["max_u_jobs"]) == ("0", "none", "9")
 
 
@@ -115,28 +115,28 @@ def test_slots_are_set_on_the_hosts_and_a_second_queue_cannot_shrink_them(cluste
     cluster.wait_until_running(second)
 
 
-def test_what_is_referred_to_cannot_be_deleted(cluster):
-    cluster.ok("qconf", "-au", "ana", "staff")
-    cluster.ok("qconf", "-rattr", "queue", "xuser_lists", "staff", "batch")
-    cluster.ok("qconf", "-rattr", "queue", "pe_list", "mpi", "batch")
+def test_what_is_referred_to_cannot_be_deleted(shared):
+    shared.ok("qconf", "-au", "ana", "staff")
+    shared.ok("qconf", "-rattr", "queue", "xuser_lists", "staff", "batch")
+    shared.ok("qconf", "-rattr", "queue", "pe_list", "mpi", "batch")
     for arguments in (("-dul", "staff"), ("-dp", "mpi")):
-        assert 'queue "batch"' in cluster.refused("qconf", *arguments)
+        assert 'queue "batch"' in shared.refused("qconf", *arguments)
 
 
-def test_the_editor_adds_and_changes_and_a_refused_text_is_kept(cluster):
+def test_the_editor_adds_and_changes_and_a_refused_text_is_kept(shared):
     def edit(script, *arguments):
-        env = {"EDITOR": f"sed -i '{script}'", "TMPDIR": str(cluster.work)}
-        return cluster.run("qconf", *arguments, env=env)
+        env = {"EDITOR": f"sed -i '{script}'", "TMPDIR": str(shared.work)}
+        return shared.run("qconf", *arguments, env=env)
 
     assert edit("/^slots/s/9.*/5/", "-ap", "orte").returncode == 0
-    assert values(cluster, "-sp", "orte")["slots"] == "5"
+    assert values(shared, "-sp", "orte")["slots"] == "5"
     assert edit("$a login_shells zsh", "-mconf", "n01").returncode == 0
-    assert values(cluster, "-sconf", "n01") == {"login_shells": "zsh"}
+    assert values(shared, "-sconf", "n01") == {"login_shells": "zsh"}
     assert edit("", "-mconf").stderr == "configuration unchanged\n"
-    assert not list(cluster.work.iterdir())
+    assert not list(shared.work.iterdir())
     refusal = edit("s/5/many/", "-mp", "orte")
     assert (refusal.returncode, "edited:2: slots" in refusal.stderr) == (1, True)
-    assert "many" in next(cluster.work.glob("qconf-*/edited")).read_text()
+    assert "many" in next(shared.work.glob("qconf-*/edited")).read_text()
 
 
 def test_only_a_manager_changes_and_only_the_installer_names_a_shell(site, users):
@@ -152,12 +152,12 @@ def test_only_a_manager_changes_and_only_the_installer_names_a_shell(site, users
     assert "only the user who started" in site.refused("qconf", *shell, user=users.ana)
 
 
-def test_an_environment_made_by_qconf_binds_grid_engines_jobs(cluster):
-    load(cluster, "-Ap", "orte", ORTE.replace("3", "1"))
-    assert "1 slots in all" in cluster.refused("qsub", "-pe", "orte", "2", stdin="true")
-    gate, options = cluster.gate(), ("-terse", "-cwd", "-pe", "orte", "1")
-    first, second = (cluster.qsub(gate.wait_command, *options) for _ in range(2))
-    cluster.wait_until_running(first)
-    assert "environment orte slots = 1" in cluster.ok("gridmill", "why", second)
+def test_an_environment_made_by_qconf_binds_grid_engines_jobs(shared):
+    load(shared, "-Ap", "orte", ORTE.replace("3", "1"))
+    assert "1 slots in all" in shared.refused("qsub", "-pe", "orte", "2", stdin="true")
+    gate, options = shared.gate(), ("-terse", "-cwd", "-pe", "orte", "1")
+    first, second = (shared.qsub(gate.wait_command, *options) for _ in range(2))
+    shared.wait_until_running(first)
+    assert "environment orte slots = 1" in shared.ok("gridmill", "why", second)
     gate.open()
-    assert cluster.wait_until_finished(second).exit_status == 0
+    assert shared.wait_until_finished(second).exit_status == 0

@@ -78,9 +78,9 @@ def test_every_attribute_survives_printing_a_restart_and_a_new_server(new_cluste
         assert cluster.qmgr("p s; p n spare") == printed
 
 
-def test_print_has_torques_layout(cluster):
-    cluster.qmgr("s q batch resources_default.walltime=1:00:00; s s managers=ana@head+root@head")
-    assert cluster.qmgr("print server") == (
+def test_print_has_torques_layout(shared):
+    shared.qmgr("s q batch resources_default.walltime=1:00:00; s s managers=ana@head+root@head")
+    assert shared.qmgr("print server") == (
         "#\n# Create queues and set their attributes.\n#\n#\n# Create and define queue batch\n#\n"
         "create queue batch\n"
         "set queue batch queue_type = Execution\n"
@@ -95,7 +95,7 @@ def test_print_has_torques_layout(cluster):
     )
 
 
-def test_lists_and_numbers_are_added_to_and_taken_from(cluster):
+def test_lists_and_numbers_are_added_to_and_taken_from(shared):
     script = """\ufeff# as saved on Windows\r
         active queue batch\r
         SET QUEUE acl_users = ana, ben, max_running=5 ; s q acl_users+=cyd+dan,ana\r
@@ -104,7 +104,7 @@ def test_lists_and_numbers_are_added_to_and_taken_from(cluster):
         unset queue priority\r
         list queue acl_users,max_running,resources_max,priority\r
     """
-    assert cluster.ok("qmgr", stdin=script) == (
+    assert shared.ok("qmgr", stdin=script) == (
         "Queue batch\n\tacl_users = ana,cyd,dan\n\tmax_running = 3\n\tresources_max.mem = "
         "1536mb\n\n"
     )
@@ -155,18 +155,18 @@ def test_a_mistake_is_named_and_changes_nothing(shared, command, status, words):
     assert shared.qmgr("p s") == before
 
 
-def test_an_attribute_that_is_only_stored_says_so(cluster):
-    result = cluster.run("qmgr", "-c", "set server log_events = 511, resources_default.opsys = a")
+def test_an_attribute_that_is_only_stored_says_so(shared):
+    result = shared.run("qmgr", "-c", "set server log_events = 511, resources_default.opsys = a")
     assert result.returncode == 0
     assert result.stderr.count("is kept, but has no effect") == 2
 
 
-def test_a_script_goes_on_after_an_error_unless_told_not_to(cluster):
+def test_a_script_goes_on_after_an_error_unless_told_not_to(shared):
     script = "create queue {0}1\nset queue {0}1 nonsense = 1\ncreate queue {0}2\n"
-    assert cluster.run("qmgr", "-z", stdin=script.format("a")).stderr == ""
-    assert cluster.run("qmgr", "-a", "-e", stdin=script.format("b")).returncode == 154
-    assert cluster.ok("qmgr", "-n", stdin=script.format("c")) == ""
-    assert [line.split()[0] for line in cluster.ok("qstat", "-Q").splitlines()[2:]] == [
+    assert shared.run("qmgr", "-z", stdin=script.format("a")).stderr == ""
+    assert shared.run("qmgr", "-a", "-e", stdin=script.format("b")).returncode == 154
+    assert shared.ok("qmgr", "-n", stdin=script.format("c")) == ""
+    assert [line.split()[0] for line in shared.ok("qstat", "-Q").splitlines()[2:]] == [
         "batch",
         "a1",
         "a2",

@@ -1,24 +1,30 @@
 import os
 import pwd
 import re
+from contextlib import closing
 from xml.etree import ElementTree
 
 import pytest
 
 from gridmill.cli.scripts import CLASSIC_COMMANDS
 from gridmill.dialects.registry import COMMANDS
-from harness.cluster import number, task
+from harness.cluster import Cluster, number, task
 from harness.waiting import eventually
 
 USER = pwd.getpwuid(os.getuid()).pw_name
 
 
-@pytest.fixture
-def busy(cluster):
+@pytest.fixture(scope="module")
+def busy():
+    with closing(Cluster()) as cluster:
+        yield make_busy(cluster.up())
+
+
+def make_busy(cluster):
     """Job 1 has exited 3, job 2 runs on both slots, job 3 is queued and array 4 is held."""
     cluster.wait_until_finished(cluster.qsub("exit 3", "-N", "done"))
     running = cluster.qsub(
-        cluster.gate().wait_command, "-N", "sim", "-l", "nodes=1:ppn=2,mem=40mb,walltime=1:00:00"
+        "exec sleep 600", "-N", "sim", "-l", "nodes=1:ppn=2,mem=40mb,walltime=1:00:00"
     )
     cluster.session_id = cluster.wait_until_running(running)
     cluster.qsub("true", "-N", "a_name_that_is_much_too_long", "-A", "lab", "-p", "5")
@@ -26,9 +32,9 @@ def busy(cluster):
     return cluster
 
 
-def test_with_no_jobs_there_is_no_table_but_there_is_a_document(cluster):
-    assert cluster.ok("qstat") == cluster.ok("qstat", "-a") == cluster.ok("qstat", "-f") == ""
-    document = ElementTree.fromstring(cluster.ok("qstat", "-x"))
+def test_with_no_jobs_there_is_no_table_but_there_is_a_document(shared):
+    assert shared.ok("qstat") == shared.ok("qstat", "-a") == shared.ok("qstat", "-f") == ""
+    document = ElementTree.fromstring(shared.ok("qstat", "-x"))
     assert (document.tag, len(document)) == ("Data", 0)
 
 
@@ -52,7 +58,7 @@ def test_the_default_layout(busy):
 
 def test_the_wide_layout(busy):
     host = busy.name
-    lines = re.sub(r"00:00:\d\d\n", "00:00:SS\n", busy.ok("qstat", "-n", "2")).splitlines()
+    lines = re.sub(r"00:\d\d:\d\d\n", "00:00:SS\n", busy.ok("qstat", "-n", "2")).splitlines()
     assert lines == [
         "",
         f"{host}: ",
@@ -148,7 +154,8 @@ def test_qselect_prints_the_jobs_that_meet_every_condition(busy):
     assert selected("-s", "R", "-N", "arr") == selected("-a", ".gt.202001010000") == ""
 
 
-def test_pbsnodes_shows_the_node_its_jobs_and_its_absence(busy):
+def test_pbsnodes_shows_the_node_its_jobs_and_its_absence(cluster):
+    busy = make_busy(cluster)
     text = busy.ok("pbsnodes", "-a")
     assert text.startswith(
         f"{busy.name}\n     state = job-exclusive\n     power_state = Running\n     np = 2\n"

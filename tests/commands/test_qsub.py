@@ -176,17 +176,17 @@ def test_the_commands_work_under_a_foreign_python_setup_and_pass_it_on(shared):
     assert "running" in shared.ok("gridmill", "status", env=foreign)
 
 
-@pytest.mark.parametrize("shell", ["bash", "dash", "tcsh"])
+@pytest.mark.parametrize(
+    "shell", ["bash", "sh", pytest.param("tcsh", marks=pytest.mark.needs("tcsh"))]
+)
 @pytest.mark.parametrize("login", ["true", "false"])
-def test_arguments_reach_the_script_as_text_under_any_shell(cluster, shell, login):
-    if not shutil.which(shell):
-        pytest.skip(f"needs {shell}")
-    cluster.qmgr(f"set server login_shell = {login}")
+def test_arguments_reach_the_script_as_text_under_any_shell(shared, shell, login):
+    shared.qmgr(f"set server login_shell = {login}")
     script = "#!/bin/sh\nprintf '<%s>' \"$@\"; exit 7"
-    options = ["-S", shutil.which(shell), "-v", f"HOME={cluster.work}"]
-    job = cluster.qsub(script, *options, "-F", "a 'b c' '$(id)' \"it's!\" #x")
-    assert cluster.output(job).endswith("<a><b c><$(id)><it's!><#x>")
-    assert cluster.wait_until_finished(job).exit_status == 7
+    options = ["-S", shutil.which(shell), "-v", f"HOME={shared.work}"]
+    job = shared.qsub(script, *options, "-F", "a 'b c' '$(id)' \"it's!\" #x")
+    assert shared.output(job).endswith("<a><b c><$(id)><it's!><#x>")
+    assert shared.wait_until_finished(job).exit_status == 7
 
 
 def test_a_login_shell_reads_the_profile_and_is_the_default(new_cluster):
@@ -203,14 +203,13 @@ def test_a_login_shell_reads_the_profile_and_is_the_default(new_cluster):
 
 
 @pytest.mark.parametrize("login", ["true", "false"])
-def test_a_job_finds_gridmills_commands_or_keeps_the_path_that_it_was_given(cluster, login):
-    cluster.qmgr(f"set server login_shell = {login}")
-    (cluster.work / ".profile").write_text("PATH=/usr/bin:/bin\n")
-    options = ["-v", f"HOME={cluster.work}", "-S", "/bin/sh"]
-    assert cluster.output(cluster.qsub("qsub -h -N child", *options)).endswith(
-        f"2.{cluster.name}\n"
-    )
-    assert cluster.output(cluster.qsub("echo $PATH", *options, "-v", "PATH=/my bin")).endswith(
+def test_a_job_finds_gridmills_commands_or_keeps_the_path_that_it_was_given(shared, login):
+    shared.qmgr(f"set server login_shell = {login}")
+    (shared.work / ".profile").write_text("PATH=/usr/bin:/bin\n")
+    options = ["-v", f"HOME={shared.work}", "-S", "/bin/sh"]
+    parent = shared.qsub("qsub -h -N child", *options)
+    assert shared.output(parent).endswith(f"{int(number(parent)) + 1}.{shared.name}\n")
+    assert shared.output(shared.qsub("echo $PATH", *options, "-v", "PATH=/my bin")).endswith(
         "/my bin\n"
     )
 

@@ -54,10 +54,10 @@ def test_a_commands_own_arguments_say_nothing_of_the_dialect(shared):
     assert shared.output(job) == "-J 1-2 -- x\n"
 
 
-def test_the_submit_filter_binds_a_command_too(cluster):
-    program = cluster.program("filter", "cat; echo '#$ -l h_rt=7'")
-    cluster.qmgr(f"set server submit_filter = {program}")
-    assert resources(cluster, "-b", "y", "true") == {"walltime": "00:00:07"}
+def test_the_submit_filter_binds_a_command_too(shared):
+    program = shared.program("filter", "cat; echo '#$ -l h_rt=7'")
+    shared.qmgr(f"set server submit_filter = {program}")
+    assert resources(shared, "-b", "y", "true") == {"walltime": "00:00:07"}
 
 
 def test_directives_of_only_the_other_dialect_are_pointed_out(shared):
@@ -140,30 +140,28 @@ def test_soft_requests_are_dropped_if_they_cannot_be_met(shared):
     assert resources(shared, "-soft", "-l", "mf=900T", "-q", "none") == {}
 
 
-def test_a_site_has_countables_properties_and_queues_to_choose_from(cluster):
+def test_a_site_has_countables_properties_and_queues_to_choose_from(shared):
     for statement in (
         "set server resources_available.licence = 8",
-        f"set node {cluster.name} properties = fast",
+        f"set node {shared.name} properties = fast",
         "set queue batch resources_max.walltime = 60",
         "create queue long queue_type=execution, enabled=true, started=true",
     ):
-        cluster.qmgr(statement)
-    asked = resources(cluster, "-l", "licence=2,fast", "-pe", "smp", "2")
+        shared.qmgr(statement)
+    asked = resources(shared, "-l", "licence=2,fast", "-pe", "smp", "2")
     assert asked == {"licence": "4", "feature": "fast", "ncpus": "2"}
     for options, queue in (
         ([], "batch"),
         (["-l", "h_rt=600"], "long"),
-        (["-q", f"l*@{cluster.name}"], "long"),
+        (["-q", f"l*@{shared.name}"], "long"),
         (["-q", "batch,long", "-l", "h_rt=600"], "long"),
         (["-soft", "-q", "long@@fast"], "long"),
     ):
-        assert cluster.client.job(qsub(cluster, "true", "-h", *options)).queue == queue
+        assert shared.client.job(qsub(shared, "true", "-h", *options)).queue == queue
 
 
 def test_a_host_expression_binds_a_job_to_a_group_or_to_one_host(new_cluster):
-    cluster = new_cluster()
-    (cluster.work / "nodes").write_text("n1 np=1 pair\nn2 np=1 pair\nn3 np=1\n")
-    cluster.ok("gridmill", "up", "--nodes", "nodes")
+    cluster = new_cluster().rehearse("n1 np=1 pair\nn2 np=1 pair\nn3 np=1\n")
     assert resources(cluster, "-l", "h=!n3") == {"feature": "pair"}
     assert resources(cluster, "-q", "*@n3") == {"host": "n3"}
     assert "bound to n1" in cluster.run("qsub", "-h", "-l", "h=n1|n3", stdin="true").stderr
@@ -171,18 +169,20 @@ def test_a_host_expression_binds_a_job_to_a_group_or_to_one_host(new_cluster):
     assert cluster.output(job) == "3\n" + "".join(f"1 batch@n{n} UNDEFINED\n" for n in "123")
 
 
-def test_unix_behavior_honours_the_first_line(cluster):
+def test_unix_behavior_honours_the_first_line(shared):
     script = "#!/bin/cat\necho shell"
-    assert cluster.output(qsub(cluster, script)) == "shell\n"
-    cluster.qmgr("set queue batch shell_start_mode = unix_behavior")
-    assert cluster.output(qsub(cluster, script)) == script
+    assert shared.output(qsub(shared, script)) == "shell\n"
+    shared.qmgr("set queue batch shell_start_mode = unix_behavior")
+    assert shared.output(qsub(shared, script)) == script
 
 
-@pytest.mark.parametrize("shell", ["/bin/bash", "/bin/tcsh"])
-def test_a_login_shell_passes_on_standard_input(cluster, shell):
-    cluster.qmgr("set server login_shell = true")
-    (cluster.work / "in put").write_text("fed\n")
-    assert cluster.output(qsub(cluster, "cat\n", "-S", shell, "-i", "in put")).endswith("fed\n")
+@pytest.mark.parametrize(
+    "shell", ["/bin/bash", pytest.param("/bin/tcsh", marks=pytest.mark.needs("/bin/tcsh"))]
+)
+def test_a_login_shell_passes_on_standard_input(shared, shell):
+    shared.qmgr("set server login_shell = true")
+    (shared.work / "in put").write_text("fed\n")
+    assert shared.output(qsub(shared, "cat\n", "-S", shell, "-i", "in put")).endswith("fed\n")
 
 
 def test_a_job_waits_for_ids_names_and_patterns_whatever_their_status(shared):
@@ -349,13 +349,13 @@ def test_qalter_changes_only_some_things_of_a_running_job(shared):
     assert "running job" in shared.run("qalter", "-j", "y", job).stdout
 
 
-def test_qalter_moves_a_job_and_limits_an_array(cluster):
-    cluster.qmgr("create queue long queue_type=execution, enabled=true, started=true")
-    job = qsub(cluster, cluster.gate().wait_command, "-h", "-t", "1-3")
-    cluster.ok("qalter", "-q", "l*", "-tc", "1", "-h", "U", job)
-    cluster.wait_until_running(f"{job}[1]")
-    assert cluster.client.job(job).queue == "long"
-    assert "qalter -tc" in cluster.client.why(job).remedy
+def test_qalter_moves_a_job_and_limits_an_array(shared):
+    shared.qmgr("create queue long queue_type=execution, enabled=true, started=true")
+    job = qsub(shared, shared.gate().wait_command, "-h", "-t", "1-3")
+    shared.ok("qalter", "-q", "l*", "-tc", "1", "-h", "U", job)
+    shared.wait_until_running(f"{job}[1]")
+    assert shared.client.job(job).queue == "long"
+    assert "qalter -tc" in shared.client.why(job).remedy
 
 
 @pytest.mark.parametrize(
@@ -366,11 +366,11 @@ def test_qalter_moves_a_job_and_limits_an_array(cluster):
         ("set queue batch environments = smp", "does not offer"),
     ],
 )
-def test_qalter_is_no_way_into_a_closed_environment(cluster, rule, said):
-    cluster.qmgr("set server access_lists.few = somebody")
-    cluster.qmgr(f"create environment own allocation_rule = $pe_slots; {rule}")
-    job = qsub(cluster, "true", "-h", "-pe", "smp", "2")
-    assert said in cluster.run("qalter", "-pe", "own", "2", job).stdout
+def test_qalter_is_no_way_into_a_closed_environment(shared, rule, said):
+    shared.qmgr("set server access_lists.few = somebody")
+    shared.qmgr(f"create environment own allocation_rule = $pe_slots; {rule}")
+    job = qsub(shared, "true", "-h", "-pe", "smp", "2")
+    assert said in shared.run("qalter", "-pe", "own", "2", job).stdout
 
 
 @pytest.mark.parametrize("options", [["-notify"], ["-l", "h_rt=INFINITY"]])
@@ -380,31 +380,29 @@ def test_qalter_refuses_what_would_not_reach_a_running_job(shared, options):
     assert "running job" in shared.run("qalter", *options, job).stdout
 
 
-def test_qalter_moves_and_changes_a_job_in_one_step_or_not_at_all(cluster):
-    cluster.qmgr("create queue short queue_type=execution, enabled=true, started=true")
-    cluster.qmgr("set queue short resources_max.walltime = 60")
-    job = qsub(cluster, "true", "-h", "-l", "h_rt=50")
+def test_qalter_moves_and_changes_a_job_in_one_step_or_not_at_all(shared):
+    shared.qmgr("create queue short queue_type=execution, enabled=true, started=true")
+    shared.qmgr("set queue short resources_max.walltime = 60")
+    job = qsub(shared, "true", "-h", "-l", "h_rt=50")
     for refused in (["-tc", "3"], ["-l", "h_rt=70"]):
-        assert cluster.run("qalter", "-q", "short", *refused, job).returncode == 1
-        assert cluster.client.job(job).queue == "batch"
-    cluster.ok("qalter", "-l", "h_rt=1000", job)
-    cluster.ok("qalter", "-q", "short", "-l", "h_rt=10", "-h", "U", job)
-    assert cluster.wait_until_finished(job).queue == "short"
+        assert shared.run("qalter", "-q", "short", *refused, job).returncode == 1
+        assert shared.client.job(job).queue == "batch"
+    shared.ok("qalter", "-l", "h_rt=1000", job)
+    shared.ok("qalter", "-q", "short", "-l", "h_rt=10", "-h", "U", job)
+    assert shared.wait_until_finished(job).queue == "short"
 
 
 @pytest.mark.parametrize(
     "rule", ["from_route_only=true", "acl_user_enable=true, acl_users=somebody", "max_queuable=1"]
 )
-def test_qalter_is_no_way_into_a_closed_queue(cluster, rule):
-    cluster.qmgr(f"create queue own queue_type=execution, enabled=true, {rule}")
-    job = qsub(cluster, "true", "-h", "-t", "1-2")
-    assert "denied" in cluster.run("qalter", "-q", "own", job).stdout
+def test_qalter_is_no_way_into_a_closed_queue(shared, rule):
+    shared.qmgr(f"create queue own queue_type=execution, enabled=true, {rule}")
+    job = qsub(shared, "true", "-h", "-t", "1-2")
+    assert "denied" in shared.run("qalter", "-q", "own", job).stdout
 
 
 def test_qalter_q_changes_where_a_job_runs_and_nothing_else(new_cluster):
-    cluster = new_cluster()
-    (cluster.work / "nodes").write_text("n1 np=2\nn2 np=2\n")
-    cluster.ok("gridmill", "up", "--nodes", "nodes")
+    cluster = new_cluster().rehearse("n1 np=2\nn2 np=2\n")
     job = cluster.qsub("true", "-h", "-l", "mem=10mb,cput=100,ncpus=2,host=n1")
     before = cluster.client.job(job).resources
     cluster.ok("qalter", "-q", "batch@n2", job)
@@ -435,10 +433,10 @@ def test_several_ranges_of_slots_give_the_most_that_is_in_any(shared):
     assert resources(shared, "-pe", "smp", "9-,3,1-2,2") == {"ncpus": "3"}
 
 
-def test_notify_gives_its_whole_time_at_h_rt(cluster):
-    cluster.qmgr("set queue batch kill_delay = 0")
+def test_notify_gives_its_whole_time_at_h_rt(shared):
+    shared.qmgr("set queue batch kill_delay = 0")
     script = "trap '' USR2; sleep 600 & trap 'sleep 1; echo saved; exit' USR2; wait"
-    assert cluster.output(qsub(cluster, script, "-notify", "-l", "h_rt=1")) == "saved\n"
+    assert shared.output(qsub(shared, script, "-notify", "-l", "h_rt=1")) == "saved\n"
 
 
 @pytest.mark.parametrize("pause", ["", "sleep 1"])
@@ -448,10 +446,10 @@ def test_gridmill_run_shows_only_what_its_job_appends(shared, pause):
     assert shared.ok("gridmill", "run", "job.sh") == "1\n2\n"
 
 
-def test_s_rt_may_come_close_to_the_queues_limit(cluster):
-    cluster.qmgr("set queue batch resources_max.walltime = 100")
-    assert resources(cluster, "-l", "s_rt=90") == {"walltime": "00:01:40"}
-    assert "max walltime" in cluster.refused("qsub", "-l", "s_rt=101", stdin="true")
+def test_s_rt_may_come_close_to_the_queues_limit(shared):
+    shared.qmgr("set queue batch resources_max.walltime = 100")
+    assert resources(shared, "-l", "s_rt=90") == {"walltime": "00:01:40"}
+    assert "max walltime" in shared.refused("qsub", "-l", "s_rt=101", stdin="true")
 
 
 def test_the_notify_time_gives_way_to_a_reservation(cluster):

@@ -1,7 +1,6 @@
 """Suspending jobs and resuming them."""
 
 import os
-import shutil
 import signal
 import time
 from pathlib import Path
@@ -174,13 +173,9 @@ def test_an_interactive_shell_does_not_notice_that_its_command_was_stopped(share
         assert terminal.answer_to("$?") == "130"
 
 
+@pytest.mark.needs(*_MPIRUNS)
 def test_a_job_is_suspended_on_all_of_its_nodes_and_mpirun_goes_on(new_cluster):
-    if not all(map(shutil.which, _MPIRUNS)):
-        pytest.skip("needs Open MPI and MPICH")
-    cluster = new_cluster()
-    (cluster.root / "nodes").write_text("n1\nn2\n")
-    cluster.ok("gridmill", "up", "--nodes", cluster.root / "nodes")
-    cluster.qmgr("set server login_shell = false")
+    cluster = new_cluster().rehearse("n1\nn2\n")
     as_root = "OMPI_ALLOW_RUN_AS_ROOT=1,OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"
     for mpirun in _MPIRUNS:
         gate = cluster.gate()

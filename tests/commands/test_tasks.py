@@ -3,29 +3,29 @@
 import hashlib
 import os
 import signal
+from contextlib import closing
 
 import pytest
 
 from gridmill import Cause, State
 from harness.cluster import Cluster
-from harness.waiting import eventually, is_alive, wait_until_gone
+from harness.lending import Lender
+from harness.waiting import is_alive, wait_until_gone
 
 SGE = {"GRIDMILL_DIALECT": "sge"}
 BOTH = ("-l", "nodes=n1.example.org:ppn=2+n2.example.org:ppn=2")
 
 
-def rehearsed(cluster):
-    (cluster.root / "nodes").write_text("n1.example.org np=2\nn2.example.org np=2\n")
-    cluster.ok("gridmill", "up", "--nodes", cluster.root / "nodes")
-    cluster.qmgr("set server login_shell = false")
-    return cluster
-
-
 @pytest.fixture(scope="module")
-def pair():
-    cluster = rehearsed(Cluster())
-    yield cluster
-    cluster.close()
+def _pair():
+    with closing(Cluster()) as cluster:
+        yield Lender(cluster.rehearse("n1.example.org np=2\nn2.example.org np=2\n"))
+
+
+@pytest.fixture
+def pair(_pair):
+    with _pair.loan() as cluster:
+        yield cluster
 
 
 def pbs(cluster, script, *options):
@@ -104,9 +104,9 @@ def test_a_task_can_start_tasks_and_gets_its_own_nodes_variables_even_with_dash_
     ],
 )
 def test_a_parallel_environment_decides_how_many_tasks_a_host_takes(pair, settings, taken):
-    pair.qmgr(f"set environment smp {settings}")
+    pair.qmgr(f"create environment own allocation_rule = $pe_slots, {settings}")
     nested = "qrsh -inherit $HOSTNAME echo taken\\; " + "qrsh -inherit $HOSTNAME echo taken\\\\\\; "
-    output = pair.output(sge(pair, f"{nested} qrsh -inherit $HOSTNAME echo taken", "smp", 2))
+    output = pair.output(sge(pair, f"{nested} qrsh -inherit $HOSTNAME echo taken", "own", 2))
     assert output.count("taken\n") == taken
     assert "didn't accept task" in output
 
@@ -133,7 +133,6 @@ def test_what_is_left_on_a_sister_does_not_get_the_time_of_dash_notify(pair):
     [("$fill_up", 3, "2 1"), ("$round_robin", 2, "1 1"), ("2", 4, "2 2"), ("$pe_slots", 2, "2")],
 )
 def test_every_host_has_the_host_file_of_the_allocation_rule(pair, rule, slots, lines):
-    pair.client.wait_all([job.id for job in pair.client.jobs()], timeout=60)
     name = f"rule{rule.strip('$')}"
     pair.qmgr(f"create environment {name} allocation_rule = {rule}")
     script = "qrsh -inherit $other 'cat $PE_HOSTFILE' | cut -d' ' -f2 | xargs"
@@ -195,8 +194,7 @@ def test_many_launchers_at_once_all_get_their_answers(pair):
 
 
 def test_another_user_cannot_start_a_task_in_a_job(site, users):
-    job = site.qsub(f"env > {site.work}/env; sleep 600", "-W", "umask=022", user=users.ana)
-    eventually(lambda: "GRIDMILL_RUN" in site.read_when_written("env"))
+    job = site.qsub("env > draft; mv draft env; sleep 600", "-d", ".", user=users.ana)
     theirs = dict(line.split("=", 1) for line in site.read_when_written("env").splitlines())
     assert site.ok("pbsdsh", "id", "-un", env=theirs, user=users.ana) == f"{users.ana.name}\n"
     assert "another user's" in site.refused("pbsdsh", "id", env=theirs, user=users.ben)

@@ -1,7 +1,6 @@
 """Those tests of limits that lean on the kernel, once more under cgroup v2."""
 
 import re
-import shutil
 
 import pytest
 
@@ -23,7 +22,7 @@ CHOSEN = {
 
 
 @pytest.mark.timeout(1000)
-@pytest.mark.skipif(not (KERNEL.exists() and shutil.which(QEMU)), reason="needs qemu and a kernel")
+@pytest.mark.needs(KERNEL, QEMU)
 def test_limits_hold_under_cgroup_v2(tmp_path):
     folder = TESTS / "limits"
     chosen = [f"{folder / file}::test_{name}[cgroups]" for file in CHOSEN for name in CHOSEN[file]]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.ports import free_port
 from harness.waiting import eventually
 
 SLAPD = Path("/usr/sbin/slapd")
@@ -22,14 +23,11 @@ UPDATER = Path("/usr/sbin/bdii-update")
 LDAP_TOOL = Path(__file__).parents[2] / "examples/grid/ldap-tool"
 BDII_FILES = Path("/usr/share/bdii")
 
-
-def require(packages, *paths):
-    if not all(map(Path.exists, paths)):
-        pytest.skip(f"needs Debian's {packages}")
+needs_slapd = pytest.mark.needs(SLAPD, *SCHEMAS)
+needs_bdii = pytest.mark.needs(SLAPD, *SCHEMAS, UPDATER, BDII_FILES)
 
 
 def configure(folder, suffix, size_limit="unlimited"):
-    require("slapd and glue-schema", SLAPD, *SCHEMAS)
     includes = "".join(f"include {path}\n" for path in SCHEMAS)
     database = f'database ldif\nsuffix "{suffix}"\ndirectory "{folder}"\n'
     (config := folder / "slapd.conf").write_text(f"{includes}sizelimit {size_limit}\n{database}")
@@ -55,8 +53,7 @@ def accepts(port):
 
 @contextmanager
 def slapd(config):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     url = f"ldap://127.0.0.1:{port}"
     with subprocess.Popen([SLAPD, "-d", "0", "-f", config, "-h", url]) as server:
         try:
@@ -69,7 +66,6 @@ def slapd(config):
 @contextmanager
 def bdii(folder, provider, environment):
     """Yield the URL of Debian's BDII, daemon and server, set up in a folder as the manual says."""
-    require("bdii", UPDATER, BDII_FILES)
     for name in ("db/grid", "db/glue", "db/stats", "ldif", "provider", "plugin", "archive", "bin"):
         (folder / name).mkdir(parents=True)
     shutil.copy(BDII_FILES / "default.ldif", folder / "ldif")

@@ -247,10 +247,9 @@ def test_a_ce_in_both_schemas_is_described_by_glue1():
     assert sizes == [1000]
 
 
+@pytest.mark.needs("/etc/ldap/schema/GLUE20.schema")
 def test_every_name_and_type_is_that_of_the_official_schema():
     files = list(Path("/etc/ldap/schema").glob("G[Ll][Uu][Ee]*.schema"))
-    if not files:
-        pytest.skip("Debian's glue-schema is not installed")
     official = {}
     for definition in re.split(r"(?im)^attributetype", "\n".join(map(Path.read_text, files))):
         definition = re.split(r"(?im)^objectclass", definition)[0]  # noqa: PLW2901

@@ -43,6 +43,7 @@ def bdii(tmp_path_factory):
 
 
 @pytest.mark.parametrize("base", ["", "/mds-vo-name=resource,o=grid"])
+@openldap.needs_slapd
 def test_a_server_gives_the_same_matches_as_the_file_that_it_was_filled_from(
     bdii, base, monkeypatch
 ):
@@ -53,6 +54,7 @@ def test_a_server_gives_the_same_matches_as_the_file_that_it_was_filled_from(
         assert served.match(memory_job(megabytes), "demo") == filed.match(memory_job(megabytes))
 
 
+@openldap.needs_slapd
 def test_a_fault_on_a_server_is_placed_by_its_dn(bdii):
     [dropped] = Snapshot([LdapServer(bdii)]).dropped
     assert dropped.ce == "odd,one"
@@ -60,11 +62,13 @@ def test_a_fault_on_a_server_is_placed_by_its_dn(bdii):
 
 
 @pytest.mark.parametrize(("base", "words"), [("o=none", "has no o=none"), ("x", "invalidDN")])
+@openldap.needs_slapd
 def test_a_base_that_the_server_lacks_is_an_error(bdii, base, words):
     with pytest.raises(SourceError, match=words):
         Snapshot([LdapServer(f"{bdii}/{base}")])
 
 
+@openldap.needs_slapd
 def test_an_answer_that_the_server_cuts_short_is_not_taken_for_the_grid(tmp_path):
     with serving(tmp_path, 5) as url, pytest.raises(SourceError, match="sizeLimitExceeded"):
         Snapshot([LdapServer(url)])

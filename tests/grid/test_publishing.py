@@ -79,6 +79,7 @@ def test_queues_by_memory_size_are_told_apart_on_a_live_site(cluster):
 
 
 @pytest.mark.parametrize("schema", SUFFIXES)
+@openldap.needs_slapd
 def test_with_nothing_set_a_site_is_valid_and_open_to_any_vo(shared, schema, tmp_path):
     ldif = glue(shared, schema)
     openldap.slapadd(openldap.configure(tmp_path, SUFFIXES[schema]), ldif)
@@ -87,6 +88,7 @@ def test_with_nothing_set_a_site_is_valid_and_open_to_any_vo(shared, schema, tmp
 
 
 @pytest.mark.parametrize("schema", SUFFIXES)
+@openldap.needs_slapd
 def test_with_everything_set_it_passes_slapadd_and_reads_back_clean(elaborate, schema, tmp_path):
     done = elaborate.run("gridmill", "glue", "--schema", schema)
     openldap.slapadd(openldap.configure(tmp_path, SUFFIXES[schema]), done.stdout)
@@ -160,6 +162,7 @@ def test_with_no_server_nothing_is_published(new_cluster):
     assert "gridmill up" in new_cluster().refused("gridmill-bdii-provider")
 
 
+@openldap.needs_bdii
 def test_a_bdii_follows_qmgr_and_matches_as_the_site_does(cluster, tmp_path):
     pytest.importorskip("ldap3", reason="ldap3 (the extra 'ldap') is not installed")
     cluster.ok("qmgr", stdin=MEMORY_QUEUES + EVERYTHING)

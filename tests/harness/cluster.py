@@ -14,9 +14,11 @@ from pathlib import Path
 from gridmill import Client, State
 from gridmill.link.home import Home, lock_holder
 from gridmill.link.locate import host_name
+from gridmill.link.process import stop_holder, wait_until
 from harness.waiting import eventually, wait_until_gone
 
 OWN_COMMANDS = Path(sysconfig.get_path("scripts"))
+_SETTLING_SECONDS = 0.6
 
 
 class Gate:
@@ -48,18 +50,42 @@ class Cluster:
         self.client = Client(self.home.path, on_notice=lambda _: None)
         self._gates = itertools.count()
 
-    def up(self, slots=2):
-        self.ok("gridmill", "up", "--slots", str(slots))
+    def up(self, slots=2, **options):
+        return self._start("--slots", slots, **options)
+
+    def rehearse(self, nodes):
+        """Start it with the nodes of this text, in place of the machine's own."""
+        (self.root / "nodes").write_text(nodes)
+        return self._start("--nodes", self.root / "nodes")
+
+    def _start(self, *arguments, **options):
+        self.ok("gridmill", "up", *arguments, **options)
         # Whatever is in the profiles of this machine is slow, and none of the tests' business.
         self.qmgr("set server login_shell = false")
         return self
 
     def close(self):
         self.client.close()
-        self.ok("gridmill", "down", "--kill")
+        self.stop()
         logs = "".join(path.read_text() for path in self.home.state.rglob("*.log"))
         shutil.rmtree(self.root)
         assert "Traceback" not in logs, logs
+
+    def stop(self):
+        """Most are idle by now, and `down --kill` would be a third of what they cost."""
+        nodes = [folder.name for folder in self.home.nodes.glob("*")]
+        for lock in (
+            *map(self.home.agent_lock, nodes),
+            self.home.server_lock,
+            self.home.broker_lock,
+        ):
+            stop_holder(lock)
+        if not wait_until(lambda: self._is_at_rest(nodes), _SETTLING_SECONDS):
+            self.ok("gridmill", "down", "--kill")
+
+    def _is_at_rest(self, nodes):
+        launchers = map(lock_holder, map(self.home.launcher_lock, nodes))
+        return not (any(launchers) or any(self.home.nodes.glob("*/shepherds/*")))
 
     def popen(self, name, *arguments, user=None, env=None, cwd=None, prefix=(), **options):
         user = user or self.owner
@@ -80,7 +106,10 @@ class Cluster:
 
     def run(self, name, *arguments, stdin="", **options):
         with self.popen(name, *arguments, **options) as process:
-            streams = process.communicate(os.fsencode(stdin), timeout=60)
+            try:
+                streams = process.communicate(os.fsencode(stdin), timeout=60)
+            finally:
+                process.kill()  # Or one that hangs would be waited for.
         stdout, stderr = map(os.fsdecode, streams)
         assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
@@ -148,6 +177,11 @@ class Cluster:
     def accounting(self):
         days = sorted(self.home.accounting.iterdir())
         return [line.split(";") for day in days for line in day.read_text().splitlines()]
+
+    def accounted_end(self, job):
+        """Return the text of a job's E record, once there is one."""
+        ends = eventually(lambda: [row for row in self.accounting() if row[1:3] == ["E", job]])
+        return ends[-1][3]
 
     def pid_of(self, daemon):
         locks = {

@@ -87,10 +87,13 @@ class Contained(Cluster):
         assert result.returncode == 0, result
         return result.stderr
 
+    def stop(self):
+        self.ok("gridmill", "down", "--kill")
+        eventually(lambda: self.cgroups() == [])
+
     def close(self):
         try:
             super().close()
-            assert self.cgroups() == []
         finally:
             for folder in (*self.cgroups(), *self._scopes, *self._tops):
                 eventually(lambda folder=folder: not (folder / "cgroup.procs").read_text())

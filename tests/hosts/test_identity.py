@@ -8,12 +8,10 @@ import subprocess
 import pytest
 from msgspec import msgpack
 
-from gridmill import State
 from gridmill.link import api, dial
 from gridmill.link.munge import Munge, Seals
 from gridmill.model.outcome import Cause
 from harness.munged import Munged
-from harness.waiting import eventually
 
 STATUS = dial.PROTOCOL + msgpack.encode(api.Call(b"1", api.GetStatus()))
 
@@ -198,8 +196,7 @@ def test_access_lists_go_by_the_host_that_a_request_comes_from(lab, head, users)
     head.qmgr(f"set queue batch acl_user_enable = true, acl_users = {ana.name}@n1")
     job = node.qsub("true", user=ana)
     assert "not open to user" in login.refused("qsub", stdin="true", user=ana)
-    eventually(lambda: head.state(job) is State.FINISHED)
-    assert f"owner={ana.name}@n1 " in head.accounting()[-1][-1]
+    assert f"owner={ana.name}@n1 " in head.accounted_end(job)
 
     head.qmgr("set server allow_node_submit = false")
     assert "not a submit host" in node.refused("qsub", stdin="true", user=ana)

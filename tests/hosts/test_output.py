@@ -341,15 +341,15 @@ def test_a_users_own_file_cannot_take_a_node_offline(cluster):
     assert cluster.client.status().nodes[0].state == "free"
 
 
-def test_staging_on_one_machine_copies_and_never_harms_the_original(cluster):
-    work = cluster.work
+def test_staging_on_one_machine_copies_and_never_harms_the_original(shared):
+    work = shared.work
     (work / "data").mkdir()
     (work / "data/file").write_text("kept\n")
     staging = (
         f"stagein={work}/data@localhost:{work}/data,stageout={work}/data/file@localhost:{work}/"
     )
-    job = cluster.qsub("true", "-W", staging)
-    assert cluster.wait_until_finished(job).comment == ""
+    job = shared.qsub("true", "-W", staging)
+    assert shared.wait_until_finished(job).comment == ""
     assert [path.name for path in (work / "data").iterdir()] == ["file"]
     assert (work / "data/file").read_text() == (work / "file").read_text() == "kept\n"
 

@@ -1,6 +1,5 @@
 """Jobs that span machines: MPI, outages, and a terminal on another host."""
 
-import shutil
 import subprocess
 from itertools import product
 from pathlib import Path
@@ -19,9 +18,8 @@ REQUESTS = {
 FLAVOURS = ["openmpi", "mpich"]
 
 
+@pytest.mark.needs(*(f"mpicc.{flavour}" for flavour in FLAVOURS))
 def test_a_plain_mpirun_has_the_whole_allocation_and_each_rank_its_hosts_gpus(lab, head, users):
-    if not all(shutil.which(f"mpicc.{flavour}") for flavour in FLAVOURS):
-        pytest.skip("needs Open MPI and MPICH, with their headers")
     for flavour in FLAVOURS:
         command = [f"mpicc.{flavour}", Path(__file__).with_name("sum.c"), "-o", head.work / flavour]
         subprocess.run(command, check=True, umask=0o022)

@@ -1,6 +1,5 @@
 """The server as an account of its own beside a node that is root: by hand, and under systemd."""
 
-import shutil
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from gridmill.link.systemd import NODE_UNIT as NODE
 from gridmill.link.systemd import SERVER_UNIT as SERVER
 from harness import postgres
+from harness.needs import needs
 from harness.systemd import SYSTEMD, UNITS, Booted, own_cgroup
 from harness.waiting import eventually
 
@@ -34,9 +34,9 @@ def pair(users, new_cluster):
 
 @pytest.fixture
 def new_machine(users, namespaces):
-    programs = ("ip", "nsenter", "setpriv", "pivot_root", "/usr/sbin/munged", SYSTEMD)
-    if not (all(map(shutil.which, programs)) and own_cgroup()):
-        pytest.skip("needs systemd, iproute2, munge and a cgroup v2 hierarchy")
+    needs("ip", "nsenter", "setpriv", "pivot_root", "/usr/sbin/munged", SYSTEMD)
+    if not own_cgroup():
+        pytest.skip("needs a cgroup v2 hierarchy")
     with ExitStack() as stack:
 
         def boot(name="head", beside=None):

@@ -38,8 +38,7 @@ def test_a_job_over_its_memory_is_killed_and_told_the_limit_and_its_peak(node):
     told = int(re.match(r"mem exceeded limit 100mb \(peak (\d+)mb", record.comment)[1])
     assert 100 <= told <= peak(node, job) + 1 < 310
     assert node.output(job, 1).endswith(f"=>> PBS: job killed: {record.comment}\n")
-    eventually(lambda: [row for row in node.accounting() if row[1:3] == ["E", job]])
-    assert " killed_for=mem_exceeded_limit_100mb_(peak_" in node.accounting()[-1][3]
+    assert " killed_for=mem_exceeded_limit_100mb_(peak_" in node.accounted_end(job)
     assert 200 <= int(re.search(r"-l mem=(\d+)mb", node.ok("gridmill", "why", job))[1]) < 400
 
 
@@ -249,9 +248,7 @@ def mask(text):
 
 @needs_two_cores
 def test_jobs_get_cores_of_their_own_even_from_nodes_that_share_a_machine(new_node):
-    node = new_node
-    (node.root / "nodes").write_text("a np=1\nb np=1\n")
-    node.ok("gridmill", "up", "--nodes", node.root / "nodes")
+    node = new_node.rehearse("a np=1\nb np=1\n")
     gate = node.gate()
     escape = "" if node.method == "polling" else "taskset -p ffffffff $$ >/dev/null; "
     script = f"{escape}{CORES} > cores-$PBS_JOBID; {gate.wait_command}"
@@ -265,7 +262,5 @@ def test_jobs_get_cores_of_their_own_even_from_nodes_that_share_a_machine(new_no
 @pytest.mark.parametrize(("given", "slots"), [(1, 1), (2, 3)])
 def test_jobs_keep_to_the_nodes_cores_and_share_them_if_it_offers_more(new_cluster, given, slots):
     cores, cluster = sorted(os.sched_getaffinity(0))[-given:], new_cluster()
-    cluster.ok(
-        "gridmill", "up", "--slots", slots, prefix=["taskset", "-c", ",".join(map(str, cores))]
-    )
+    cluster.up(slots, prefix=["taskset", "-c", ",".join(map(str, cores))])
     assert mask(cluster.output(cluster.qsub(CORES))) == sum(1 << core for core in cores)

@@ -135,4 +135,4 @@ def test_exempt_cpu_time_is_accounted_apart_and_its_process_ends_with_the_job(no
     record = node.wait_until_finished(job)
     assert (record.exit_status, record.cpu_seconds < 1 < record.exempt_cpu_seconds) == (0, True)
     assert not is_alive(int(node.output(job)))
-    eventually(lambda: " resources_used.exempt_cput=" in node.accounting()[-1][3])
+    assert " resources_used.exempt_cput=" in node.accounted_end(job)

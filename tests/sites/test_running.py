@@ -1,7 +1,5 @@
 """How a JDL job runs at a site."""
 
-import shutil
-
 import pytest
 
 from gridmill.model import limits
@@ -124,7 +122,7 @@ def test_bad_attempt_is_refused_with_the_reason(sender, work, reason):
     assert reason in sender.refusal(**work)
 
 
-@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs an MPI")
+@pytest.mark.needs("mpirun")
 def test_mpich_job_has_a_process_for_each_slot(sender):
     as_root = ("OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
     _, outputs = sender.run("echo rank", cores=Cores(3), uses_mpirun=True, environment=as_root)

@@ -1,7 +1,6 @@
 """`gridmill doctor`: each check fires on its real fault, and is content once that is cured."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -10,8 +9,6 @@ import pytest
 
 from harness import users as accounts
 from harness.contained import Contained
-from harness.hosts import Lab
-from harness.needs import needs
 from harness.waiting import eventually
 
 
@@ -114,8 +111,8 @@ def test_a_server_of_another_version(shared):
     assert found["summary"].endswith("these commands are of 99.0")
 
 
+@pytest.mark.needs("faketime")
 def test_a_clock_that_is_wrong_here_or_on_a_node(cluster):
-    needs("faketime")
     found = examine(cluster, prefix=[shutil.which("faketime"), "-f", "-1h"])["clock"]
     assert f"{cluster.name} is 3," in found["summary"]
     assert found["summary"].endswith("s behind")
@@ -139,22 +136,17 @@ def test_a_disk_with_little_room(namespaces, new_cluster):
     assert found["cure"].startswith("free some space")
 
 
-def test_a_munged_that_is_stopped_or_has_another_key_or_clock(users, namespaces):
-    needs("ip", "nsenter", "setpriv", "/usr/sbin/munged", "faketime")
-    if not os.path.exists("/dev/net/tun"):
-        pytest.skip("needs /dev/net/tun")
-    lab = Lab(users.commands)
-    with lab.closing:
-        head, login = lab.server(slots=1), lab.member("login", slots=0)
-        login.munged.stop()
-        found = examine(login, user=users.ana)["munge"]
-        assert "munged does not answer" in found["summary"]
-        assert "systemctl restart munge" in found["cure"]
-        login.munged.start(key=b"k" * 64)
-        assert "another MUNGE key" in examine(login, user=users.ana)["munge"]["summary"]
-        login.munged.start(skew_seconds=3600)
-        assert "set-ntp" in examine(login, user=users.ana)["munge"]["cure"]
-        login.munged.start()
-        assert not {"munge", "server"} & examine(login, user=users.ana).keys()
-        head.munged.stop()
-        assert "munged does not answer" in examine(head)["munge"]["summary"]
+def test_a_munged_that_is_stopped_or_has_another_key_or_clock(lab, users):
+    head, login = lab.server(slots=1), lab.member("login", slots=0)
+    login.munged.stop()
+    found = examine(login, user=users.ana)["munge"]
+    assert "munged does not answer" in found["summary"]
+    assert "systemctl restart munge" in found["cure"]
+    login.munged.start(key=b"k" * 64)
+    assert "another MUNGE key" in examine(login, user=users.ana)["munge"]["summary"]
+    login.munged.start(skew_seconds=3600)
+    assert "set-ntp" in examine(login, user=users.ana)["munge"]["cure"]
+    login.munged.start()
+    assert not {"munge", "server"} & examine(login, user=users.ana).keys()
+    head.munged.stop()
+    assert "munged does not answer" in examine(head)["munge"]["summary"]

@@ -9,13 +9,12 @@ import pytest
 
 from gridmill.cli import scripts
 from gridmill.dialects.registry import COMMANDS
-from harness.needs import needs
 
 _OPTION = re.compile(r"^  (--?\w[\w-]*)", re.MULTILINE)
 
 
+@pytest.mark.needs("groff")
 def test_every_command_has_a_page_with_every_option_of_its_help(shared):
-    needs("groff")
     shared.ok("gridmill", "man", "--install", shared.work)
     pages = {path.stem: path for path in (shared.work / "man1").iterdir()}
     assert pages.keys() > {*scripts.COMMANDS, "gridmill-top", "gridmill-sites-pair"}
@@ -40,8 +39,8 @@ def test_every_command_has_a_page_with_every_option_of_its_help(shared):
     assert "did you mean qsub?" in shared.refused("gridmill", "man", "qsup")
 
 
+@pytest.mark.needs("man")
 def test_man_finds_the_pages_that_are_installed_beside_the_commands(shared):
-    needs("man")
     commands = shared.work / "bin"  # As with `pip install --user`, Python is elsewhere.
     commands.mkdir()
     shutil.copy(shared.commands / "gridmill", commands)
@@ -76,8 +75,8 @@ def test_bash_completes_commands_options_and_files(shared):
         ("zsh", 'eval "$(<completion)"; print -- $_shtab_qsub_options'),
     ],
 )
+@pytest.mark.needs("tcsh", "zsh")
 def test_other_shells_accept_their_completions(shared, shell, check):
-    needs(shell)
     (shared.work / "completion").write_text(shared.ok("gridmill", "completion", shell))
     place = {"cwd": shared.work, "env": {"HOME": shared.work, "PATH": "/usr/bin:/bin"}}
     result = subprocess.run([shell, "-c", check], capture_output=True, check=True, **place)

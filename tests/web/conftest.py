@@ -12,8 +12,8 @@ def new_web():
 
 
 @pytest.fixture(scope="session")
-def _shared_web(_shared_cluster):
-    with closing(Web(_shared_cluster)) as web:
+def _shared_web(_lender):
+    with closing(Web(_lender.cluster)) as web:
         yield web
 
 

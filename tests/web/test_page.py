@@ -13,9 +13,7 @@ MARKUP = "<img/src=x/onerror=alert(1)>"
 
 
 def test_rehearsed_site_is_shown_in_every_view_theme_and_width(new_cluster, new_web, browser):
-    cluster = new_cluster()
-    (cluster.work / "nodes").write_text("plain np=2\nlens np=4 gpus=2 vision\n")
-    cluster.ok("gridmill", "up", "--nodes", "nodes")
+    cluster = new_cluster().rehearse("plain np=2\nlens np=4 gpus=2 vision\n")
     cluster.qmgr("create queue vision enabled=true,started=true,resources_default.neednodes=vision")
     cluster.ok("setres", "-n", "repair", "-s", "+10:00:00", "plain")
     cluster.ok("pbsnodes", "-o", "-N", MARKUP, "plain")
