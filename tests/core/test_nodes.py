@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gridmill.link.node import Ended
 from gridmill.model.job import State
 from gridmill.model.outcome import Cause, Outcome
-from gridmill.server.core import loss, runs
+from gridmill.server.core import clock, loss, runs
 from gridmill.server.core.cluster import run_id
 from harness.simulation import ModelNode, Simulation
 
@@ -52,6 +52,35 @@ def test_the_servers_own_outage_does_not_count_against_a_node(world):
         world.now += seconds
         world.commit()
         assert world.job(job).state is state
+
+
+def set_clock(world, seconds):
+    world.now += seconds
+    world.event(clock.on_step, seconds)
+
+
+def test_a_clock_that_is_set_forwards_has_no_node_given_up_sooner(world):
+    world.qmgr("set server node_lost_time = 100")
+    job = world.submit(rerunnable=False)
+    world.settle()
+    world.disconnect(world.nodes[world.job(job).run.shares[0].node])
+    set_clock(world, 10_000)
+    for seconds, state in [(99, State.RUNNING), (1, State.FINISHED)]:
+        world.now += seconds
+        world.commit()
+        assert world.job(job).state is state
+
+
+def test_a_clock_that_is_set_back_prolongs_only_the_waits_that_people_have_chosen(world):
+    chosen, put_off = world.submit(start_after=world.now + 50), world.submit()
+    for cause in (Cause.NOT_STARTED, Cause.POSTPONED):
+        decline_all(world, world.nodes[world.job(put_off).run.shares[0].node], cause)
+    assert (world.job(put_off).state, len(world.core.conditions.resting)) == (State.DEFERRED, 1)
+    set_clock(world, -900)
+    world.now += 60
+    world.commit()
+    assert [world.job(job).state for job in (chosen, put_off)] == [State.DEFERRED, State.RUNNING]
+    assert not world.core.conditions.resting
 
 
 def test_a_node_that_has_lost_its_journal_in_a_reboot_is_not_sent_the_start_again(world):

@@ -18,7 +18,7 @@ from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
 from gridmill.model.site import Site
 from gridmill.server.bulk import BulkReader
-from gridmill.server.core import dispatch
+from gridmill.server.core import clock, dispatch
 from gridmill.server.core.cluster import Changes, Cluster, Effect
 from gridmill.server.recorder import Recorder
 from gridmill.server.store import Attachments, Receipt, Store, StoreError
@@ -34,6 +34,8 @@ _PROBE_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 10.0
 """Timers go by the wall clock, which can be set while the loop sleeps."""
 _SHORTEST_SLEEP_SECONDS = 0.05
+_STEP_SECONDS = 1.0
+"""If the wall clock gains or loses this much on the loop's, it has been set."""
 _SLACK_SECONDS = 0.001
 """Between slices of long work, so that a request gets all the turns of the loop that it needs."""
 _GATHERING_TURNS = 3
@@ -90,7 +92,8 @@ class Engine:
         self.fresh_details: set[bytes] | None = None
         """While unused blobs are being looked for, collects the details of jobs that change."""
         self._waiters = Waiters()
-        self.edit()
+        self._clock_lead = time.time() - self._loop.time()
+        clock.release_put_off(self.edit())
 
     def edit(self) -> Cluster:
         """Return the cluster for an event. What it changes is committed within a few turns."""
@@ -99,7 +102,10 @@ class Engine:
         if self._commit is None:
             self._commit = self._loop.create_future()
             self._loop.call_soon(self._gather, self._commit, _GATHERING_TURNS)
-        self.cluster.now = time.time()
+        self.cluster.now = now = time.time()
+        if abs(step := now - self._loop.time() - self._clock_lead) > _STEP_SECONDS:
+            self._clock_lead += step
+            clock.on_step(self.cluster, step)
         return self.cluster
 
     def notice(self, event: Callable[[Cluster], None]) -> None:

@@ -6,7 +6,7 @@ A node that gives a run back rests, for twice as long each time, and is then tri
 from msgspec.structs import replace
 
 from gridmill.link.node import Configure
-from gridmill.model.job import Job
+from gridmill.model.job import Job, State
 from gridmill.model.limits import TEXT_CHARACTERS
 from gridmill.model.outcome import Cause, Outcome
 from gridmill.model.site import Site
@@ -77,6 +77,12 @@ def put_off(cluster: Cluster, job: Job, cause: Cause) -> Job:
         return job
     start_after = cluster.now + 2 * _doubled(REST_SECONDS, setbacks)
     return replace(job, spec=replace(job.spec, start_after=start_after))
+
+
+def is_put_off(job: Job) -> bool:
+    """Tell that from a start time which its owner has chosen."""
+    is_brief = job.spec.start_after <= job.changed_at + 2 * _LONGEST_REST_SECONDS
+    return job.state is State.DEFERRED and job.attempt > job.run_count and is_brief
 
 
 def _doubled(seconds: float, times: int) -> float:
