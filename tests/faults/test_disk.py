@@ -2,12 +2,12 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
-from harness import jdl
+from harness import jdl, postgres
 from harness.waiting import eventually, wait_until_gone
 
 
@@ -29,8 +29,20 @@ def small_disk(namespaces, new_cluster):
         cluster.popen = outside
 
 
+@pytest.fixture
+def cramped_postgres(namespaces):
+    """The URL of a database whose tables are on a small disk, and a way to that disk."""
+    if postgres.programs() is None:
+        pytest.skip("needs Debian's postgresql")
+    mount = 'mount -t tmpfs -o size=16m,mode=700,uid=$(id -u postgres) none /mnt && exec "$@"'
+    with closing(postgres.Postgres(prefix=["unshare", "-m", "sh", "-c", mount, "-"])) as server:
+        server.sql("postgres", "CREATE TABLESPACE small LOCATION '/mnt'")
+        pid = (server.folder / "data" / "postmaster.pid").read_text().split()[0]
+        yield server.new_database("TABLESPACE small"), Path(f"/proc/{pid}/root/mnt")
+
+
 def fill(folder):
-    with suppress(OSError), open(folder / "filler", "wb", buffering=0) as file:
+    with suppress(OSError), open(folder / "filler", "ab", buffering=0) as file:
         while True:
             file.write(b"x" * 4096)
 
@@ -64,6 +76,46 @@ def test_a_full_disk_gives_a_clear_refusal_and_no_damage(small_disk):
     )
     entries = sorted(tuple(line.split(";")[1:3]) for line in log.splitlines())
     assert entries == sorted((kind, job) for job in (running, *accepted) for kind in "QSE")
+
+
+def test_a_server_and_its_broker_start_on_a_full_disk_to_list_and_delete_jobs(small_disk):
+    cluster = small_disk
+    held, grid = cluster.qsub("true", "-h"), jdl.submit(cluster, jdl.shell(":"), "--register-only")
+    for _ in range(2):
+        cluster.ok("gridmill", "down")
+        fill(cluster.seen_from_outside)
+        cluster.ok("gridmill", "up")
+        assert cluster.ok("qselect").split() == [held]
+        assert "Submitted" in cluster.ok("edg-job-status", grid)
+    cluster.ok("qdel", held)
+
+    cluster.ok("gridmill", "down")
+    (cluster.seen_from_outside / "state" / "reserve").unlink()
+    fill(cluster.seen_from_outside)
+    assert "is full" in cluster.refused("gridmill", "up")
+    (cluster.seen_from_outside / "filler").unlink()
+
+
+def test_a_full_disk_under_postgresql_gives_a_clear_refusal_and_no_damage(
+    cramped_postgres, new_cluster
+):
+    url, disk = cramped_postgres
+    cluster = new_cluster()
+    cluster.ok("gridmill", "up", "--slots", "2", "--database", url)
+    cluster.qmgr("set server login_shell = false")
+    accepted = [cluster.qsub("echo kept", "-h")]
+    fill(disk)
+    script = f"echo kept # {os.urandom(50_000).hex()}"
+    assert "No space left" in cluster.refused("qsub", stdin=script)
+    with cluster.crashed("server"):
+        pass
+    assert cluster.ok("qselect").split() == accepted
+
+    (disk / "filler").unlink()
+    accepted.append(eventually(lambda: cluster.run("qsub", "-h", stdin=script).stdout).strip())
+    cluster.ok("qrls", *accepted)
+    assert [cluster.output(job) for job in accepted] == ["kept\n"] * 2
+    assert cluster.ok("qselect").split() == accepted
 
 
 def test_a_node_with_no_room_for_a_tmpdir_keeps_its_jobs_until_it_has(small_disk):

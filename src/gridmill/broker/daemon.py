@@ -19,6 +19,7 @@ from gridmill.broker.sites import Sites
 from gridmill.broker.store import open_store
 from gridmill.link.home import Home, listen_at, take_lock
 from gridmill.link.process import wait_until
+from gridmill.link.reserve import make_room_to_start
 from gridmill.model.errors import SetupError
 from gridmill.model.offer import Offer
 from gridmill.server.access import Access
@@ -40,6 +41,7 @@ def serve(home: Home, lifeline: socket.socket, ldif: Callable[[Offer], str]) -> 
     if not wait_until(lambda: take_lock(home.broker_lock), _HANDOVER_SECONDS):
         raise SetupError(f"another broker is running in {home.path}")
     gc.set_threshold(_YOUNG_OBJECTS)
+    make_room_to_start(home)
     store = open_store(home.broker_database)
     with closing(store.database), suppress(asyncio.CancelledError):
         asyncio.run(_run(home, lifeline, Engine(store, ldif)))

@@ -45,6 +45,7 @@ class Home:
         self.accounting = path / "accounting"
         self.state = path / "state"
         self.database = self.state / "gridmill.db"
+        self.reserve = self.state / "reserve"
         self.options = self.state / "options.json"
         self.node_socket = self.state / "nodes.socket"
         self.files_socket = self.state / "files.socket"

@@ -80,6 +80,8 @@ def give_up(cause: object, status: int = 1) -> NoReturn:
 
 def last_words(path: Path) -> str:
     """Return why a daemon gave up: the last line of its log."""
+    if not shutil.disk_usage(path).free:
+        return f"the disk of {path.parent} is full"  # It will not have been able to say so.
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _LAST_WORDS_BYTES))
         lines = file.read().splitlines()

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from gridmill.link.accounts import Accounts
 from gridmill.link.home import Home, listen_at, lock_holder, readiness, take_lock
 from gridmill.link.process import raise_file_limit
+from gridmill.link.reserve import make_room_to_start
 from gridmill.link.systemd import announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
@@ -53,6 +54,7 @@ def serve(home: Home, role: Role, dialects: Dialects, delegate: Delegate) -> Non
         holder = lock_holder(home.server_lock)
         raise SetupError(f"a server (pid {holder}) is already running in {home.path}")
     os.set_inheritable(lock, True)  # A server that is deposed starts anew, and is never not there.
+    make_room_to_start(home)
     raise_file_limit()
     gc.set_threshold(_YOUNG_OBJECTS)
     with suppress(asyncio.CancelledError):
