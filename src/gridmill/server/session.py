@@ -240,7 +240,12 @@ class Session:
             expires_at = None if key else time.time() + _RECEIPT_SECONDS
             receipt = Receipt(expires_at, msgpack.encode(result))
             self._engine.keep_receipt(name, self.caller.uid, receipt)
-        await self._engine.committed()
+        try:
+            await self._engine.committed()
+        except RefusedError:
+            # What has failed may be only others' changes, and this one be on disk from before.
+            if not self._engine.receipt(name, self.caller.uid):
+                raise
         return result
 
     def _as_shown(self, jobs: list[Job]) -> list[Job]:
