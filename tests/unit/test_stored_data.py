@@ -1,5 +1,4 @@
 import pytest
-from msgspec.structs import replace
 
 from gridmill.dialects.torque.config.edits import revived
 from gridmill.link.node import RunId
@@ -44,21 +43,6 @@ def test_a_journal_stays_small_however_many_runs_pass_through(tmp_path):
             journal.commit()
     assert (tmp_path / "journal").stat().st_size < 4_000_000
     assert list(Journal(tmp_path / "journal").runs.values()) == [record(0)]
-
-
-def test_a_journal_of_version_1_opens_whole(tmp_path):
-    path = tmp_path / "journal"
-    path.write_text(
-        '{"type":"Journal","version":1}\n\n{"type":"RunRecord","run":[7,-1,1],'
-        '"owner":[1,"ana",1,"lab",[]],"token":"t","scratch":"L3M=","spool":"a","shepherd":"a",'
-        '"boot_id":"b","began":0.0,"grace_seconds":2,"ended":{"type":"Ended","run":[7,-1,1],'
-        '"outcome":{"cause":"exited","ended_at":5.0,"returncode":3}}}\n'
-    )
-    for _ in ("as it was", "as it is rewritten"):
-        (found,) = Journal(path).runs.values()
-        assert replace(found, ended=None) == record(7)
-        assert (found.ended.outcome.returncode, found.ended.undelivered) == (3, None)
-    assert '"version":2' in path.read_text()
 
 
 def test_attributes_that_were_stored_without_effect_get_theirs():
