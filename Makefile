@@ -7,7 +7,8 @@ PYTEST := $(BIN)/python -m pytest --dist worksteal
 export PYTHONHASHSEED := 0
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-extended test-clients test-emulated fuzz simulate lint compatibility
+.PHONY: demo test test-extended test-clients test-emulated fuzz simulate ordeal kept-store
+.PHONY: lint compatibility
 
 demo: .venv/installed
 	$(BIN)/python -m gridmill run examples/hello.pbs
@@ -34,6 +35,15 @@ fuzz: .venv/complete
 
 simulate: .venv/complete
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--replay $(SEED),$(SIMULATE_OPTIONS))
+
+# 50,000 jobs on three hosts, through SIGKILLs, full disks, clock steps and partitions. As root.
+ordeal: .venv/complete
+	ORDEAL_SEED=$(or $(SEED),1) $(BIN)/python -m pytest --no-skips --quiet --capture=no --tb=short \
+		tests/hosts/test_ordeal.py -k every_promise
+
+# Has this version write its store in tests/stores/kept anew. As root.
+kept-store: .venv/complete
+	PYTHONPATH=tests $(BIN)/python -m stores.keeping src/gridmill
 
 lint: .venv/complete
 	$(BIN)/ruff check .
