@@ -126,3 +126,31 @@ def test_a_forked_child_gets_connections_of_its_own(shared):
 def test_with_no_installation_the_error_says_how_to_start_one(tmp_path):
     with pytest.raises(UnreachableError, match="gridmill up"):
         Client(tmp_path).status()
+
+
+def test_a_script_like_the_last_is_still_a_job_of_its_own(shared, monkeypatch):
+    def ran(script, **options):
+        job = shared.client.submit(script, stdout=f"{shared.work}/", **options)
+        return shared.client.job(job).name, shared.output(job)
+
+    head = "#!/bin/sh\n#PBS -v X -N first\n"
+    monkeypatch.setenv("X", "x")
+    assert ran(head + "echo 1$X$Y", name="own", env={"Y": "y"}) == ("own", "1xy\n")
+    assert ran(head + "echo 2$X$Y") == ("first", "2x\n")
+    assert ran(head + "#PBS \\\n -N second\necho 3") == ("second", "3\n")
+    assert ran(head + "#PBS \\\n -N third\necho 4") == ("third", "4\n")
+    monkeypatch.setenv("X", "z")
+    assert ran(head + "echo 6$X") == ("first", "6z\n")
+    for name in ("one", "two"):
+        assert ran(f"#MY -N {name}\necho 7", options=["-C", "#MY"]) == (name, "7\n")
+
+
+def test_a_script_like_the_last_gets_its_own_notices(shared):
+    notices = []
+    with Client(shared.home.path, on_notice=notices.append) as client:
+        for script in ("true\n", "true\r\n", "true\n", "true\n#PBS -N late\n", "true\n"):
+            client.submit(script)
+    assert [notice.split()[:4] for notice in notices] == [
+        ["the", "script", "has", "DOS/Windows"],
+        ["line", "2:", "ignoring", "#PBS"],
+    ]

@@ -78,6 +78,7 @@ def test_jobs_that_are_taken_up_in_groups_stand_as_if_each_had_been_put():
             for party, each in parties.items()
         }
         ends = {queue: sorted(each) for queue, each in cluster.finished.items()}
-        return list(table), table.counts, table.unfinished, table.mean_wait_seconds(9), lines, ends
+        counts = (table.counts, table.unfinished, table.waiting, table.mean_wait_seconds(9))
+        return list(table), counts, lines, ends
 
     assert standing(loaded) == standing(put)

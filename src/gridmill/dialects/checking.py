@@ -7,7 +7,6 @@ import pwd
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
@@ -81,7 +80,7 @@ async def _checked(
     if not script.strip():
         notices.append("the script is empty")
     # The site may settle what a script leaves open, or refuse it before that is known.
-    written, errors = await _read(reader, name, script, changed(given, site_session=None))
+    written, errors = await _read(reader, name, script, replace(given, site_session=None))
     draft = written
     if given.is_at_site:
         draft, errors = await _read(reader, name, script, given)

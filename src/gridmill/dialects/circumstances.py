@@ -1,8 +1,9 @@
 """Where, when and by whom a job's options were given."""
 
-from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Self
+
+from msgspec import Struct
 
 from gridmill.model.details import Environment
 from gridmill.model.ids import names_host
@@ -10,8 +11,7 @@ from gridmill.model.site import Site
 from gridmill.server.session import Session
 
 
-@dataclass(frozen=True, slots=True)
-class Circumstances:
+class Circumstances(Struct, frozen=True):
     site_session: Session | None
     """None while `gridmill check` reads a script for what it says, whatever the site."""
     site: Site

@@ -9,13 +9,13 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gridmill.dialects.choice import Choice, Command
 from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.precedents import Callers
 from gridmill.dialects.script import cleaned, header_of, words_of
 from gridmill.dialects.syntax import Arguments
 from gridmill.link.api import Submit
@@ -31,7 +31,6 @@ _DIRECTIVES = {
     "#PBS": re.compile(rb"^[ \t]*+#PBS[ \t]*+(-.*)", re.MULTILINE),
     "#$": re.compile(rb"^#\$[ \t]*+(-[A-Za-z@].*)", re.MULTILINE),
 }
-_ANY_PREFIX = re.compile("|".join(map(re.escape, _DIRECTIVES)).encode())
 _ABOUT_OUTPUT = re.compile(rb"-[joe]\s++\S++\s*+")
 _ONLY_TYPED = {"C": "-C", "--help": "--help", "--version": "--version"}
 _SHOWN_ARGUMENT_BYTES = 4096
@@ -49,6 +48,8 @@ class Reader(NamedTuple):
     """Given a script, its path, the options and the umask, returns the job. It changes nothing."""
     disowns: Callable[[list[str]], bool] | None = None
     """Tells whether some arguments cannot be this dialect's, whosever they are."""
+    is_steady: bool = False
+    """It reads only a script's directives, and looks at no other job and at no node's load."""
 
 
 class Readers(Choice):
@@ -62,7 +63,7 @@ class Readers(Choice):
         super().__init__({dialect: reader.command for dialect, reader in readers.items()})
         self._readers = readers
         self._apply_keywords = apply_keywords
-        self._with_no_options = lru_cache(maxsize=16)(partial(self._by_options, []))
+        self._callers = Callers()
 
     async def __call__(self, invocation: Invocation) -> int:
         words, usual = invocation.arguments, invocation.usual_dialect
@@ -75,22 +76,29 @@ class Readers(Choice):
         environment, umask = request.environment, request.umask & 0o777
         given = Circumstances.of(session, request.folder, environment, None, request.defaults)
         words, keywords = list(map(to_text, request.options)), list(map(to_text, request.keywords))
-        dialects = self.possible(words, given)
+        precedents = self._callers.precedents(request, session)
+        dialects = precedents.dialects = precedents.dialects or self.possible(words, given)
 
-        async def read(script: bytes) -> Draft:
+        async def read_anew(script: bytes) -> Draft:
             _, reader = self.for_script(script, dialects)
             arguments = _only_options(reader.command.syntax.parse(words))
-            script, notices = await prepared(
+            final, notices = await prepared(
                 session, script, request.keywords + request.options, given.folder, reader.prefix
             )
-            draft = reader.read(script, request.default_name, arguments, given, umask)
+            draft = reader.read(final, request.default_name, arguments, given, umask)
+            draft.notices += notices
+            if reader.is_steady:
+                precedents.keep(script, draft)
+            return draft
+
+        async def read(script: bytes) -> Draft:
+            draft = precedents.draft_for(script) or await read_anew(script)
             if keywords:
                 self._apply_keywords(draft, keywords, given)
                 name_outputs(draft)
             if draft.spec.interactive:
                 raise RefusedError(Fault.USAGE, "only qsub can run an interactive job (-I)")
             draft.environment |= request.variables
-            draft.notices += notices
             draft.notices += [f"{each} has no effect outside qsub" for each in draft.waits]
             return draft
 
@@ -101,10 +109,7 @@ class Readers(Choice):
         environment = given.environment
         in_sge_job = b"SGE_ROOT" in environment and b"JOB_ID" in environment
         usual = "sge" if in_sge_job else given.site.settings.dialect
-        setting = to_text(environment.get(b"GRIDMILL_DIALECT", b""))
-        if words:
-            return self._by_options(words, setting, usual)
-        return self._with_no_options(setting, usual)
+        return self._by_options(words, to_text(environment.get(b"GRIDMILL_DIALECT", b"")), usual)
 
     def for_script(self, script: bytes, dialects: list[str]) -> tuple[str, Reader]:
         dialect = self._by_directives(cleaned(script, []), dialects)
@@ -223,8 +228,6 @@ def _has_own_prefix(words: Sequence[str]) -> bool:
 
 def _telling_lines(script: bytes) -> dict[str, list[bytes]]:
     """Return a script's own directives, by prefix. A here-document may hold another job's."""
-    if not _ANY_PREFIX.search(script):
-        return {}
     return _directive_lines(header_of(script)) or _directive_lines(script.partition(b"<<")[0])
 
 

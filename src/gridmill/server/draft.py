@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gridmill.model.details import Details, Environment
 from gridmill.model.indices import IndexSet
 from gridmill.model.job import NO_DEPENDS, Condition, Depends, Spec
 
 
-@dataclass(slots=True)
-class Draft:
+class Draft(Struct):
     spec: Spec
     details: Details
     script: bytes | None = None
     """None leaves the one that `details` names."""
-    environment: Environment = field(default_factory=dict)
+    environment: Environment = {}
     group: str = ""
     """The group to run under. Empty: the owner's own."""
     holds: str = ""
@@ -27,9 +27,9 @@ class Draft:
     """The arrays for whose tasks this one's wait, each for its counterpart."""
     waits: tuple[str, ...] = ()
     """The options that ask `qsub` to wait for the job, which no other way to submit does."""
-    notices: list[str] = field(default_factory=list)
+    notices: list[str] = []
     """For the user's stderr: what was converted, ignored or has no effect."""
-    line_notices: list[tuple[int, str]] = field(default_factory=list)
+    line_notices: list[tuple[int, str]] = []
     """Those notices that a directive gave rise to, each with its line."""
 
     @contextmanager

@@ -88,6 +88,8 @@ class Engine:
         """While effects are delivered: the blobs that they need."""
         self._commit: asyncio.Future[str] | None = None
         """Is given the trouble, or nothing, when what has changed so far has been committed."""
+        self._awaiting_commit: list[asyncio.Future[str]] = []
+        """So are these, which unlike a shield of that take no further turn of the loop."""
         self._timer: asyncio.TimerHandle | None = None
         self.fresh_details: set[bytes] | None = None
         """While unused blobs are being looked for, collects the details of jobs that change."""
@@ -128,8 +130,10 @@ class Engine:
 
     async def committed(self) -> None:
         """Return once all changes so far are on disk, or refuse if they have been undone."""
-        if self._commit and (trouble := await asyncio.shield(self._commit)):
-            raise _unwritable(trouble)
+        if self._commit:
+            self._awaiting_commit.append(own := self._loop.create_future())
+            if trouble := await own:
+                raise _unwritable(trouble)
 
     def view(self) -> Cluster:
         """Return the cluster for reading, with nothing in it that a crash could take back."""
@@ -235,8 +239,10 @@ class Engine:
         self.turns += 1
         self._advanced_seconds = 0.0
         if self._commit:
-            self._commit.set_result(self.trouble)
-            self._commit = None
+            for each in (self._commit, *self._awaiting_commit):
+                if not each.cancelled():
+                    each.set_result(self.trouble)
+            self._commit, self._awaiting_commit = None, []
 
     def _announce(self, changes: Changes) -> None:
         self._deliver(changes.effects)

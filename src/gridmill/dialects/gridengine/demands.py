@@ -8,7 +8,6 @@ first that admits it.
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from dataclasses import replace as changed
 from itertools import islice
 from typing import NamedTuple
 
@@ -147,7 +146,7 @@ class _Chooser:
 
     def _room(self, choice: _Choice, slots: int) -> bool | None:
         """Tell whether the job could start now. None: it would be refused."""
-        trial = changed(self._draft, spec=self._spec(choice, slots))
+        trial = replace(self._draft, spec=self._spec(choice, slots))
         try:
             return examine(self._session, trial)
         except RefusedError:

@@ -112,4 +112,4 @@ async def ending(invocation: Invocation, job: Job) -> int:
 
 
 QSUB = Command(_SYNTAX, _qsub, claim=claim_when(_SYNTAX, _is_own))
-READER = Reader(QSUB, "#PBS", _draft)
+READER = Reader(QSUB, "#PBS", _draft, is_steady=True)

@@ -176,7 +176,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
 _SYNTAX = Syntax("qsub", "[script]", SUMMARY, with_own_options(joboptions.OPTIONS))
 _FORM = Form("torque", _SYNTAX, joboptions.APPLIERS)
 QSUB = Command(_SYNTAX, _qsub, server_error="submit error ({})")
-READER = Reader(QSUB, "#PBS", _FORM.draft)
+READER = Reader(QSUB, "#PBS", _FORM.draft, is_steady=True)
 
 
 def apply_keywords(draft: Draft, words: list[str], given: Circumstances) -> None:

@@ -82,7 +82,7 @@ class _Survey:
         self._outlook = Outlook(cluster.scheduler, cluster.now)
         self._prospects: dict[str, _Prospect] = {}
         self._vos = {vo: text.split(",") for vo, text in self._site.settings.vo_groups.items()}
-        self._waiting = _waiting_by_group(cluster) if self._vos else Counter()
+        self._waiting = +cluster.jobs.waiting if self._vos else Counter()
 
     def slots(self, nodes: int) -> int:
         return sum(load.node.slots for load in self._pool.loads_in(nodes))
@@ -300,14 +300,6 @@ def _routes_through(site: Site, queue: Queue, is_open: Callable[[Queue], bool]) 
                 reached.add(found.name)
                 routes.append((*route, found))
     return [route for route in routes if not route[-1].routes]
-
-
-def _waiting_by_group(cluster: Cluster) -> Counter[tuple[str, str]]:
-    counts: Counter[tuple[str, str]] = Counter()
-    for job in cluster.jobs:
-        if job.state in WAITING:
-            counts[job.spec.queue, job.owner.group] += len(job.array.pending) if job.array else 1
-    return counts
 
 
 def _amount(resources: dict[str, str], name: str) -> int | None:

@@ -25,6 +25,8 @@ class JobTable:
         """Listed jobs by queue and state, an array counting as its tasks."""
         self.unfinished: Counter[tuple[str | None, int | None]] = Counter()
         """Unfinished jobs and tasks by queue and uid, None standing for any."""
+        self.waiting: Counter[tuple[str, str]] = Counter()
+        """Waiting jobs and tasks by queue and group."""
         self.gangs: defaultdict[JobKey, set[JobKey]] = defaultdict(set)
         """For each leader, the jobs that wait to start with it."""
         self._eligible_sums: Counter[str] = Counter()
@@ -119,6 +121,8 @@ class JobTable:
         self.counts[queue, state] += jobs
         if state is State.QUEUED:
             self._eligible_sums[queue] += eligible_sum
+        if state in WAITING:
+            self.waiting[queue, like.owner.group] += jobs
         if state is not State.FINISHED:
             for scope in ((queue, None), (queue, uid), (None, uid)):
                 self.unfinished[scope] += jobs
