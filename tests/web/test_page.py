@@ -99,6 +99,18 @@ def test_an_arrays_page_can_list_only_its_failed_tasks(web, shared, browser):
     eventually(lambda: browser.texts("tbody .job") == [f"{number(array)}[2]sweep"])
 
 
+def test_only_a_node_that_the_site_has_is_a_link(cluster, new_web, browser):
+    job = cluster.wait_until_finished(cluster.qsub())
+    browser.open(new_web(cluster), f"job?id={job.id}")
+    browser.wait_for(cluster.name, ".legend a")
+
+    (cluster.work / "nodes").write_text("another np=1\n")
+    cluster.ok("gridmill", "up", "--nodes", "nodes")
+
+    eventually(lambda: browser.texts(".legend a") == [])
+    assert cluster.name in browser.texts(".legend span")
+
+
 def test_output_is_followed_and_users_text_stays_text(web, shared, browser):
     gate = shared.gate()
     script = f"""yes $(seq 40) | head -n 500; echo '{MARKUP}'; {gate.wait_command}

@@ -139,3 +139,5 @@ class JobStory(Struct, frozen=True):
     """Others than its owner and the operators get only its submission, start and end."""
     holds: str
     may_control: bool
+    foreign_nodes: tuple[str, ...] = ()
+    """Those of its nodes that the site does not have: an engine's, or ones deleted since."""

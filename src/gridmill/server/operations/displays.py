@@ -103,7 +103,7 @@ def _upcoming(session: Session, limit: int) -> list[Upcoming]:
 
 
 def _story(session: Session, job: Job) -> JobStory:
-    run, outcome = job.run, job.outcome
+    site, run, outcome = session.cluster().site, job.run, job.outcome
     history = [Moment(job.submitted_at, "submitted"), *map(Moment._make, job.history)]
     if run:
         nodes = some_of((share.node for share in run.shares), len(run.shares))
@@ -111,7 +111,9 @@ def _story(session: Session, job: Job) -> JobStory:
     if outcome:
         history.append(Moment(outcome.ended_at, f"ended with exit status {outcome.exit_status}"))
     history.sort(key=itemgetter(0))
-    return JobStory(_row(session, job), history, job.placed_holds, session.may(Verb.CONTROL, job))
+    foreign = tuple(each.node for each in run.shares if each.node not in site.nodes) if run else ()
+    may_control = session.may(Verb.CONTROL, job)
+    return JobStory(_row(session, job), history, job.placed_holds, may_control, foreign)
 
 
 def _check_page(offset: int, limit: int) -> None:

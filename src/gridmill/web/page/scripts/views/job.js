@@ -48,7 +48,7 @@ export function render({ info, story, why, output, tasks }, { offset = 0 }) {
     h(
       "div.columns",
       job.tasks ? tasksCard(job) : usageCard(info, job),
-      detailsCard(info, job),
+      detailsCard(info, story),
       historyCard(story.history),
     ),
     tasks ? taskListCard(tasks, Number(offset)) : outputCard(output),
@@ -134,8 +134,9 @@ function taskListCard(page, offset) {
   return card("Tasks", tabs("failed", TASKS, { offset: "" }), list);
 }
 
-function detailsCard({ hosts = [], resources, run_count }, job) {
-  const host = (name) => h("a", { href: link("node", { name }) }, name);
+function detailsCard({ hosts = [], resources, run_count }, { job, foreign_nodes }) {
+  const host = (name) =>
+    foreign_nodes.includes(name) ? h("span", name) : h("a", { href: link("node", { name }) }, name);
   const more = hosts.length > MOST_HOSTS && note(`and ${number(hosts.length - MOST_HOSTS)} more`);
   const pairs = [
     ["Owner", h("a", { href: link("jobs", { owner: job.owner }) }, job.owner)],
