@@ -126,8 +126,13 @@ class GridClient:
         Each node has a subfolder. Unless you `keep` them, the broker then forgets the files.
         """
         job = self.job(job_id)
-        members = self.members_with_output(job)
-        places = download.prepare(Path(folder), job, members)
+        return self.save_output(job, self.members_with_output(job), Path(folder), keep=keep)
+
+    def save_output(
+        self, job: GridJob, members: list[GridJob], folder: Path, *, keep: bool
+    ) -> list[Path]:
+        """Do what `output` does, for a job that `members_with_output` has accepted."""
+        places = download.prepare(folder, job, members)
         written = []
         for some in _pieces(members):
             written += download.write(self.chunks(some), places)

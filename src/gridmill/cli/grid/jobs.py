@@ -190,11 +190,11 @@ class _Command:
 
     def _fetch(self, job: GridJob) -> str:
         arguments = self._arguments
-        self._grid.members_with_output(job)
+        members = self._grid.members_with_output(job)  # A refusal leaves no empty folder.
         folder = Path(arguments.dir or os.environ.get("TMPDIR") or "/tmp").absolute()
         if not arguments.nosubdir:
             folder = download.own_folder(folder, job)
-        self._grid.output(job.id, folder, keep=arguments.nopurge)
+        self._grid.save_output(job, members, folder, keep=arguments.nopurge)
         return str(folder)
 
     def _chosen_ce(self) -> str | None:
