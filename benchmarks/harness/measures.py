@@ -44,13 +44,16 @@ POLLED_TASKS = 60_000
 def array(system: Executor, tasks: int) -> Figures:
     """Time one array, from its submission until the system reports it done."""
     _write_script(f"echo {GREETING}")
-    start = time.perf_counter()
-    job = system.submit_array(SCRIPT, tasks)
-    logs = [Path(f"{_log(job)}-{index}") for index in range(1, tasks + 1)]
-    _wait_until_done(system, logs)
-    elapsed_s = time.perf_counter() - start
-    _check_greetings(logs)
-    return {"jobs_per_s": tasks / elapsed_s}
+    return _time_array(system, tasks)
+
+
+def wrapped_array(system: Executor, tasks: int) -> Figures:
+    """The same within the least that any wrapper must do, to give each a TMPDIR of its own."""
+    _write_script(f"echo {GREETING}")
+    Path(SCRIPT).rename(f".{SCRIPT}")
+    lines = ["export TMPDIR=$(exec mktemp -d)", f"./.{SCRIPT}", 'exec rmdir "$TMPDIR"']
+    _write_script("\n".join(lines), "/bin/bash")
+    return _time_array(system, tasks)
 
 
 def separate(system: Executor, jobs: int) -> Figures:
@@ -250,10 +253,20 @@ def polled(system: System, jobs: int) -> Figures:
 MEASURES: dict[str, Callable[[System, int], Figures]] = {
     measure.__name__: measure
     for measure in (
-        *(array, separate, submissions, sandboxes, latency, commands, listing),
+        *(array, wrapped_array, separate, submissions, sandboxes, latency, commands, listing),
         *(dialect_commands, full_listing, named_listing, polled, tasks),
     )
 } | {"slurm_16": array, "slurm_64": array, "slurm_512": array, "slurm_separate": separate}
+
+
+def _time_array(system: Executor, tasks: int) -> Figures:
+    start = time.perf_counter()
+    job = system.submit_array(SCRIPT, tasks)
+    logs = [Path(f"{_log(job)}-{index}") for index in range(1, tasks + 1)]
+    _wait_until_done(system, logs)
+    elapsed_s = time.perf_counter() - start
+    _check_greetings(logs)
+    return {"jobs_per_s": tasks / elapsed_s}
 
 
 def _submit_for(system: type[System], means: str, start: float, seconds: int) -> list[str]:
@@ -301,9 +314,9 @@ def _job_rate(seconds: float) -> float:
     return (after - before) / (end - start)
 
 
-def _write_script(body: str) -> None:
+def _write_script(body: str, shell: str = "/bin/sh") -> None:
     script = Path(SCRIPT)
-    script.write_text(f"#!/bin/sh\n{body}\n")
+    script.write_text(f"#!{shell}\n{body}\n")
     script.chmod(0o755)
 
 
