@@ -15,7 +15,10 @@ _POLL_SECONDS = 0.01
 
 async def until_recalled(session: Session, keys: Collection[JobKey]) -> None:
     """Return once each of these jobs has been taken back from its engine, or is known to run."""
-    numbers, engine = {key.number for key in keys}, session.services.engine
+    engine = session.services.engine
+    if not engine.cluster.delegated.handed:
+        return
+    numbers = {key.number for key in keys}
 
     def is_settled() -> bool:
         cluster = engine.cluster
