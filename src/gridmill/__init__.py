@@ -5,7 +5,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridmill.broker.api import GridJob, GridState
     from gridmill.client import Client
-    from gridmill.link.api import JobInfo
+    from gridmill.link.results import JobInfo
     from gridmill.model.errors import Fault, GridmillError, RefusedError, UnreachableError
     from gridmill.model.job import State
     from gridmill.model.outcome import Cause
@@ -31,7 +31,7 @@ _MODULE_OF = {
     "GridJob": "broker.api",
     "GridState": "broker.api",
     "GridmillError": "model.errors",
-    "JobInfo": "link.api",
+    "JobInfo": "link.results",
     "RefusedError": "model.errors",
     "State": "model.job",
     "UnreachableError": "model.errors",

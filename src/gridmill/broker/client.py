@@ -10,7 +10,8 @@ from msgspec import msgpack
 
 from gridmill.broker import api, download
 from gridmill.broker.api import GridJob, GridState
-from gridmill.link.api import Explanation, Reply, Request, ToBroker
+from gridmill.link.api import Reply, Request, ToBroker
+from gridmill.link.results import Explanation
 from gridmill.model.errors import Fault, RefusedError
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from gridmill.broker.core.lines import deadline
 from gridmill.broker.directory import Listing
 from gridmill.broker.engine import Engine
 from gridmill.broker.liaisons import Liaisons
-from gridmill.link.api import Explanation
+from gridmill.link.results import Explanation
 from gridmill.link.threads import in_thread
 from gridmill.model.errors import UnreachableError
 from gridmill.model.units import format_time

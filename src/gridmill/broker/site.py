@@ -26,9 +26,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from gridmill.link import site as talk
-from gridmill.link.api import Explanation
 from gridmill.link.exchange import BROKEN, Connection, Exchange
 from gridmill.link.frames import ProtocolError
+from gridmill.link.results import Explanation
 from gridmill.model import limits, work
 from gridmill.model.attempt import Attempt, Piece, Refusal, Report, Terms
 from gridmill.model.errors import RefusedError, UnreachableError

@@ -11,7 +11,8 @@ from gridmill.dialects.torque.config import advice, listing, statements
 from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed
 from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
 from gridmill.dialects.torque.config.statements import Statement
-from gridmill.link.api import Adoption, Import, SiteFile
+from gridmill.link.api import Import, SiteFile
+from gridmill.link.results import Adoption
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import STARTER_QUEUE, Node, Site

@@ -14,8 +14,9 @@ from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.script import cleaned
 from gridmill.dialects.submission import Reader, Readers, prepared
 from gridmill.dialects.syntax import Arguments
-from gridmill.link.api import Asked, Check, Checked, Remark
+from gridmill.link.api import Check
 from gridmill.link.locate import host_name
+from gridmill.link.results import Asked, Checked, Remark
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import new_site

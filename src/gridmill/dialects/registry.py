@@ -13,8 +13,9 @@ from gridmill.dialects.pbspro import qsub as pro_qsub
 from gridmill.dialects.submission import Readers
 from gridmill.dialects.torque import environment, hooks, qsub, records
 from gridmill.dialects.torque.config import edits
-from gridmill.link.api import Adoption, Import
+from gridmill.link.api import Import
 from gridmill.link.dial import ATTACHER, FOLLOWER
+from gridmill.link.results import Adoption
 from gridmill.server.dialect import Dialects
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Session

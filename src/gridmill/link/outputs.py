@@ -12,8 +12,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gridmill.link.api import JobInfo
 from gridmill.link.locate import host_name
+from gridmill.link.results import JobInfo
 from gridmill.model.ids import names_host
 from gridmill.model.job import WAITING, State
 from gridmill.model.text import printable, to_text

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gridmill.link.api import TaskCounts
+from gridmill.link.results import TaskCounts
 from gridmill.model.job import State
 from gridmill.model.outcome import Cause
 from gridmill.model.site import Reservation

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, msgpack
 
-from gridmill.link.api import Explanation
+from gridmill.link.results import Explanation
 from gridmill.model import limits
 from gridmill.model.attempt import Attempt, Key, Line, Piece, Refusal, Report, Terms
 

@@ -16,6 +16,7 @@ from gridmill.link.broker import Relayed, read_frame
 from gridmill.link.home import Home, connect_to
 from gridmill.link.logs import last_words
 from gridmill.link.process import spawn_daemon
+from gridmill.link.results import BrokerProcess
 from gridmill.link.threads import in_thread
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.server.connection import Connection
@@ -36,8 +37,8 @@ class BrokerLink:
         self._has_tried = asyncio.Event()
         self._keeper = asyncio.create_task(self._keep()) if home.broker_database.exists() else None
 
-    def process(self) -> api.BrokerProcess | None:
-        return None if self._pid is None else api.BrokerProcess(self._pid)
+    def process(self) -> BrokerProcess | None:
+        return None if self._pid is None else BrokerProcess(self._pid)
 
     async def relay(self, client: Connection, session: Session, request: api.ToBroker) -> None:
         """Raise `ConnectionError` if the broker dies meanwhile, so that the client tries again."""

@@ -9,6 +9,7 @@ from msgspec import msgpack
 
 from gridmill import __version__
 from gridmill.link import api, dial
+from gridmill.link.results import JobInfo, NodeInfo, ServerInfo, Status, Submitted, TaskCounts
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job, State
@@ -109,7 +110,7 @@ class Calls:
                 return await self._dialects.adopt(request, session)
         return None
 
-    async def _submit(self, session: Session, request: api.Submit) -> api.Submitted:
+    async def _submit(self, session: Session, request: api.Submit) -> Submitted:
         limits.enforce(len(request.scripts), limits.JOBS_PER_REQUEST, "jobs in one request")
         read = self._dialects.drafter(request, session)
         drafts = {}
@@ -130,13 +131,13 @@ class Calls:
         request.scripts.clear()  # The jobs can have the memory of all those copies.
         ids = await submitting.submit(session, in_order, request.key, fingerprint)
         notices = dict.fromkeys(notice for draft in drafts.values() for notice in draft.notices)
-        return api.Submitted(ids, list(map(printable, notices)))
+        return Submitted(ids, list(map(printable, notices)))
 
-    def _status(self, session: Session) -> api.Status:
+    def _status(self, session: Session) -> Status:
         cluster = session.cluster()
         counts = dict.fromkeys(State, 0) | cluster.jobs.by_state()
         nodes = [
-            api.NodeInfo(
+            NodeInfo(
                 name,
                 load.state,
                 self._agent_pid(name),
@@ -150,8 +151,8 @@ class Calls:
             for name, load in cluster.loads.items()
         ]
         host, addresses = session.services.own_host, cluster.site.trust.addresses
-        server = api.ServerInfo(os.getpid(), cluster.site.name, __version__, host, addresses)
-        return api.Status(server, nodes, counts, self._broker.process())
+        server = ServerInfo(os.getpid(), cluster.site.name, __version__, host, addresses)
+        return Status(server, nodes, counts, self._broker.process())
 
 
 async def _query(connection: Connection, session: Session, request: api.Query) -> object:
@@ -184,9 +185,9 @@ def _raise_any(failures: list[Failure]) -> None:
         raise RefusedError(first.fault, detail + (f" (and {others} more)" if others else ""))
 
 
-def _info(job: Job, session: Session) -> api.JobInfo:
+def _info(job: Job, session: Session) -> JobInfo:
     run, outcome, array = job.run, job.outcome, job.array
-    return api.JobInfo(
+    return JobInfo(
         id=job.id(session.server_name),
         name=job.spec.name,
         owner=job.owner.name,
@@ -210,6 +211,6 @@ def _info(job: Job, session: Session) -> api.JobInfo:
         # What a later run finds is, in part, the job's own.
         output_starts=run.output_starts if run and job.run_count == 1 else (),
         submit_host=job.spec.submit_host or session.server_name,
-        tasks=api.TaskCounts.of(array) if array else None,
+        tasks=TaskCounts.of(array) if array else None,
         is_interactive=job.spec.interactive,
     )

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
-from gridmill.link.api import Adoption, Check, Checked, Import, Submit
+from gridmill.link.api import Check, Import, Submit
 from gridmill.link.node import Hooks, Layout
+from gridmill.link.results import Adoption, Checked
 from gridmill.model.details import Details
 from gridmill.model.job import Job
 from gridmill.model.record import Record

@@ -20,7 +20,8 @@ from gridmill.model.site import Site
 from gridmill.model.text import quoted
 from gridmill.server.access import Access, Caller, Verb
 from gridmill.server.core.cluster import Cluster
-from gridmill.server.core.explain import Explainer, comment_likeness, run_comment, with_one_comment
+from gridmill.server.core.comments import comment_likeness, run_comment, with_one_comment
+from gridmill.server.core.explain import Explainer
 from gridmill.server.core.table import implied_task
 from gridmill.server.engine import Engine
 from gridmill.server.programs import Programs

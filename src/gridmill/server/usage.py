@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gridmill.link.api import GetUsage, UsageRow
+from gridmill.link.api import GetUsage
+from gridmill.link.results import UsageRow
 from gridmill.model.record import Happening, Record
 from gridmill.scheduler.parties import KINDS, Party, party_of
 

@@ -13,10 +13,10 @@ from gridmill.cli import installation, scripts
 from gridmill.cli.admin import choices, service
 from gridmill.cli.installation import Options
 from gridmill.client import Client
-from gridmill.link.api import Status
 from gridmill.link.home import Home, lock_holder, readiness
 from gridmill.link.logs import last_words
 from gridmill.link.process import spawn_daemon, stop_holder, wait_until
+from gridmill.link.results import Status
 from gridmill.link.systemd import NODE_UNIT
 from gridmill.model.errors import GridmillError, SetupError
 from gridmill.model.job import Stop

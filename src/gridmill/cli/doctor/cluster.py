@@ -1,8 +1,8 @@
 """Judging what the server says of the cluster."""
 
 from gridmill.cli.doctor.finding import Finding
-from gridmill.link.api import Status, Vitals
 from gridmill.link.overview import Overview, QueueView
+from gridmill.link.results import Status, Vitals
 from gridmill.model.limits import MIB
 from gridmill.model.offer import Offer
 from gridmill.server.core.wording import some_of

@@ -17,9 +17,9 @@ from gridmill.cli.doctor.finding import Finding
 from gridmill.cli.printing import print_json
 from gridmill.cli.views.screen import console_on, plain
 from gridmill.client import Client
-from gridmill.link.api import Vitals
 from gridmill.link.home import Home
 from gridmill.link.locate import host_name
+from gridmill.link.results import Vitals
 from gridmill.model.clocks import skew_seconds
 from gridmill.model.errors import GridmillError, UnreachableError
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from gridmill.cli.printing import print_json
-from gridmill.client import Client, check_request
-from gridmill.link.api import Asked, Checked, Remark
+from gridmill.client import Client
+from gridmill.client.scripts import check_request
+from gridmill.link.results import Asked, Checked, Remark
 from gridmill.model import limits
 from gridmill.model.errors import UnreachableError
 from gridmill.model.text import printable

@@ -6,8 +6,8 @@ from argparse import Namespace
 from gridmill.cli.jobs.tail import Tail
 from gridmill.cli.printing import tell
 from gridmill.client import Client
-from gridmill.link.api import JobInfo
 from gridmill.link.outputs import Excerpt, uid_of
+from gridmill.link.results import JobInfo
 from gridmill.model.errors import GridmillError
 from gridmill.model.ids import is_jdl_id
 from gridmill.model.job import WAITING

@@ -14,8 +14,8 @@ from gridmill.cli.admin.delegation import is_ours
 from gridmill.cli.jobs.tail import Tail
 from gridmill.cli.printing import tell
 from gridmill.client import Client
-from gridmill.link.api import JobInfo
 from gridmill.link.home import Home
+from gridmill.link.results import JobInfo
 from gridmill.model import limits
 from gridmill.model.errors import GridmillError
 from gridmill.model.job import State

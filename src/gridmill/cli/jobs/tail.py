@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gridmill.client import Client
 from gridmill.link import outputs
-from gridmill.link.api import JobInfo
+from gridmill.link.results import JobInfo
 from gridmill.model.job import State
 from gridmill.model.limits import MIB
 from gridmill.model.text import printable

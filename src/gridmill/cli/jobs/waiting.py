@@ -10,7 +10,7 @@ import msgspec
 from gridmill.broker.api import GridJob, GridState
 from gridmill.cli.printing import print_json
 from gridmill.client import Client
-from gridmill.link.api import JobInfo
+from gridmill.link.results import JobInfo
 from gridmill.model.ids import is_jdl_id
 from gridmill.model.job import State
 from gridmill.model.text import printable

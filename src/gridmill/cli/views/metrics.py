@@ -13,8 +13,8 @@ from gridmill.cli.printing import print_json, tell
 from gridmill.cli.views.status import NOT_RUNNING_STATUS
 from gridmill.client import Client
 from gridmill.link.address import Address
-from gridmill.link.api import UsageRow
 from gridmill.link.overview import Overview
+from gridmill.link.results import UsageRow
 from gridmill.model.errors import GridmillError, SetupError
 from gridmill.model.text import printable
 

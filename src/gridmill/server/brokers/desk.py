@@ -9,8 +9,8 @@ from itertools import islice
 
 from gridmill import __version__
 from gridmill.link import site as talk
-from gridmill.link.api import Explanation
 from gridmill.link.exchange import BROKEN, Exchange
+from gridmill.link.results import Explanation
 from gridmill.model.attempt import Terms
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gridmill.link.api import Explanation
+from gridmill.link.results import Explanation
 from gridmill.model.job import Handover, Job, Run, State
 from gridmill.model.outcome import DECLINED, Cause, Outcome
 from gridmill.scheduler.backlog import Line

@@ -4,6 +4,7 @@ import pwd
 import time
 
 from gridmill.link import api
+from gridmill.link.results import BrokerInfo
 from gridmill.link.threads import in_thread
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
@@ -66,9 +67,9 @@ async def _revoke(session: Session, name: str) -> None:
     await session.once(lambda cluster: brokers.put(cluster, name, None), type(None))
 
 
-def _info(name: str, broker: PairedBroker) -> api.BrokerInfo:
+def _info(name: str, broker: PairedBroker) -> BrokerInfo:
     users, vos = (
         {who: account.name for who, account in sorted(each.items())}
         for each in (broker.users, broker.vos)
     )
-    return api.BrokerInfo(name, bool(broker.key), users, vos)
+    return BrokerInfo(name, bool(broker.key), users, vos)

@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from gridmill.link import api
 from gridmill.link.overview import JobPage, JobRow, JobStory, Moment, Timeline, Upcoming
+from gridmill.link.results import TaskCounts
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.indices import IndexSet
@@ -142,5 +143,5 @@ def _row(session: Session, job: Job) -> JobRow:
         exit_status=outcome.exit_status if outcome else None,
         cause=outcome.cause if outcome else None,
         is_suspended=job.is_suspended,
-        tasks=api.TaskCounts.of(array) if array else None,
+        tasks=TaskCounts.of(array) if array else None,
     )

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gridmill.link.api import GetUsage, UsageRow
+from gridmill.link.api import GetUsage
+from gridmill.link.results import UsageRow
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import Site

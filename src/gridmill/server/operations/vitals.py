@@ -5,8 +5,8 @@ import shutil
 import time
 from pathlib import Path
 
-from gridmill.link.api import Vitals
 from gridmill.link.node import Confirm, Confirmed
+from gridmill.link.results import Vitals
 from gridmill.model.clocks import skew_seconds
 from gridmill.server.access import Verb
 from gridmill.server.session import Session

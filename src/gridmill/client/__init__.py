@@ -1,36 +1,40 @@
 """The Python interface."""
 
 import os
-import posix
-import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import TYPE_CHECKING, Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from msgspec import msgpack
 
+from gridmill.client.connections import Connections
+from gridmill.client.scripts import JobOptions, StrPath, check_request, submit_request
 from gridmill.link import api, dial
-from gridmill.link.api import Explanation, JobInfo, Status, UsageRow
-from gridmill.link.locate import current_folder, locate_home, request_defaults
+from gridmill.link.locate import locate_home
 from gridmill.link.overview import JobPage, JobStory, Overview, Timeline
+from gridmill.link.results import (
+    Adoption,
+    BrokerInfo,
+    Checked,
+    Explanation,
+    JobInfo,
+    Status,
+    Submitted,
+    UsageRow,
+    Vitals,
+)
 from gridmill.model import limits
-from gridmill.model.details import Environment
-from gridmill.model.errors import Fault, RefusedError, UnreachableError
 from gridmill.model.job import State
 from gridmill.model.offer import Offer
-from gridmill.model.text import printable, to_bytes
 
 if TYPE_CHECKING:
     from gridmill.broker.client import GridClient
     from gridmill.link.outputs import Excerpt, Stream
 
-Result = TypeVar("Result")
-StrPath = str | os.PathLike[str]
-
-_SUBMITTED = msgpack.Decoder(api.Reply[api.Submitted])
-_CHECKED = msgpack.Decoder(api.Reply[list[api.Checked]])
+_SUBMITTED = msgpack.Decoder(api.Reply[Submitted])
+_CHECKED = msgpack.Decoder(api.Reply[list[Checked]])
 _JOBS = msgpack.Decoder(api.Reply[list[JobInfo]])
 _STATUS = msgpack.Decoder(api.Reply[Status])
 _OVERVIEW = msgpack.Decoder(api.Reply[Overview])
@@ -40,48 +44,12 @@ _STORY = msgpack.Decoder(api.Reply[JobStory])
 _OFFER = msgpack.Decoder(api.Reply[Offer])
 _EXPLANATION = msgpack.Decoder(api.Reply[Explanation])
 _USAGE = msgpack.Decoder(api.Reply[list[UsageRow]])
-_ADOPTION = msgpack.Decoder(api.Reply[api.Adoption])
-_BROKERS = msgpack.Decoder(api.Reply[list[api.BrokerInfo]])
-_VITALS = msgpack.Decoder(api.Reply[list[api.Vitals]])
+_ADOPTION = msgpack.Decoder(api.Reply[Adoption])
+_BROKERS = msgpack.Decoder(api.Reply[list[BrokerInfo]])
+_VITALS = msgpack.Decoder(api.Reply[list[Vitals]])
 _FLAG = msgpack.Decoder(api.Reply[bool])
 _TEXT = msgpack.Decoder(api.Reply[str])
 _NOTHING = msgpack.Decoder(api.Reply[None])
-
-
-class JobOptions(TypedDict, total=False):
-    """Keyword arguments of `submit`. Like qsub's options, they override a script's directives."""
-
-    name: str
-    default_name: str
-    """The name of a job that is given no other."""
-    queue: str
-    resources: Mapping[str, str | int]
-    """Such as `{"nodes": "1:ppn=4", "mem": "8gb", "walltime": 3600}`."""
-    array: str | range
-    """Such as `"1-300%5"` or `range(100)`."""
-    depend: str
-    """Such as `f"afterok:{job_id}"`."""
-    hold: bool
-    priority: int
-    env: Mapping[str, str]
-    cwd: StrPath
-    """Where the job starts, instead of the home directory."""
-    stdout: StrPath
-    stderr: StrPath
-    options: Sequence[str]
-    """Any other options of qsub, such as `["-j", "oe"]`."""
-    key: str
-    """Makes the submission happen once: with a key that you have used, you get the same ids."""
-
-
-_LETTERS = {
-    "name": "-N",
-    "queue": "-q",
-    "priority": "-p",
-    "cwd": "-d",
-    "stdout": "-o",
-    "stderr": "-e",
-}
 
 
 class Client:
@@ -100,12 +68,10 @@ class Client:
         retry_seconds: float = dial.PATIENCE_SECONDS,
         on_notice: Callable[[str], None] | None = None,
     ) -> None:
-        self._home = os.path.abspath(locate_home() if home is None else os.fsencode(home))
-        self._retry_seconds = retry_seconds
+        folder = os.path.abspath(locate_home() if home is None else os.fsencode(home))
+        self._connections = Connections(folder, retry_seconds)
+        self._call = self._connections.call
         self._on_notice = on_notice or _warn
-        self._idle: list[dial.Connection] = []
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
 
     def submit(self, script: str | bytes, **options: Unpack[JobOptions]) -> str:
         """Submit the text of a script, and return its job's id once that is on disk."""
@@ -117,28 +83,12 @@ class Client:
         """Submit all the scripts in one commit, or none of them. Return their ids, in order."""
         if isinstance(scripts, str | bytes):
             raise TypeError("submit_many takes several scripts; for one, use submit")
-        if unknown := options.keys() - JobOptions.__annotations__:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        if "cwd" in options and not os.path.isdir(options["cwd"]):
-            raise RefusedError(Fault.BAD_VALUE, f"cwd {os.fspath(options['cwd'])} is not a folder")
-        request = api.Submit(
-            scripts=[to_bytes(each) if isinstance(each, str) else each for each in scripts],
-            default_name=printable(options.get("default_name", "STDIN")),
-            options=list(map(os.fsencode, options.get("options", ()))),
-            keywords=list(map(os.fsencode, _as_qsub_options(options))),
-            defaults=request_defaults(os.environb.get(b"HOME", b"")),
-            variables={os.fsencode(k): os.fsencode(v) for k, v in options.get("env", {}).items()},
-            environment=_environment(),
-            folder=current_folder(),
-            umask=_umask(),
-            key=options.get("key"),
-        )
-        (submitted,) = self._call(request, _SUBMITTED)
+        (submitted,) = self._call(submit_request(scripts, options), _SUBMITTED)
         for notice in submitted.notices:
             self._on_notice(notice)
         return submitted.ids
 
-    def check(self, scripts: Iterable[tuple[str, bytes]]) -> list[api.Checked]:
+    def check(self, scripts: Iterable[tuple[str, bytes]]) -> list[Checked]:
         """Given names and scripts, say what submitting each would do. Nothing is submitted."""
         return self._call(check_request(scripts), _CHECKED)[0]
 
@@ -259,11 +209,11 @@ class Client:
         """Put a broker out, cancel its jobs, and drop their output."""
         self._call(api.RevokeBroker(name), _NOTHING)
 
-    def brokers(self) -> list[api.BrokerInfo]:
+    def brokers(self) -> list[BrokerInfo]:
         """Return the other sites' brokers that are invited or paired."""
         return self._call(api.ListBrokers(), _BROKERS)[0]
 
-    def adopt(self, files: Iterable[api.SiteFile], *, apply: bool = False) -> api.Adoption:
+    def adopt(self, files: Iterable[api.SiteFile], *, apply: bool = False) -> Adoption:
         """Return what taking over an old site's files would do and, with `apply`, do it."""
         return self._call(api.Import(list(files), apply), _ADOPTION)[0]
 
@@ -309,7 +259,7 @@ class Client:
         """Return a job's history, and what it asked for in numbers."""
         return self._call(api.GetStory(job_id), _STORY)[0]
 
-    def vitals(self) -> list[api.Vitals]:
+    def vitals(self) -> list[Vitals]:
         """Return the server's clock and disk, and for an operator those of each node too."""
         return self._call(api.GetVitals(), _VITALS)[0]
 
@@ -325,9 +275,7 @@ class Client:
         return GridClient(self._call, self._on_notice)
 
     def close(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().close()
+        self._connections.close()
 
     def __enter__(self) -> Self:
         return self
@@ -337,88 +285,6 @@ class Client:
     ) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        for connection in getattr(self, "_idle", ()):
-            connection.close()
-
-    def _call(
-        self,
-        request: api.Request | Callable[[], api.Request],
-        decoder: msgpack.Decoder[api.Reply[Result]],
-    ) -> list[Result]:
-        """Return the pieces of the reply. A request that is a function is made anew each try."""
-        request_id = dial.request_id()
-        dialer = dial.Dialer(self._home, self._retry_seconds)
-        while True:
-            call = api.Call(request_id, request() if callable(request) else request)
-            body = dial.PROTOCOL + msgpack.encode(call)
-            limits.enforce(len(body), limits.REQUEST_BYTES, "bytes in one request")
-            try:
-                connection = self._take_idle() or dialer.connect()
-            except dial.NoServerError as error:
-                raise UnreachableError(str(error)) from None
-            try:
-                replies = _exchange(connection, body, decoder)
-            except BaseException as error:
-                connection.close()
-                if not isinstance(error, ConnectionError):
-                    raise
-            else:
-                self._idle.append(connection)
-                if refusal := replies[-1].refusal:
-                    raise RefusedError(*refusal)
-                return [reply.result for reply in replies if reply.result is not None]
-
-    def _take_idle(self) -> dial.Connection | None:
-        if self._pid != os.getpid():
-            # After a fork, the parent and this process must not read each other's replies.
-            self._pid, self._lock = os.getpid(), threading.Lock()
-            self.close()
-        with self._lock:
-            return self._idle.pop() if self._idle else None
-
-
-def check_request(scripts: Iterable[tuple[str, bytes]]) -> api.Check:
-    defaults = request_defaults(os.environb.get(b"HOME", b""))
-    return api.Check(list(scripts), _environment(), current_folder(), defaults)
-
-
-def _exchange(
-    connection: dial.Connection, body: bytes, decoder: msgpack.Decoder[api.Reply[Result]]
-) -> list[api.Reply[Result]]:
-    connection.send(dial.CALL, body)
-    replies: list[api.Reply[Result]] = []
-    while not replies or replies[-1].more:
-        kind, answer = connection.receive()
-        if kind == dial.REFUSAL:
-            fault, _, detail = answer.decode(errors="replace").partition(" ")
-            raise RefusedError(Fault(fault), detail)
-        replies.append(decoder.decode(answer))
-    return replies
-
-
-def _as_qsub_options(options: JobOptions) -> list[StrPath]:
-    words: list[StrPath] = []
-    for keyword, letter in _LETTERS.items():
-        if (value := options.get(keyword)) is not None:
-            words += [letter, value if isinstance(value, os.PathLike) else str(value)]
-    for name, amount in options.get("resources", {}).items():
-        words += ["-l", f"{name}={amount}"]
-    if (array := options.get("array")) is not None:
-        words += ["-t", array if isinstance(array, str) else _span(array)]
-    if depend := options.get("depend"):
-        words += ["-W", f"depend={depend}"]
-    if options.get("hold"):
-        words.append("-h")
-    return words
-
-
-def _span(indices: range) -> str:
-    if not indices:
-        raise RefusedError(Fault.BAD_ARRAY, f"{indices} has no index in it")
-    first, last = sorted((indices[0], indices[-1]))
-    return f"{first}-{last}:{abs(indices.step)}"
-
 
 def _countdown(seconds: float | None) -> Callable[[], float | None]:
     start = time.monotonic()
@@ -427,17 +293,6 @@ def _countdown(seconds: float | None) -> Callable[[], float | None]:
 
 def _as_list(job_ids: str | Iterable[str]) -> list[str]:
     return [job_ids] if isinstance(job_ids, str) else list(job_ids)
-
-
-def _environment() -> Environment:
-    """`os.environ` keeps its variables here, and takes 100 times as long to give them all."""
-    return posix.environ.copy()
-
-
-def _umask() -> int:
-    """Read the umask without setting it, which would affect other threads."""
-    with open("/proc/self/status", "rb", buffering=0) as file:
-        return int(file.read(256).partition(b"Umask:")[2].split()[0], 8)
 
 
 def _warn(notice: str) -> None:
