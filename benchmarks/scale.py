@@ -22,7 +22,7 @@ from msgspec.structs import replace
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from gridmill import State
-from gridmill.link.home import lock_holder
+from gridmill.link.locks import lock_holder
 from gridmill.model.details import Details
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job

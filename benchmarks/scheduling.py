@@ -24,7 +24,7 @@ from gridmill.dialects.torque.config import statements
 from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.values import parse_resources
 from gridmill.link.channel import Channel
-from gridmill.link.home import Home, connect_to
+from gridmill.link.home import Home
 from gridmill.link.node import (
     NODE_PROTOCOL,
     ORDERS,
@@ -38,6 +38,7 @@ from gridmill.link.node import (
     Started,
 )
 from gridmill.link.process import spawn_daemon, stop_holder, wait_until
+from gridmill.link.sockets import connect_to
 from gridmill.model.details import Details
 from gridmill.model.job import Job, Owner, Spec, State
 from gridmill.model.outcome import Cause, Outcome, Usage

@@ -16,8 +16,8 @@ from gridmill import RefusedError
 from gridmill.broker import api as broker_api
 from gridmill.link import api, dial, files, node, site
 from gridmill.link.frames import pack
-from gridmill.link.home import connect_to
 from gridmill.link.network import greeting, streams
+from gridmill.link.sockets import connect_to
 from gridmill.model.attempt import Cores, Program, Work
 from gridmill.model.outcome import Cause
 from gridmill.model.site import Declaration

@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gridmill import Client, State
-from gridmill.link.home import Home, lock_holder
+from gridmill.link.home import Home
 from gridmill.link.locate import host_name
+from gridmill.link.locks import lock_holder
 from gridmill.link.process import stop_holder, wait_until
 from harness.waiting import eventually, wait_until_gone
 

@@ -4,7 +4,7 @@ import os
 import signal
 from contextlib import ExitStack, contextmanager
 
-from gridmill.link.home import lock_holder
+from gridmill.link.locks import lock_holder
 from harness.cluster import Cluster
 from harness.munged import Munged
 from harness.network import Network

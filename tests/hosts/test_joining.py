@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from gridmill import State
-from gridmill.link.home import connect_to
+from gridmill.link.sockets import connect_to
 from gridmill.model.outcome import Cause
 from harness.hosts import PORT, has_stopped
 from harness.waiting import eventually, wait_until_gone

@@ -31,7 +31,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 from gridmill.broker import pairings
-from gridmill.link import dial, home, locate, process, threads
+from gridmill.link import dial, locate, locks, process, sockets, threads
 from gridmill.node import identity, shepherd
 from gridmill.node.containment import ground
 from gridmill.server import network, programs
@@ -64,8 +64,8 @@ def simulated():
                 if id(value) in by_id:
                     stack.enter_context(patch.object(module, name, by_id[id(value)]))
         client_socket = _either(_socket.socket, lambda _: Socket(_world().network, getcurrent()))
-        sockets = SimpleNamespace(**vars(_socket) | {"socket": client_socket})
-        stack.enter_context(patch.object(dial, "_socket", sockets))
+        module = SimpleNamespace(**vars(_socket) | {"socket": client_socket})
+        stack.enter_context(patch.object(dial, "_socket", module))
         for owner, name, fake in (
             (selectors, "DefaultSelector", _Selector),
             (threading.Thread, "start", _unsimulated),
@@ -133,8 +133,8 @@ def _sockets():
             return runner.run(main)
 
     return {
-        home.listen_at: lambda path, *_: _world().network.listen(path),
-        home.connect_to: connect_to,
+        sockets.listen_at: lambda path, *_: _world().network.listen(path),
+        sockets.connect_to: connect_to,
         socket.socketpair: lambda: _world().network.pair(),
         select.select: wait_for_any,
         select.poll: _Poll,
@@ -219,8 +219,8 @@ def _files():
             _real_close(descriptor)
 
     return {
-        home.take_lock: take_lock,
-        home.lock_holder: lock_holder,
+        locks.take_lock: take_lock,
+        locks.lock_holder: lock_holder,
         fcntl.flock: flock,
         os.close: close,
         os.set_inheritable: _nothing,

@@ -15,7 +15,8 @@ from gridmill.broker import daemon as broker
 from gridmill.broker import pairings
 from gridmill.dialects.glite import glue1
 from gridmill.dialects.registry import DIALECTS
-from gridmill.link import home as homes
+from gridmill.link import locks, sockets
+from gridmill.link.home import Home
 from gridmill.model.errors import GridmillError, SetupError
 from gridmill.model.site import Declaration
 from gridmill.model.trust import LocalAccount, PairedBroker
@@ -41,7 +42,7 @@ class Site:
     def __init__(self, world, name, nodes):
         """`nodes` gives each node's property."""
         self.name, self.properties = name, nodes
-        self.home = home = homes.Home(world.folder / name)
+        self.home = home = Home(world.folder / name)
         self._kernel = kernel = world.kernel
         self._chance = kernel.chance(name)
         home.prepare(for_all_users=True)
@@ -107,7 +108,7 @@ def spawn_daemon(module, arguments, home, log_path, pass_fds, _wrapper=()):
     line = parent.sockets[pass_fds[0]]
 
     def launch():
-        if not homes.take_lock(home.launcher_lock(arguments[0])):
+        if not locks.take_lock(home.launcher_lock(arguments[0])):
             raise SetupError(f"node {arguments[0]} already has a launcher")
         launcher.Launcher(home, arguments[0], line).serve()
 
@@ -128,7 +129,7 @@ async def take_office(engine, _home, _role):
 
 
 async def listen(_role, clients, _links, _lines, closing):
-    listener = homes.listen_at(_port(getcurrent().machine.home))
+    listener = sockets.listen_at(_port(getcurrent().machine.home))
     protocol = partial(clients.broker_protocol, _BROKER)
     door = await asyncio.get_running_loop().create_unix_server(protocol, sock=listener)
     closing.callback(door.close)
@@ -139,7 +140,7 @@ class PairedLink:
         self.pairing = pairing
 
     async def connect(self):
-        if (connection := homes.connect_to(Path(self.pairing.addresses[0]))) is None:
+        if (connection := sockets.connect_to(Path(self.pairing.addresses[0]))) is None:
             raise ConnectionRefusedError("it is out of reach")
         return await asyncio.open_unix_connection(sock=connection)
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridmill.link import dial, sessions
-from gridmill.link.home import listen_at
+from gridmill.link.sockets import listen_at
 from gridmill.model.outcome import Cause
 from gridmill.node.post import Post
 from gridmill.node.tasks import switchboard

@@ -3,7 +3,9 @@
 from contextlib import closing
 
 from gridmill.broker.store import copy, has_state
-from gridmill.link.home import Home, lock_holder, write_durably
+from gridmill.link.durable import write_durably
+from gridmill.link.home import Home
+from gridmill.link.locks import lock_holder
 from gridmill.model.errors import SetupError
 from gridmill.server.store.database import Database
 from gridmill.server.store.sqlite import Sqlite

@@ -17,9 +17,11 @@ from gridmill.broker.liaisons import Liaisons
 from gridmill.broker.requests import Requests
 from gridmill.broker.sites import Sites
 from gridmill.broker.store import open_store
-from gridmill.link.home import Home, listen_at, take_lock
+from gridmill.link.home import Home
+from gridmill.link.locks import take_lock
 from gridmill.link.process import wait_until
 from gridmill.link.reserve import make_room_to_start
+from gridmill.link.sockets import BACKLOG, listen_at
 from gridmill.model.errors import SetupError
 from gridmill.model.offer import Offer
 from gridmill.server.access import Access
@@ -31,7 +33,6 @@ _HANDOVER_SECONDS = 30.0
 _TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 600.0
 _YOUNG_OBJECTS = 20_000
-_BACKLOG = 4096
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +61,7 @@ async def _run(home: Home, lifeline: socket.socket, engine: Engine) -> None:
             liaisons.update()
             access = Access(os.geteuid(), for_all_users=False)
             door = partial(PrivateDoor, access, Requests(engine, liaisons).protocol)
-            await loop.create_unix_server(
-                door, sock=listen_at(home.broker_socket), backlog=_BACKLOG
-            )
+            await loop.create_unix_server(door, sock=listen_at(home.broker_socket), backlog=BACKLOG)
             for work in (liaisons.dispatch(), _keep_time(engine, liaisons), _sweep(engine)):
                 tasks.create_task(work)
             with suppress(ConnectionError):

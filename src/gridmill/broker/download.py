@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gridmill.broker.api import GridJob
-from gridmill.link.home import sync
+from gridmill.link.durable import sync
 from gridmill.model.attempt import FILE_NAME
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted

@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from gridmill.link.address import Address
+from gridmill.link.durable import write_durably
 from gridmill.link.exchange import Connection, connection_on
-from gridmill.link.home import Home, write_durably
+from gridmill.link.home import Home
 from gridmill.link.network.greeting import Greeting
 from gridmill.link.network.streams import Purpose
 from gridmill.link.network.uplink import Keys, LinkError, RefusedHostError, Uplink

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from gridmill.broker.site import Site
 from gridmill.link.exchange import Connection
-from gridmill.link.home import Home, connect_to
+from gridmill.link.home import Home
+from gridmill.link.sockets import connect_to
 
 if TYPE_CHECKING:
     from gridmill.broker.pairings import Link

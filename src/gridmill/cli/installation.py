@@ -10,7 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from gridmill.cli import scripts
-from gridmill.link.home import Home, write_durably
+from gridmill.link.durable import write_durably
+from gridmill.link.home import Home
 from gridmill.link.locate import architecture, host_name
 from gridmill.link.process import PACKAGE_PARENT
 from gridmill.model.errors import SetupError

@@ -6,8 +6,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct, msgpack
 
 from gridmill.link.dial import LENGTH_BYTES
-from gridmill.link.frames import UNDECODABLE, Message, ProtocolError, pack
-from gridmill.model.limits import REQUEST_BYTES
+from gridmill.link.frames import Message, ProtocolError, body_size, decoded, pack
 
 Expected = TypeVar("Expected")
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -34,20 +33,15 @@ class Exchange(Generic[Message]):
     ) -> None:
         self._reader = reader
         self._writer = writer
-        self._decode = decoder.decode
+        self._decoder = decoder
 
     async def send(self, *messages: Struct) -> None:
         self._writer.write(b"".join(map(pack, messages)))
         await self._writer.drain()
 
     async def receive(self) -> Message:
-        size = int.from_bytes(await self._reader.readexactly(LENGTH_BYTES))
-        if size > REQUEST_BYTES:
-            raise ProtocolError(f"a frame of {size:,} bytes is over the limit")
-        try:
-            return self._decode(await self._reader.readexactly(size))
-        except UNDECODABLE as error:
-            raise ProtocolError(str(error)) from None
+        size = body_size(await self._reader.readexactly(LENGTH_BYTES))
+        return decoded(self._decoder, await self._reader.readexactly(size))
 
     async def expect(self, kind: type[Expected]) -> Expected:
         message = await self.receive()

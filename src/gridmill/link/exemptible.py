@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gridmill.link.paths import pinned
 from gridmill.model.parameters import LAUNCHERS
 
 _INTERPRETER = re.compile(
@@ -39,12 +40,8 @@ def examine(path: str) -> tuple[int, int] | Objection | None:
     if objection := _by_name(path, path) or _by_name(path, real):
         return objection
     try:
-        # This opens no device and no pipe, and the file that is read is the one that was judged.
-        handle = os.open(real, os.O_PATH)
-        try:
-            return _examine_file(path, os.fstat(handle), Path(f"/proc/self/fd/{handle}"))
-        finally:
-            os.close(handle)
+        with pinned(real) as file:
+            return _examine_file(path, file)
     except OSError as error:
         return Objection(path, str(error.strerror))
 
@@ -64,9 +61,8 @@ def objections(paths: Collection[str]) -> list[Objection]:
     return list(found.values())
 
 
-def _examine_file(
-    path: str, found: os.stat_result, file: Path
-) -> tuple[int, int] | Objection | None:
+def _examine_file(path: str, file: Path) -> tuple[int, int] | Objection | None:
+    found = file.stat()
     if not stat.S_ISREG(found.st_mode) or not found.st_mode & 0o111:
         return Objection(path, "it is not a program")
     is_trusted = found.st_uid in (0, os.geteuid())

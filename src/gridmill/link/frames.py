@@ -24,11 +24,25 @@ def pack(message: object) -> bytes:
     return len(body).to_bytes(LENGTH_BYTES) + body
 
 
+def body_size(header: bytes | bytearray) -> int:
+    size = int.from_bytes(header)
+    if size > REQUEST_BYTES:
+        raise ProtocolError(f"a frame of {size:,} bytes is over the limit")
+    return size
+
+
+def decoded(decoder: msgpack.Decoder[Message], body: bytes | bytearray) -> Message:
+    try:
+        return decoder.decode(body)
+    except UNDECODABLE as error:
+        raise ProtocolError(str(error)) from None
+
+
 class Unpacker(Generic[Message]):
     """Takes bytes in pieces of any size, and gives back the whole messages in them."""
 
     def __init__(self, decoder: msgpack.Decoder[Message]) -> None:
-        self._decode = decoder.decode
+        self._decoder = decoder
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Message]:
@@ -36,15 +50,9 @@ class Unpacker(Generic[Message]):
         buffer += data
         messages = []
         while len(buffer) >= LENGTH_BYTES:
-            size = int.from_bytes(buffer[:LENGTH_BYTES])
-            if size > REQUEST_BYTES:
-                raise ProtocolError(f"a frame of {size:,} bytes is over the limit")
-            end = LENGTH_BYTES + size
+            end = LENGTH_BYTES + body_size(buffer[:LENGTH_BYTES])
             if len(buffer) < end:
                 break
-            try:
-                messages.append(self._decode(buffer[LENGTH_BYTES:end]))
-            except UNDECODABLE as error:
-                raise ProtocolError(str(error)) from None
+            messages.append(decoded(self._decoder, buffer[LENGTH_BYTES:end]))
             del buffer[:end]
         return messages

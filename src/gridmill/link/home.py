@@ -1,4 +1,4 @@
-"""An installation's folder as its daemons see it: layout, safety and locks.
+"""An installation's folder as its daemons see it: its layout, and making it safely.
 
 socket            the one thing that is open to other users
 munge             a link to munged's socket, where clients must prove who they are
@@ -11,27 +11,19 @@ state/            private: the database, options, keys, logs, locks and the node
 state/nodes/N/    one node's journal, locks and shepherds' sockets
 """
 
-import errno
-import fcntl
 import os
-import socket
 import stat
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from gridmill.link.dial import short_path
 from gridmill.link.locate import locate_home, spare_home
+from gridmill.link.paths import only_root_controls
 from gridmill.model.errors import SetupError
 
 _NETWORK_FILE_SYSTEMS = frozenset(
     {"afs", "beegfs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre", "nfs"}
     | {"nfs4", "panfs", "smb3"}
 )
-_FLOCK = struct.Struct("hhqqi4x")
 _LONGEST_PATH_BYTES = 480
-_BACKLOG = 4096
 
 
 class Home:
@@ -115,107 +107,6 @@ class Home:
             )
 
 
-def take_lock(path: Path) -> int | None:
-    """Hold `path` until the descriptor returned is closed; return None if another process does.
-
-    It is a POSIX lock because those name their holder, and children do not inherit them.
-    """
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        os.close(descriptor)
-        return None
-    return descriptor
-
-
-def readiness(lock: Path) -> Path:
-    """Return the second lock of a daemon, which it holds while it is ready."""
-    return lock.with_suffix(".ready")
-
-
-def lock_holder(path: Path) -> int | None:
-    """Return the pid that holds a lock now. Unlike a pid file, the answer is never stale."""
-    try:
-        with path.open("rb") as file:
-            answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
-    except FileNotFoundError:
-        return None
-    kind, _, _, _, pid = _FLOCK.unpack(answer)
-    if kind == fcntl.F_UNLCK:
-        return None
-    if pid <= 0:
-        raise SetupError(f"{path} is held by a process in another container or on another host")
-    return int(pid)
-
-
-def listen_at(path: Path, mode: int = 0o600) -> socket.socket:
-    """Replace whatever is at `path` with a listening socket, leaving no gap."""
-    listener = socket.socket(socket.AF_UNIX)
-    draft = path.with_name(path.name + ".new")
-    draft.unlink(missing_ok=True)
-    with _reaching(draft) as address:
-        listener.bind(address)
-    draft.chmod(mode)
-    listener.listen(_BACKLOG)
-    draft.replace(path)
-    return listener
-
-
-def connect_to(path: Path) -> socket.socket | None:
-    """Return a connection to a daemon's socket, or None if nothing listens there."""
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        with _reaching(path) as address:
-            connection.connect(address)
-    except (FileNotFoundError, ConnectionError):
-        connection.close()
-        return None
-    return connection
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(data)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield an empty, private file. After any crash, `path` is as it was or is all of that file."""
-    draft = path.with_name(f".gridmill-draft-{os.urandom(8).hex()}")
-    draft.touch(0o600, exist_ok=False)
-    try:
-        yield draft
-        sync(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _reaching(path: Path) -> Iterator[str]:
-    with _opened(path.parent) as folder_fd:
-        yield short_path(folder_fd, path.name)
-
-
 def _resolved(path: Path) -> Path:
     """Follow links; but root follows only its own, or a user could steer it anywhere."""
     try:
@@ -236,25 +127,6 @@ def _make_folder(path: Path, mode: int) -> None:
     except FileExistsError:
         return
     path.chmod(mode)
-
-
-def only_root_controls(path: Path) -> bool:
-    """Tell whether no one else can change a file, or replace what root has in a folder."""
-    found = path.lstat()
-    open_to_others = found.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0))
-    is_sticky_folder = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
-    return found.st_uid == 0 and bool(is_sticky_folder or not open_to_others)
-
-
-def out_of_users_reach(path: Path) -> Path:
-    """Return the real path of what root is to run, or raise `OSError` if that would be unsafe."""
-    real = Path(os.path.realpath(path, strict=True))
-    if os.geteuid() == 0 and not (
-        all(map(only_root_controls, [real, *real.parents]))
-        and all(each.lstat().st_uid == 0 for each in [path, *path.parents])
-    ):
-        raise PermissionError(errno.EPERM, "a user other than root could change it")
-    return real
 
 
 def _check_only_root_controls(folder: Path) -> None:

@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gridmill.link.locate import host_name
+from gridmill.link.paths import pinned
 from gridmill.link.results import JobInfo
 from gridmill.model.ids import names_host
 from gridmill.model.job import WAITING, State
@@ -70,12 +71,9 @@ def read(job: JobInfo, stream: Stream, offset: int, most_bytes: int) -> Excerpt:
 @contextmanager
 def _opened(path: bytes, job: JobInfo) -> Iterator[int]:
     """The owner can put anything at that path, so it is judged before it is really opened."""
-    handle = os.open(path, os.O_PATH)
-    try:
-        _check(os.fstat(handle), job)
-        descriptor = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
-    finally:
-        os.close(handle)
+    with pinned(path) as file:
+        _check(file.stat(), job)
+        descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
     try:
         yield descriptor
     finally:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gridmill.link import logs
-from gridmill.link.home import Home, lock_holder
+from gridmill.link.home import Home
+from gridmill.link.locks import lock_holder
 from gridmill.model.errors import GridmillError, SetupError
 
 PACKAGE_PARENT = str(Path(__file__).parents[2])

@@ -16,7 +16,8 @@ from typing import Any, Self
 
 from gridmill.link.channel import Channel
 from gridmill.link.exemptible import objections
-from gridmill.link.home import Home, connect_to, readiness, take_lock
+from gridmill.link.home import Home
+from gridmill.link.locks import readiness, take_lock
 from gridmill.link.logs import give_up, last_words
 from gridmill.link.node import (
     NODE_PROTOCOL,
@@ -35,6 +36,7 @@ from gridmill.link.node import (
     RunId,
 )
 from gridmill.link.process import boot_id, raise_file_limit, spawn_daemon, stop_holder
+from gridmill.link.sockets import connect_to
 from gridmill.link.systemd import EXPELLED_STATUS, NODE_UNIT, announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Stop

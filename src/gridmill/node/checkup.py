@@ -10,8 +10,8 @@ from pathlib import Path
 
 from gridmill.link.channel import Channel
 from gridmill.link.frames import pack
-from gridmill.link.home import out_of_users_reach
 from gridmill.link.node import REPORTS, Configure, Health
+from gridmill.link.paths import out_of_users_reach
 from gridmill.link.programs import run_as
 from gridmill.model.text import printable, to_text
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from subprocess import DEVNULL, Popen
 from typing import NamedTuple
 
-from gridmill.link.home import out_of_users_reach
 from gridmill.link.node import Ended, Hooks
+from gridmill.link.paths import out_of_users_reach
 from gridmill.link.programs import SYSTEM_PATH
 from gridmill.model.details import Environment
 from gridmill.model.outcome import Cause

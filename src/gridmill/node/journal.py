@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gridmill.link.durable import write_durably
 from gridmill.link.frames import UNDECODABLE
-from gridmill.link.home import write_durably
 from gridmill.link.node import Forget, RunId
 from gridmill.model.errors import SetupError
 from gridmill.node.records import RunRecord

@@ -12,7 +12,8 @@ import time
 from contextlib import suppress
 
 from gridmill.link.channel import Channel
-from gridmill.link.home import Home, take_lock
+from gridmill.link.home import Home
+from gridmill.link.locks import take_lock
 from gridmill.link.node import (
     ORDERS,
     Attend,

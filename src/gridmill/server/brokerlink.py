@@ -13,10 +13,11 @@ from msgspec import msgpack
 
 from gridmill.link import api, dial
 from gridmill.link.broker import Relayed, read_frame
-from gridmill.link.home import Home, connect_to
+from gridmill.link.home import Home
 from gridmill.link.logs import last_words
 from gridmill.link.process import spawn_daemon
 from gridmill.link.results import BrokerProcess
+from gridmill.link.sockets import connect_to
 from gridmill.link.threads import in_thread
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.server.connection import Connection

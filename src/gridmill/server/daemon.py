@@ -12,9 +12,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from gridmill.link.accounts import Accounts
-from gridmill.link.home import Home, listen_at, lock_holder, readiness, take_lock
+from gridmill.link.home import Home
+from gridmill.link.locks import lock_holder, readiness, take_lock
 from gridmill.link.process import raise_file_limit
 from gridmill.link.reserve import make_room_to_start
+from gridmill.link.sockets import BACKLOG, listen_at
 from gridmill.link.systemd import announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
@@ -37,7 +39,6 @@ from gridmill.server.store import Store
 from gridmill.server.store.sqlite import open_file
 from gridmill.server.turns import Turns
 
-_BACKLOG = 4096
 _YOUNG_OBJECTS = 5_000
 """Jobs hold no cycles, so the collector can leave them alone for much longer than usual."""
 
@@ -130,7 +131,7 @@ async def _open(
         (partial(PrivateDoor, access, clients.broker_protocol), listen_at(home.site_socket)),
         (clients.protocol, listen_at(home.socket, role.socket_mode)),
     ):
-        door = await loop.create_unix_server(protocol, sock=listener, backlog=_BACKLOG)
+        door = await loop.create_unix_server(protocol, sock=listener, backlog=BACKLOG)
         stack.callback(door.close)
     # Without its socket, clients know that the server was stopped and did not crash.
     stack.callback(home.socket.unlink, missing_ok=True)

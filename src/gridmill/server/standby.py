@@ -6,7 +6,8 @@ import os
 import sys
 from typing import NoReturn
 
-from gridmill.link.home import Home, readiness, take_lock
+from gridmill.link.home import Home
+from gridmill.link.locks import readiness, take_lock
 from gridmill.link.network.gateway import Follower, Gateway
 from gridmill.link.network.greeting import Greeting
 from gridmill.link.network.membership import Membership

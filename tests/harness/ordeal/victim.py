@@ -8,7 +8,8 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gridmill.link.home import Home, lock_holder
+from gridmill.link.home import Home
+from gridmill.link.locks import lock_holder
 from harness.waiting import wait_until_gone
 
 _PYTHON = """#!/bin/bash

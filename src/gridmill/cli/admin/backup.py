@@ -20,7 +20,9 @@ from msgspec.structs import replace
 from gridmill.broker import backups as broker_backups
 from gridmill.cli.admin.delegation import delegate, is_ours, server_home
 from gridmill.cli.installation import remember, remembered
-from gridmill.link.home import Home, lock_holder, replacing, sync, take_lock
+from gridmill.link.durable import replacing, sync
+from gridmill.link.home import Home
+from gridmill.link.locks import lock_holder, take_lock
 from gridmill.link.systemd import SERVER_HOME, SERVER_UNIT
 from gridmill.model.errors import SetupError
 from gridmill.server.store import StoreError, backups

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from gridmill.cli import installation
 from gridmill.cli.installation import Options
-from gridmill.link.home import Home, lock_holder
+from gridmill.link.home import Home
+from gridmill.link.locks import lock_holder
 from gridmill.link.process import stop_holder
 from gridmill.link.systemd import SERVER_HOME
 from gridmill.model import limits

@@ -13,7 +13,8 @@ from gridmill.cli import installation, scripts
 from gridmill.cli.admin import choices, service
 from gridmill.cli.installation import Options
 from gridmill.client import Client
-from gridmill.link.home import Home, lock_holder, readiness
+from gridmill.link.home import Home
+from gridmill.link.locks import lock_holder, readiness
 from gridmill.link.logs import last_words
 from gridmill.link.process import spawn_daemon, stop_holder, wait_until
 from gridmill.link.results import Status

@@ -18,7 +18,8 @@ from gridmill.cli.admin.joining import read_token
 from gridmill.cli.installation import remembered
 from gridmill.cli.printing import print_json
 from gridmill.client import Client
-from gridmill.link.home import Home, take_lock
+from gridmill.link.home import Home
+from gridmill.link.locks import take_lock
 from gridmill.link.network.greeting import Token
 from gridmill.link.network.uplink import LinkError
 from gridmill.link.network.wire import new_secret_key

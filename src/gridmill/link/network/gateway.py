@@ -16,18 +16,18 @@ from msgspec.structs import replace
 from gridmill.link import dial
 from gridmill.link.accounts import Accounts
 from gridmill.link.address import Address
-from gridmill.link.home import Home, listen_at
+from gridmill.link.home import Home
 from gridmill.link.network.greeting import Greeting, challenge
 from gridmill.link.network.membership import Membership
 from gridmill.link.network.streams import Purpose
 from gridmill.link.network.uplink import Keys, LinkError, StrangerError, Uplink
+from gridmill.link.sockets import BACKLOG, listen_at
 from gridmill.link.splice import Forwarder
 from gridmill.link.tasks import Tasks
 from gridmill.model.errors import RefusedError
 from gridmill.model.text import printable
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
-_BACKLOG = 4096
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ class Gateway:
         return await asyncio.get_running_loop().create_unix_server(
             lambda: _Arrival(self._on_client),
             sock=listen_at(self._home.socket, socket_mode),
-            backlog=_BACKLOG,
+            backlog=BACKLOG,
         )
 
     async def follow(self, follower: Follower) -> None:

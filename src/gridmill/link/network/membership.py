@@ -3,7 +3,8 @@
 import msgspec
 from msgspec import Struct
 
-from gridmill.link.home import Home, write_durably
+from gridmill.link.durable import write_durably
+from gridmill.link.home import Home
 from gridmill.model.errors import SetupError
 
 

@@ -12,7 +12,7 @@ from itertools import count
 
 from msgspec import Struct, msgpack
 
-from gridmill.link.frames import UNDECODABLE, ProtocolError
+from gridmill.link.frames import ProtocolError, decoded
 
 WINDOW_BYTES = 256 * 1024
 _PIECE_BYTES = 64 * 1024
@@ -97,11 +97,7 @@ class Streams:
 
     def receive(self, frame: bytes) -> None:
         self.silent_beats = 0
-        try:
-            messages = FRAMES.decode(frame)
-        except UNDECODABLE as error:
-            raise ProtocolError(str(error)) from None
-        for message in messages:
+        for message in decoded(FRAMES, frame):
             if self._is_over:
                 return
             if isinstance(message, Open | Servers):

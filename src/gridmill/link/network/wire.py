@@ -9,7 +9,8 @@ from itertools import count
 import zmq
 
 from gridmill.link.address import Address
-from gridmill.link.home import Home, write_durably
+from gridmill.link.durable import write_durably
+from gridmill.link.home import Home
 from gridmill.link.network.streams import LARGEST_FRAME_BYTES
 from gridmill.model.errors import SetupError
 

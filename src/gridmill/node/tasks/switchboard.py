@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from gridmill.link import dial, files, sessions
 from gridmill.link.frames import pack
-from gridmill.link.home import Home, connect_to, listen_at
+from gridmill.link.home import Home
 from gridmill.link.node import Start
+from gridmill.link.sockets import connect_to, listen_at
 from gridmill.model import limits
 from gridmill.node.family import Children
 from gridmill.node.tasks import poller

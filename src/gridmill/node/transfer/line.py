@@ -10,7 +10,8 @@ from typing import BinaryIO, TypeVar
 from gridmill.link import files
 from gridmill.link.dial import LENGTH_BYTES
 from gridmill.link.frames import pack
-from gridmill.link.home import Home, connect_to
+from gridmill.link.home import Home
+from gridmill.link.sockets import connect_to
 from gridmill.model.text import printable, to_text
 from gridmill.node.identity import as_node
 

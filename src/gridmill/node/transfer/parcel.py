@@ -20,7 +20,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gridmill.link import files
-from gridmill.link.home import Home, sync, write_durably
+from gridmill.link.durable import sync, write_durably
+from gridmill.link.home import Home
 from gridmill.link.node import Item, ItemKind
 from gridmill.model.ids import WHOLE
 from gridmill.node.identity import as_node
