@@ -15,7 +15,7 @@ import scale
 import takeover
 from lab import Lab, file_system
 
-from gridmill.link.process import raise_file_limit
+from gridmill.link.descriptors import raise_file_limit
 
 MEASURES = {
     "authentication": authentication.requests,

@@ -31,7 +31,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 from gridmill.broker import pairings
-from gridmill.link import dial, locate, locks, process, sockets, threads
+from gridmill.link import descriptors, dial, locate, locks, process, sockets, threads
 from gridmill.node import identity, shepherd
 from gridmill.node.containment import ground
 from gridmill.server import network, programs
@@ -249,7 +249,7 @@ def _processes():
     pages = {"SC_PHYS_PAGES": sites.NODE_MEMORY_BYTES // _PAGE_BYTES, "SC_PAGE_SIZE": _PAGE_BYTES}
     return {
         process.spawn_daemon: sites.spawn_daemon,
-        process.raise_file_limit: lambda: (1024, 1024),
+        descriptors.raise_file_limit: lambda: (1024, 1024),
         process.boot_id: lambda: f"boot {getcurrent().machine.boots}",
         locate.host_name: lambda: getcurrent().machine.name,
         asyncio.to_thread: in_thread,

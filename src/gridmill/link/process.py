@@ -1,7 +1,6 @@
 """Starting, running and stopping the daemons' processes."""
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -75,13 +74,6 @@ def run_daemon(name: str, serve: Callable[[], None]) -> None:
 def name_process(name: str) -> None:
     """Set the name that `top` shows, which also keeps a job's `pkill python` off the daemons."""
     Path("/proc/self/comm").write_text(name)
-
-
-def raise_file_limit() -> tuple[int, int]:
-    """Let this process open as many files as it can. Return the soft and hard limits before."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return soft, hard
 
 
 def boot_id() -> str:

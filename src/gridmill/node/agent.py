@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from gridmill.link.channel import Channel
+from gridmill.link.descriptors import raise_file_limit
 from gridmill.link.exemptible import objections
 from gridmill.link.home import Home
 from gridmill.link.locks import readiness, take_lock
@@ -35,7 +36,7 @@ from gridmill.link.node import (
     Report,
     RunId,
 )
-from gridmill.link.process import boot_id, raise_file_limit, spawn_daemon, stop_holder
+from gridmill.link.process import boot_id, spawn_daemon, stop_holder
 from gridmill.link.sockets import connect_to
 from gridmill.link.systemd import EXPELLED_STATUS, NODE_UNIT, announce_started
 from gridmill.model.errors import SetupError

@@ -14,9 +14,9 @@ from typing import NoReturn
 
 from gridmill.link import logs
 from gridmill.link.channel import Channel
+from gridmill.link.descriptors import raise_file_limit
 from gridmill.link.home import Home
 from gridmill.link.node import Payload, RunId
-from gridmill.link.process import raise_file_limit
 from gridmill.link.sockets import connect_to, listen_at
 from gridmill.model.parameters import Exemptions
 from gridmill.node.channels import Channels

@@ -12,9 +12,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from gridmill.link.accounts import Accounts
+from gridmill.link.descriptors import raise_file_limit
 from gridmill.link.home import Home
 from gridmill.link.locks import lock_holder, readiness, take_lock
-from gridmill.link.process import raise_file_limit
 from gridmill.link.reserve import make_room_to_start
 from gridmill.link.sockets import BACKLOG, listen_at
 from gridmill.link.systemd import announce_started

@@ -1,7 +1,6 @@
 """`pbsdsh`: copies of a program on the slots of its own job."""
 
 import posix
-import resource
 
 from gridmill import __version__
 from gridmill.cli import relay
@@ -10,6 +9,7 @@ from gridmill.cli.classic.sessions import SessionError, attend, shell_status
 from gridmill.dialects.syntax import Arguments
 from gridmill.dialects.torque.pbsdsh import SYNTAX, Slot, chosen_slots, task_variables
 from gridmill.link import sessions
+from gridmill.link.descriptors import raise_file_limit
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import to_bytes, to_text
 
@@ -29,8 +29,7 @@ def _main() -> int:
         if not arguments.operands:
             raise RefusedError(Fault.USAGE, "name a program")
         slots = chosen_slots(arguments, _hosts())
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # One for each host.
+        raise_file_limit()  # It opens one for each host.
         rounds = [[slot] for slot in slots] if arguments.has("s") else [slots]
         statuses = [status for each in rounds for status in _run(arguments, each)]
         return next(filter(None, statuses), 0)
