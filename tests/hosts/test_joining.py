@@ -12,6 +12,13 @@ from harness.hosts import PORT, has_stopped
 from harness.waiting import eventually, wait_until_gone
 
 
+def test_a_head_whose_name_is_a_loopback_address_is_told_that_no_host_can_join(lab):
+    head = lab.host("head", munge=False)
+    (head.machine.etc / "hosts").write_text("127.0.0.1 localhost\n127.0.1.1 head\n")
+    assert f"--listen 0.0.0.0:{PORT}" in head.run("gridmill", "up", "--listen", "head").stderr
+    assert head.run("gridmill", "up", "--listen", "0.0.0.0").stderr == ""
+
+
 @pytest.mark.parametrize("munge", [True, False], ids=["munge", "token"])
 def test_a_node_joins_in_one_command_and_runs_a_job_from_a_submit_host(lab, head, users, munge):
     node, login = lab.host("n1", munge=munge), lab.member("login", slots=0, munge=munge)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from ipaddress import ip_address
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +13,9 @@ from msgspec.structs import replace
 from gridmill.cli import installation, scripts
 from gridmill.cli.admin import choices, service
 from gridmill.cli.installation import Options
+from gridmill.cli.printing import tell
 from gridmill.client import Client
+from gridmill.link.address import Address
 from gridmill.link.home import Home
 from gridmill.link.locks import lock_holder, readiness
 from gridmill.link.logs import last_words
@@ -74,8 +77,22 @@ def up(arguments: Namespace) -> int:
     print(f"gridmill is up in {home.path}, {_summary(home, options)}")
     for path in (Path(sys.executable), installation.PACKAGE, home.socket):
         if os.geteuid() == 0 and (folder := scripts.closed_to_others(path)):
-            print(f"gridmill: other users cannot reach {path}: {folder} is closed", file=sys.stderr)
+            tell(f"other users cannot reach {path}: {folder} is closed")
+    if options.listen and _is_loopback_by_mistake(address := Address.parse(options.listen)):
+        tell(
+            f"no other host can join, since {address.host} is a loopback address here; give "
+            f"this host's real address, or for all of them: --listen 0.0.0.0:{address.port}"
+        )
     return 0
+
+
+def _is_loopback_by_mistake(address: Address) -> bool:
+    """Debian gives a host's own name the address 127.0.1.1."""
+    try:
+        found = address.resolved().host
+    except OSError:  # A standby looks it up only when it takes over.
+        return False
+    return address.host not in (found, "localhost") and ip_address(found).is_loopback
 
 
 def _summary(home: Home, options: Options) -> str:
