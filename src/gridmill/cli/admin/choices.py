@@ -28,7 +28,9 @@ def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
     if "slots" in given:
         options = replace(options, slots=given["slots"], rehearsal={})
     if "nodes" in given:
-        options = replace(options, rehearsal=_read_nodes_file(given["nodes"]))
+        nodes = _read_nodes_file(given["nodes"]) if given["nodes"] else _defined_nodes(home)
+        limits.enforce(len(nodes), _MOST_LOCAL_NODES, "nodes to rehearse on one machine")
+        options = replace(options, rehearsal=nodes)
     if "join" in given:
         options = replace(options, server_home="")
     elif given.get("systemd") and before.has_server:
@@ -157,6 +159,17 @@ def _link_sockets(home: Home, options: Options) -> None:
             installation.point(getattr(home, name), getattr(server, name))
 
 
+def _defined_nodes(home: Home) -> dict[str, Declaration]:
+    from gridmill.client import Client
+
+    with Client(home.path, retry_seconds=0) as client:
+        nodes = client.overview().nodes
+    return {
+        each.name: Declaration(each.capacity.slots, each.capacity.gpus, each.properties)
+        for each in nodes
+    }
+
+
 def _read_nodes_file(path: str) -> dict[str, Declaration]:
     from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
 
@@ -168,7 +181,6 @@ def _read_nodes_file(path: str) -> dict[str, Declaration]:
         raise SetupError(f"{path}:{line}: {message}")
     if not found.nodes:
         raise SetupError(f"{path} lists no node")
-    limits.enforce(len(found.nodes), _MOST_LOCAL_NODES, "nodes to rehearse on one machine")
     for line, message in found.unhonoured:
         print(f"gridmill: {path}:{line}: {message}", file=sys.stderr)
     return found.nodes

@@ -73,8 +73,11 @@ def _add_node_options(parser: ArgumentParser, *, rehearsing: bool) -> None:
     if rehearsing:
         size.add_argument(
             "--nodes",
+            nargs="?",
+            const="",
             metavar="FILE",
-            help="rehearse a site: one local node for each in a Torque nodes file",
+            help="rehearse a site: one local node for each in a Torque nodes file or, with no "
+            "FILE, for each that the server has",
         )
     parser.add_argument(
         "--join",
