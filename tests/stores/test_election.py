@@ -235,4 +235,4 @@ def test_no_complaint_about_a_url_shows_its_password(tmp_path, pattern, error):
 def test_without_the_driver_the_message_names_the_extra():
     code = "import sys; sys.modules['psycopg'] = None; import gridmill.server.store.postgres"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
-    assert b"gridmill[postgresql]" in result.stderr.splitlines()[-1]
+    assert b".[postgresql]" in result.stderr.splitlines()[-1]

@@ -19,7 +19,7 @@ try:
     from gridmill.server.store.postgres.election import Election, take_over
 except ImportError as error:
     raise SetupError(
-        "PostgreSQL needs the driver psycopg; install it with: pip install 'gridmill[postgresql]'"
+        "PostgreSQL needs the driver psycopg; in the clone, run: pip install '.[postgresql]'"
     ) from error
 
 __all__ = ["Election", "Postgres", "take_over"]
