@@ -10,6 +10,7 @@ from harness import postgres
 from harness.needs import needs
 from harness.systemd import SYSTEMD, UNITS, Booted, own_cgroup
 from harness.waiting import eventually
+from manual.pages import steps_of
 
 ADDRESS = "127.0.0.1:15001"
 
@@ -217,8 +218,8 @@ def test_an_installation_moves_to_the_service_with_its_jobs_running(new_machine,
     head.ok("gridmill", "down")
     assert "gridmill backup" in head.refused("gridmill", "node", "--systemd")
 
-    manual = (UNITS.parent / "docs/service.md").read_text()
-    steps = manual.partition("## Moving")[2].partition("```sh")[2].partition("```")[0]
+    section = (UNITS.parent / "docs/service.md").read_text().partition("## Moving")[2]
+    steps = "\n".join(step.command for step in steps_of(section))
     head.write("/etc/default/gridmill", f'SERVER_OPTIONS="--listen {ADDRESS}"')
     head.shell(steps, env={"PATH": f"{head.commands}:/usr/bin"})
     gate.open()
