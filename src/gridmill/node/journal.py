@@ -20,7 +20,8 @@ from gridmill.link.node import Forget, RunId
 from gridmill.model.errors import SetupError
 from gridmill.node.records import RunRecord
 
-VERSION = 2
+VERSION = 3
+"""Since 3, a run may have no shepherd yet."""
 _COMPACT_AFTER_LINES = 20_000
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Journal:
         self._unwritten: list[RunRecord | Forget] = []
         self._needs_write = self._needs_sync = False
         self._lines = 0
+        self._descriptor: int | None = None
         if not path.exists():
             write_durably(path, _encode([_Header(VERSION)]))
         if self._read() < VERSION:
@@ -82,21 +84,23 @@ class Journal:
         with suppress(OSError):
             write_durably(self._path, _encode([_Header(VERSION), *self.runs.values()]))
         self._lines = len(self.runs)
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
     def _append(self, *, sync: bool) -> None:
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         try:
             data = b"\n" + _encode(self._unwritten) if self._unwritten else b""
             while data:
-                data = data[os.write(descriptor, data) :]
+                data = data[os.write(self._descriptor, data) :]
             if sync:
-                os.fdatasync(descriptor)
+                os.fdatasync(self._descriptor)
         except OSError:
             # Keep one entry for each run that matters, however long the disk stays full.
             self._unwritten, self._needs_write = list(self.runs.values()), True
             raise
-        finally:
-            os.close(descriptor)
         self._lines += len(self._unwritten)
         self._unwritten.clear()
         self._needs_write, self._needs_sync = False, not sync
