@@ -1,6 +1,6 @@
 """Where a trivial job's CPU time goes, beside what its script alone costs.
 
-Run it as root, with the test suite's packages. It prints a Markdown table. Unlike a rate, these
+Run it as root, with the test suite's packages. It prints Markdown tables. Unlike a rate, these
 figures change little when the machine has other work.
 """
 
@@ -11,10 +11,12 @@ import resource
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -25,29 +27,63 @@ from harness.users import User, add_user, administer, install_publicly, public_i
 SCRIPT = "#!/bin/sh\necho hello\n"
 _DAEMONS = ("server", "agent", "launcher")
 _PARTS = (*_DAEMONS, "shepherds", "script", "all")
-_ARRAYS = {
-    "Array": (8, []),
-    "Array at 512 slots": (512, []),
-    "Array with `-l mem`": (8, ["-l", "mem=100mb"]),
-}
+_PYTHON_EXITS = ["-IS", "-c", "import posix; posix._exit(0)"]
+
+
+class Case(NamedTuple):
+    title: str
+    slots: int = 64
+    options: tuple[str, ...] = ()
+    login_shell: bool = False
+    polling: bool = False
+
+
+_CASES = (
+    Case("An array at 8 slots", slots=8),
+    Case("At 64"),
+    Case("At 512", slots=512),
+    Case("At 64, with `-l mem`", options=("-l", "mem=100mb")),
+    Case("At 64, with no cgroups", polling=True),
+    Case("At 64, with a login shell", login_shell=True),
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=2000, help="of each array")
-    tasks = parser.parse_args().tasks
+    parser.add_argument("--jobs", type=int, default=200, help="that are submitted one by one")
+    arguments = parser.parse_args()
     print("| ms of CPU (and wake-ups) a job |", " | ".join(_PARTS), "| jobs/s |")
     print("|---" * (len(_PARTS) + 2) + "|")
     with _stranger() as (commands, user):
-        for title, (slots, options) in _ARRAYS.items():
-            with closing(Contained(polling=False, commands=commands)) as node:
-                node.up(slots)
-                print(f"| {title} |", array_row(node, user, tasks, options), flush=True)
-        each_ms = f"{floor_ms(user.home, tasks):.2f}"
-        print("| The script alone, with its output file |", "| " * 4, f"{each_ms} | {each_ms} | |")
+        for case in _CASES:
+            with closing(Contained(polling=case.polling, commands=commands)) as node:
+                node.up(case.slots).qmgr(f"set server login_shell = {case.login_shell}")
+                cells = array_row(node, user, arguments.tasks, case.options)
+                print(f"| {case.title} | {cells}", flush=True)
+        with closing(Contained(polling=False, commands=commands)) as node:
+            _separate_jobs_and_floors(node.up(64), arguments.jobs)
 
 
-def array_row(node: Contained, user: User, tasks: int, options: list[str]) -> str:
+def _separate_jobs_and_floors(node: Contained, count: int) -> None:
+    (script := node.work / "job.sh").write_text(SCRIPT)
+    commands, spawn = node.commands, partial(_spawn_ms, node, count)
+    costs = {}
+
+    def run() -> None:
+        costs["`qsub`"] = spawn(commands / "qsub", "-j", "oe", "-o", node.work, script)
+        node.client.wait_all([job.id for job in node.client.jobs()])
+
+    print("| Separate jobs, without their `qsub` |", row(node, count, run))
+    costs["A Python that only exits"] = spawn(commands / "python", *_PYTHON_EXITS)
+    costs["The script"] = spawn("/bin/sh", script)
+    costs["The script, from a login shell"] = spawn("/bin/sh", "-lc", f"exec /bin/sh {script}")
+    print("\n| Spawned by itself, with an output file | ms of CPU |\n|---|---|")
+    for title, each_ms in costs.items():
+        print(f"| {title} | {each_ms:.2f} |")
+
+
+def array_row(node: Contained, user: User, tasks: int, options: Sequence[str]) -> str:
     def run() -> None:
         array = node.qsub(SCRIPT, "-j", "oe", "-t", f"1-{tasks}", *options, user=user)
         assert node.client.wait(array).exit_status == 0
@@ -69,13 +105,14 @@ def row(node: Contained, jobs: int, run: Callable[[], None]) -> str:
     return f"{' | '.join(cells)} | {rate:,.0f} |"
 
 
-def floor_ms(folder: Path, count: int) -> float:
-    """Return what it takes to spawn the script and wait for it, in parent and child together."""
-    (script := folder / "job.sh").write_text(SCRIPT)
+def _spawn_ms(node: Contained, count: int, *command: str | Path) -> float:
+    """Return what it takes to spawn a command and wait for it, in parent and child together."""
+    folder, variables = mkdtemp(dir=node.work), {"GRIDMILL_HOME": node.home.path}
     before = _own_and_childrens_seconds()
     for index in range(count):
-        output = (os.POSIX_SPAWN_OPEN, 1, folder / f"out-{index}", os.O_WRONLY | os.O_CREAT, 0o600)
-        os.waitpid(os.posix_spawn("/bin/sh", ["sh", script], {}, file_actions=[output]), 0)
+        output = (os.POSIX_SPAWN_OPEN, 1, f"{folder}/{index}", os.O_WRONLY | os.O_CREAT, 0o600)
+        pid = os.posix_spawn(command[0], command, variables, file_actions=[output])
+        assert os.waitpid(pid, 0)[1] == 0
     return 1000 * (_own_and_childrens_seconds() - before) / count
 
 
@@ -105,7 +142,7 @@ def _stranger() -> Iterator[tuple[Path, User]]:
     """Yield commands and a user to submit with: becoming one is part of what a job costs."""
     with TemporaryDirectory(prefix="gridmill-costs-") as name:
         (folder := Path(name)).chmod(0o755)
-        user = add_user(f"gmcosts{os.getpid()}", folder / "home")
+        user = add_user(f"gmcosts{os.getpid()}", folder / "home", "--shell", "/bin/sh")
         try:
             yield install_publicly(folder / "venv", public_interpreter()), user
         finally:
