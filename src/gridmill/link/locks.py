@@ -3,11 +3,13 @@
 import fcntl
 import os
 import struct
+from functools import partial
 from pathlib import Path
 
 from gridmill.model.errors import SetupError
 
 _FLOCK = struct.Struct("hhqqi4x")
+_FIRST_FREE_DESCRIPTOR = 3
 
 
 def take_lock(path: Path) -> int | None:
@@ -15,7 +17,9 @@ def take_lock(path: Path) -> int | None:
 
     It is a POSIX lock because those name their holder, and children do not inherit them.
     """
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    with open(path, "ab", opener=partial(os.open, mode=0o600)) as file:
+        # In a process that was started without them, it must not become stdin or its kin.
+        descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE_DESCRIPTOR)
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
@@ -30,7 +34,10 @@ def readiness(lock: Path) -> Path:
 
 
 def lock_holder(path: Path) -> int | None:
-    """Return the pid that holds a lock now. Unlike a pid file, the answer is never stale."""
+    """Return the pid that holds a lock now. Unlike a pid file, the answer is never stale.
+
+    The holder itself must not ask: closing any descriptor of the file releases its lock.
+    """
     try:
         with path.open("rb") as file:
             answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
