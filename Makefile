@@ -38,8 +38,8 @@ simulate: .venv/complete
 
 # 50,000 jobs on three hosts, through SIGKILLs, full disks, clock steps and partitions. As root.
 ordeal: .venv/complete
-	ORDEAL_SEED=$(or $(SEED),1) $(BIN)/python -m pytest --no-skips --quiet --capture=no --tb=short \
-		tests/hosts/test_ordeal.py -k every_promise
+	ORDEAL_IN_FULL=1 ORDEAL_SEED=$(or $(SEED),1) $(BIN)/python -m pytest --no-skips --quiet \
+		--capture=no --tb=short tests/faults/test_ordeal.py -k every_promise
 
 # Has this version write its store in tests/stores/kept anew. As root.
 kept-store: .venv/complete

@@ -31,7 +31,7 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 from gridmill.broker import pairings
-from gridmill.link import descriptors, dial, locate, locks, process, sockets, threads
+from gridmill.link import descriptors, dial, locate, locks, process, reserve, sockets, threads
 from gridmill.node import identity, shepherd
 from gridmill.node.containment import ground
 from gridmill.server import network, programs
@@ -49,6 +49,7 @@ def simulated():
     replacements = {**_clocks(), **_sockets(), **_files(), **_processes(), **_accounts()}
     replacements |= {
         ground.settle: _nothing,
+        reserve.make_room: _nothing,
         programs.can_run: lambda _: False,  # There is no sendmail.
         identity.become_shepherd: _nothing,
         identity.acting_as: lambda *_: nullcontext(),

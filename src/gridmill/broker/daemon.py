@@ -20,7 +20,7 @@ from gridmill.broker.store import open_store
 from gridmill.link.home import Home
 from gridmill.link.locks import take_lock
 from gridmill.link.process import wait_until
-from gridmill.link.reserve import make_room_to_start
+from gridmill.link.reserve import make_room
 from gridmill.link.sockets import BACKLOG, listen_at
 from gridmill.model.errors import SetupError
 from gridmill.model.offer import Offer
@@ -42,7 +42,7 @@ def serve(home: Home, lifeline: socket.socket, ldif: Callable[[Offer], str]) -> 
     if not wait_until(lambda: take_lock(home.broker_lock), _HANDOVER_SECONDS):
         raise SetupError(f"another broker is running in {home.path}")
     gc.set_threshold(_YOUNG_OBJECTS)
-    make_room_to_start(home)
+    make_room(home)
     store = open_store(home.broker_database)
     with closing(store.database), suppress(asyncio.CancelledError):
         asyncio.run(_run(home, lifeline, Engine(store, ldif)))

@@ -15,7 +15,7 @@ from gridmill.link.accounts import Accounts
 from gridmill.link.descriptors import raise_file_limit
 from gridmill.link.home import Home
 from gridmill.link.locks import lock_holder, readiness, take_lock
-from gridmill.link.reserve import make_room_to_start
+from gridmill.link.reserve import make_room
 from gridmill.link.sockets import BACKLOG, listen_at
 from gridmill.link.systemd import announce_started
 from gridmill.model.errors import SetupError
@@ -55,7 +55,7 @@ def serve(home: Home, role: Role, dialects: Dialects, delegate: Delegate) -> Non
         holder = lock_holder(home.server_lock)
         raise SetupError(f"a server (pid {holder}) is already running in {home.path}")
     os.set_inheritable(lock, True)  # A server that is deposed starts anew, and is never not there.
-    make_room_to_start(home)
+    make_room(home)
     raise_file_limit()
     gc.set_threshold(_YOUNG_OBJECTS)
     with suppress(asyncio.CancelledError):

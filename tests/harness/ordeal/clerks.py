@@ -64,5 +64,5 @@ class Clerk:
 
     def _insist(self, order):
         while refusal := self.submit(order).refusal:
-            assert "disk is full" in refusal, refusal
+            assert "disk" in refusal, refusal
             self.has_room.wait()

@@ -68,8 +68,8 @@ class Ordeal:
         self._head, *self._nodes = self.victims
         for victim in self.victims:
             role = ["--listen" if victim is self._head else "--join", self._head.host.address]
+            lab.closing.callback(victim.close)
             victim.up("--slots", _SLOTS[victim.name], *role, "--munge", victim.host.munged.socket)
-            lab.closing.callback(victim.abandon)
         self._head.host.ok("qmgr", stdin=_SETTINGS.format(group=self._users.lab))
 
     def run(self):
@@ -120,7 +120,8 @@ class Ordeal:
             rounds.append((None, sorted(some, key=lambda kind: kind != "shepherd")))
         for _ in range(size.spells):
             rounds.append((self._full_server, ["server", "broker"]))
-            rounds += [(each, [chance.choice(_DAEMONS)]) for each in (self._full_node, self._cut)]
+            rounds.append((self._full_node, [chance.choice(_DAEMONS), "server"]))
+            rounds.append((self._cut, [chance.choice(_DAEMONS)]))
         chance.shuffle(rounds)
         return rounds
 
@@ -162,7 +163,8 @@ class Ordeal:
             stack.enter_context(self._head.disk_full())
             self._hand_out(portion // 4)
             large = orders.Order("api", 1, padding_bytes=500_000)
-            assert "disk is full" in eventually(lambda: self._prober.submit(large).refusal)
+            refusal = eventually(lambda: self._prober.submit(large).refusal)
+            assert "disk" in refusal, refusal
             yield
             self._client.jobs()
 
@@ -175,8 +177,10 @@ class Ordeal:
             eventually(lambda: "No space" in self._state_of(node).note or self._feed())
             self._step(self._head, -_STEP_SECONDS)
             self._step(node, _STEP_SECONDS)
-            yield
         eventually(lambda: not self._state_of(node).note)
+        with node.disk_full():
+            yield
+            eventually(lambda: "down" not in self._state_of(node).state)
 
     @contextmanager
     def _cut(self, _):

@@ -54,8 +54,8 @@ class Victim:
             mount = ["mount", "-t", "tmpfs", "-o", f"size={disk_bytes},mode={mode}", "none", folder]
             subprocess.run([*host.machine.prefix, *mount], check=True)
 
-    def up(self, *options, **more):
-        self.host.ok(self._python, "-m", "gridmill", "up", *options, **more)
+    def up(self, *options):
+        self.host.ok(self._python, "-m", "gridmill", "up", *options)
 
     def step_clock(self, seconds):
         self._clock_seconds += seconds
@@ -118,10 +118,12 @@ class Victim:
         if any(revival.returncode for revival in revivals):
             self.up()
 
-    def abandon(self):
+    def close(self):
+        """The host's own `close` cannot see this disk, and so not the daemons either."""
         for revival in self._revivals:
             with revival:
                 revival.kill()
+        self.host.ok("gridmill", "down", "--kill")
 
     def tracebacks(self):
         lines = (

@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from gridmill.link.durable import write_durably
 from gridmill.link.home import Home
+from gridmill.link.reserve import make_room
 from gridmill.model.errors import SetupError
 
 
@@ -36,4 +37,5 @@ def leave(home: Home) -> None:
 
 
 def save(home: Home, membership: Membership) -> None:
+    make_room(home)
     write_durably(home.membership, msgspec.json.encode(membership))

@@ -1,4 +1,4 @@
-"""`make ordeal` runs the first test at full size, with the seed in ORDEAL_SEED."""
+"""`make ordeal` runs the first test at full size. ORDEAL_SEED picks other jobs and faults."""
 
 import os
 import time
@@ -11,7 +11,7 @@ from harness.ordeal import oracle
 from harness.ordeal.course import FULL, SMALL, Ordeal
 from harness.ordeal.oracle import Ending, Entry, Evidence, Mark, Promise
 
-SIZE = FULL if "ORDEAL_SEED" in os.environ else SMALL
+SIZE = FULL if "ORDEAL_IN_FULL" in os.environ else SMALL
 SEED = int(os.environ.get("ORDEAL_SEED", "1"))
 
 
@@ -28,7 +28,7 @@ def test_every_promise_holds_through_kills_full_disks_clock_steps_and_a_partitio
     rows = {
         "jobs acknowledged": len(evidence.promises),
         **{f"  by {way}": count for way, count in sorted(jobs.items())},
-        "requests refused for a full disk": sum("full" in each.refusal for each in ordeal.receipts),
+        "requests refused for a full disk": sum("disk" in each.refusal for each in ordeal.receipts),
         **dict(sorted(ordeal.faults.items())),
         "runs given back unstarted": sum(entry.kind == "R" for entry in evidence.entries),
         "statuses that died with a shepherd": len(oracle.unknown(evidence)),
