@@ -184,6 +184,9 @@ class _Poll(_Epoll):
 
 
 class _Loop(asyncio.SelectorEventLoop):
+    def time(self):
+        return getcurrent().kernel.now
+
     def add_signal_handler(self, number, callback, *arguments):
         getcurrent().handlers[number] = lambda *_: self.call_soon(callback, *arguments)
 
@@ -226,6 +229,7 @@ def _files():
         os.close: close,
         os.set_inheritable: _nothing,
         os.pipe2: lambda _: (next(getcurrent().descriptors), next(getcurrent().descriptors)),
+        os.write: lambda descriptor, data: _world().disks.write(descriptor, data),
         os.fsync: lambda descriptor: _world().disks.sync(descriptor),
         os.fdatasync: lambda descriptor: _world().disks.sync(descriptor),
         sqlite3.connect: lambda path, **options: _world().disks.connect(path, **options),

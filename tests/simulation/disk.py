@@ -12,6 +12,7 @@ import stat
 from greenlet import getcurrent
 
 _SYNC_SECONDS = (0.000_2, 0.005)
+_real_write = os.write
 
 
 class Disks:
@@ -28,9 +29,9 @@ class Disks:
     def commit(self, make_durable):
         """Return False if the disk is full."""
         process = getcurrent()
+        self.on_commit_point(process, "before")
         if self._is_full(process):
             return False
-        self.on_commit_point(process, "before")
         process.sleep(process.chance.uniform(*_SYNC_SECONDS))
         make_durable()
         self.on_commit_point(process, "after")
@@ -43,7 +44,13 @@ class Disks:
         with open(f"/proc/self/fd/{descriptor}", "rb") as file:
             content = {found.st_ino: file.read()}
         if not self.commit(lambda: getcurrent().machine.synced.update(content)):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise _no_space()
+
+    def write(self, descriptor, data):
+        if self._is_full(getcurrent()):
+            _real_write(descriptor, data[: len(data) // 2])
+            raise _no_space()
+        return _real_write(descriptor, data)
 
     def lose_power(self, machine, chance):
         """Of what was appended to a file since its last sync, any first part may have lasted."""
@@ -61,6 +68,10 @@ class Disks:
         if is_full := self._kernel.now < process.machine.full_until:
             self._kernel.strike(f"failed commit of a {process.kind}", process.name)
         return is_full
+
+
+def _no_space():
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class _Connection(sqlite3.Connection):

@@ -1,17 +1,11 @@
 """What goes wrong, and when. Each seed has its own mix, and all of it stops after a while."""
 
 import signal
-from typing import NamedTuple
 
 from simulation.network import Weather
 
 _STORM_SECONDS = 3.0
 _DAEMONS = ("server", "broker", "agent", "launcher", "shepherd")
-
-
-class Crash(NamedTuple):
-    commit_point: int
-    with_machine: bool
 
 
 class Faults:
@@ -20,11 +14,11 @@ class Faults:
         """Each commit has two: just before it, and just after."""
         self._world, self._kernel = world, world.kernel
         self._chance = world.kernel.chance("faults")
-        self._planned = None
-        self._crash_chance = 0.0
+        self._crash_point = None
+        self._crash_chance = self._failure_chance = 0.0
 
-    def begin(self, crash, *, is_stormy):
-        self._planned = crash
+    def begin(self, crash_point, *, is_stormy):
+        self._crash_point = crash_point
         self._world.disks.on_commit_point = self._on_commit_point
         if is_stormy:
             self._storm()
@@ -38,8 +32,9 @@ class Faults:
             repeat=chance.choice((0, 0.3)),
         )
         self._crash_chance = chance.choice((0, 0.01, 0.04))
-        kinds = [self._kill, self._stop, self._stall, self._reboot, self._fill, self._cut_off]
-        kinds = chance.sample([*kinds, self._set_clock], 4)
+        self._failure_chance = chance.choice((0, 0, 0.02))
+        kinds = [self._kill, self._stop, self._stall, self._reboot, self._cut_off, self._set_clock]
+        kinds = chance.sample([*kinds, self._kill], 3)
         for _ in range(chance.randint(0, 8)):
             self._kernel.after(
                 chance.uniform(0, _STORM_SECONDS), self._befall, chance.choice(kinds)
@@ -47,20 +42,19 @@ class Faults:
         self._kernel.after(_STORM_SECONDS, self._calm)
 
     def _calm(self):
-        self._world.network.weather, self._crash_chance = Weather(), 0.0
+        self._world.network.weather = Weather()
+        self._crash_chance = self._failure_chance = 0.0
 
     def _on_commit_point(self, process, side):
-        if self._planned and self._planned.commit_point == self.commit_points:
-            is_crash, with_machine = True, self._planned.with_machine
-        else:
-            is_crash = process.chance.random() < self._crash_chance
-            with_machine = process.chance.random() < 0.25
+        is_planned = self.commit_points == self._crash_point
         self.commit_points += 1
-        if is_crash and not self._kernel.is_over:
+        if is_planned or process.chance.random() < self._crash_chance:
             self._kernel.strike(f"{process.kind} crashed {side} a commit", process.name)
-            if with_machine:
+            if process.chance.random() < 0.25:
                 self._kernel.after(0, self._reboot, process.machine)
             self._crash(process)
+        elif process.chance.random() < self._failure_chance:
+            self._fill(process.machine, process.chance.choice((0.001, 0.5)))
 
     def _befall(self, fault):
         site = self._chance.choice(self._world.sites)
@@ -77,7 +71,7 @@ class Faults:
 
     def _crash(self, process):
         if process.kind == "shepherd":
-            self._world.record.on_mishap(process.machine)
+            self._world.record.orphanings[process.machine.name].append(self._kernel.now)
         process.kill()
 
     def _kill(self, machine):
@@ -95,9 +89,9 @@ class Faults:
         self._kernel.strike("stall", victim.name)
         victim.stall(self._a_while())
 
-    def _fill(self, machine):
+    def _fill(self, machine, seconds):
         self._kernel.note(f"the disk of {machine.name} is full")
-        machine.full_until = self._kernel.now + self._a_while()
+        machine.full_until = self._kernel.now + seconds
 
     def _cut_off(self, machine):
         self._kernel.strike("partition", machine.name)

@@ -13,7 +13,10 @@ from typing import NamedTuple
 
 from greenlet import getcurrent
 
-_LATE_SECONDS = (0.01, 0.1, 0.5, 2.0)
+BROKERS_DOOR = "port"
+_NODES_DOOR = "nodes.socket"
+_LATE_SECONDS = (0.001, 0.1, 0.5, 2.0)
+_LINGER_SECONDS = 3.0
 
 
 class Weather(NamedTuple):
@@ -30,10 +33,6 @@ class Network:
         self.kernel = kernel
         self.weather = Weather()
         self.listeners = {}
-        self.node_doors = set()
-        """The paths at which a node's agent reaches its server."""
-        self._links = {}
-        """The server's end of each node's latest stream."""
 
     def pair(self, name="pair"):
         process = getcurrent()
@@ -55,12 +54,14 @@ class Network:
         if here is not there and self.kernel.now < max(here.cut_off_until, there.cut_off_until):
             raise ConnectionRefusedError
         theirs = Socket(self, listener.owner)
-        self._join(ours, theirs, path.rpartition("/")[2])
-        if path in self.node_doors:
-            # As when a host's new link reaches the server: nothing more of the old one is read.
-            if earlier := self._links.get(here):
-                self.kernel.after(0, earlier.arrive, b"")
-            self._links[here], theirs.may_repeat = theirs, True
+        door = path.rpartition("/")[2]
+        self._join(ours, theirs, door)
+        theirs.may_repeat = door == _NODES_DOOR
+        if door != BROKERS_DOOR:
+            # A server drops a host's old link when its new one comes. A broker may have several.
+            for old in listener.owner.sockets.values():
+                if old.is_remote and old.peer.owner.machine is here and old.is_stale:
+                    self.kernel.after(0, old.arrive, b"")
         listener.backlog.append(theirs)
         self.kernel.after(ours.chance.uniform(0.000_02, 0.000_2), listener.stir)
 
@@ -105,6 +106,10 @@ class Socket:
     def is_remote(self):
         return self.peer is not None and self.peer.owner.machine is not self.owner.machine
 
+    @property
+    def is_stale(self):
+        return self._is_broken or (self.may_repeat and self.peer.is_closed)
+
     def hand_to(self, child):
         del self.owner.sockets[self._descriptor]
         self._belong_to(child)
@@ -121,13 +126,16 @@ class Socket:
             for waiting in self.backlog:
                 waiting.release()
 
-    def rupture(self):
+    def rupture(self, *, is_lossless=False):
+        """Unless it is lossless, what is on its way to the other end may never come."""
         if not self._is_broken:
             self._kernel.reached["broken stream"] += 1
-            for end in (self, self.peer):
-                end._is_broken = True
-                noticed_after = end.chance.choice((0, *_LATE_SECONDS)) * end.chance.random()
-                self._kernel.after(noticed_after, end.peer.arrive, b"")
+            self._is_broken = self.peer._is_broken = True
+            self._kernel.after(self._a_while(), self.arrive, b"")
+            if is_lossless:
+                self._post(b"", self._a_while())
+            else:
+                self._kernel.after(self._a_while(), self.peer.arrive, b"")
 
     def arrive(self, data):
         if self._is_at_end or self.is_closed:
@@ -150,8 +158,11 @@ class Socket:
         seconds = self.chance.uniform(0.000_02, 0.002 if self.is_remote else 0.000_2)
         if self.chance.random() < self._network.weather.delay:
             self._kernel.reached["delayed message"] += 1
-            seconds += self.chance.choice(_LATE_SECONDS) * self.chance.random()
+            seconds += self._a_while()
         return seconds
+
+    def _a_while(self):
+        return self.chance.choice(_LATE_SECONDS) * self.chance.random()
 
     def _post(self, data, seconds):
         self._last_arrival = max(self._last_arrival, self._kernel.now + seconds)
@@ -178,10 +189,13 @@ class Socket:
             self._kernel.reached["split message"] += 1
             at = int(chance.random() * len(whole))
             parts = [whole[:at], whole[at:]]
+        breaks = self.is_remote and chance.random() < weather.rupture
+        # TCP goes on sending what it has been given, long after its sender has lost patience.
+        lingers = breaks and chance.random() < 0.5
         for part in filter(None, parts):
-            self._post(part, self._latency())
-        if self.is_remote and chance.random() < weather.rupture:
-            self.rupture()
+            self._post(part, chance.uniform(0, _LINGER_SECONDS) if lingers else self._latency())
+        if breaks:
+            self.rupture(is_lossless=lingers)
         return len(whole)
 
     sendall = send

@@ -32,6 +32,8 @@ class Wish:
     """These two are for each node."""
     tasks: tuple = (WHOLE,)
     most_running: int = 0
+    """Of its tasks, or of the nodes of its `family`."""
+    family: str = ""
     walltime_seconds: int = 0
     needs: list = field(default_factory=list)
     """Pairs of `afterok` or `afterany`, and a wish."""
@@ -78,8 +80,8 @@ class Record:
         self.runs = {}
         """By the token in the environment of their processes."""
         self.properties = {}
-        self.mishaps = defaultdict(list)
-        """By node, when it went down or had a shepherd killed."""
+        self.outages, self.orphanings = defaultdict(list), defaultdict(list)
+        """By machine, when it lost power, and when one of its shepherds was killed."""
         self._kernel = kernel
 
     def scripts(self, wish, task=WHOLE):
@@ -100,13 +102,14 @@ class Record:
         return run
 
     def on_power_loss(self, machine):
-        self.on_mishap(machine)
+        self.outages[machine.name].append(self._kernel.now)
         for run in self.runs.values():
             if run.machine is machine:
                 run.stop_within(0)
 
-    def on_mishap(self, machine):
-        self.mishaps[machine.name].append(self._kernel.now)
+    def mishaps(self, wish, node):
+        """Return the times of all that, on this node, is a reason to run this job again."""
+        return self.outages[node] + (self.orphanings[node] if wish.queue is None else [])
 
     def _objections(self, run, owner, folder):
         wish, live = run.wish, [each for each in self.runs.values() if not each.has_ended]
@@ -135,8 +138,9 @@ class Record:
             if not (wish.is_rerunnable and earlier.has_ended and self._was_struck(earlier)):
                 yield "a job runs twice"
             self._kernel.reached["rerun"] += 1
-        if 0 < wish.most_running <= sum(each.wish is wish and each.is_script for each in live):
-            yield "an array runs over its limit"
+        kin = sum(each.wish.family == wish.family and each.is_script for each in live)
+        if 0 < wish.most_running <= kin:
+            yield "an array or a DAG runs over its limit"
         for kind, other in wish.needs:
             for runs in (self.scripts(other, task) for task in other.tasks):
                 if any(not each.has_ended for each in runs):
@@ -150,5 +154,7 @@ class Record:
     def _was_struck(self, run):
         parts = (each for each in self.runs.values() if each.attempt == run.attempt)
         return any(
-            time >= each.began_at for each in parts for time in self.mishaps[each.machine.name]
+            time >= each.began_at
+            for each in parts
+            for time in self.mishaps(run.wish, each.machine.name)
         )

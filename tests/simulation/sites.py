@@ -25,6 +25,7 @@ from gridmill.server import daemon as server
 from gridmill.server.core import brokers
 from gridmill.server.role import Role
 from simulation.kernel import Machine, Process
+from simulation.network import BROKERS_DOOR
 
 GROUPS = {"root": 0, "lab": 70_000, "users": 70_001}
 USERS = {"root": (0, "root"), "ana": (70_000, "lab"), "ben": (70_001, "users")}
@@ -35,6 +36,8 @@ set queue batch resources_default.neednodes = general
 create queue lab queue_type = execution, enabled = true, started = true
 set queue lab resources_default.neednodes = lab, acl_groups = lab, acl_group_enable = true
 """
+CHOOSINESS = b"set queue batch max_user_queuable = 1\n"
+"""A site does not publish this limit, so it has to refuse jobs."""
 _BROKER = "hub"
 
 
@@ -46,7 +49,6 @@ class Site:
         self._kernel = kernel = world.kernel
         self._chance = kernel.chance(name)
         home.prepare(for_all_users=True)
-        world.network.node_doors.add(str(home.node_socket))
         self.head = Machine(kernel, name, home, [home.accounting])
         self.nodes = [Machine(kernel, node, home, [home.nodes / node]) for node in nodes]
         self.machines = [self.head, *self.nodes]
@@ -149,4 +151,4 @@ class PairedLink:
 
 
 def _port(home):
-    return home.state / "port"
+    return home.state / BROKERS_DOOR

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from simulation.__main__ import complaint
 from simulation.calls import simulated
-from simulation.faults import Crash
-from simulation.world import simulate
+from simulation.world import crashing_everywhere, simulate
 
 SEEDS = 300
 COMMITTERS = ("server", "launcher", "broker")
@@ -41,7 +39,7 @@ def test_no_promise_is_broken_by_any_mix_of_faults():
     reached = Counter()
     for seed in range(SEEDS):
         result = simulate(seed)
-        assert not result.failure, complaint(seed, result)
+        assert not result.failure, f"make simulate SEED={seed}: {result.failure}"
         reached += result.reached
     assert reached.keys() >= FAULTS | ENDS
 
@@ -49,15 +47,12 @@ def test_no_promise_is_broken_by_any_mix_of_faults():
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("seed", "committers"), [(1, COMMITTERS[:2]), (4, COMMITTERS)])
 def test_no_promise_is_broken_by_a_crash_at_any_commit_point(seed, committers):
-    calm, reached = simulate(seed, steps=1, is_stormy=False), Counter()
-    assert not calm.failure
-    for point in range(calm.commit_points):
-        crash = Crash(point, with_machine=point % 3 == 0)
-        result = simulate(seed, steps=1, is_stormy=False, crash=crash)
-        assert not result.failure, f"{crash}: {result.failure}"
-        reached.update(fault for fault in result.reached if "crashed" in fault)
-    assert reached.total() == calm.commit_points
-    assert {fault.split()[0] for fault in reached} >= set(committers)
+    crashed = set()
+    for point, result in crashing_everywhere(seed, steps=1, is_stormy=False):
+        assert not result.failure, f"at commit point {point}: {result.failure}"
+        (crash,) = (fault for fault in result.reached if "crashed" in fault)
+        crashed.add(crash.split()[0])
+    assert crashed >= set(committers)
 
 
 def test_a_seed_gives_the_same_trace_in_any_process():

@@ -37,13 +37,13 @@ class User:
     def _wish(self, **more):
         chance, wishes = self._chance, self._record.wishes
         seconds = chance.choice((0.001, 0.1, 1)) * chance.random()
-        status, is_rerunnable = chance.choice((0, 0, 0, 3)), chance.random() < 0.5
+        status, is_rerunnable = chance.choice((0, 0, 3)), chance.random() < 0.5
         wish = Wish(f"label-{len(wishes)}", self._name, seconds, status, is_rerunnable, **more)
         wishes[wish.label] = wish
         return wish
 
     def _insist(self, request, *arguments, **options):
-        """The client retries by itself, except after a refusal, which has changed nothing."""
+        """The client retries by itself, but not when it is told that a disk is full."""
         while True:
             try:
                 return request(*arguments, **options)
@@ -75,6 +75,7 @@ class BatchUser(User):
             wish.seconds = 10 * PATIENCE_SECONDS
         elif chance.random() < 0.25:
             wish.tasks, wish.most_running = (1, 2, 3), chance.randint(1, 3)
+            wish.family = wish.label
             options["array"] = f"1-3%{wish.most_running}"
         if self._jobs and chance.random() < 0.3:
             job_id, other = chance.choice(list(self._jobs.items()))
@@ -136,9 +137,10 @@ class BatchUser(User):
                 return wish.walltime_seconds
             case Cause.DEPENDENCY:
                 return not runs and any(self._has_failed(other) for _, other in wish.needs)
-            case Cause.REBOOT | Cause.UNKNOWN:
-                is_excused = told.cause is Cause.UNKNOWN or not wish.is_rerunnable
-                return is_excused and any(self._record.mishaps[host] for host in told.hosts)
+            case Cause.REBOOT:
+                return not wish.is_rerunnable and any(map(self._record.outages.get, told.hosts))
+            case Cause.UNKNOWN:
+                return any(map(self._record.orphanings.get, told.hosts))
         return False
 
     def _has_failed(self, wish):
@@ -151,12 +153,13 @@ class GridUser(User):
         chance = self._chance
         kind = chance.choice(("job", "collection", "dag"))
         wishes = [self._wish() for _ in range(1 if kind == "job" else chance.randint(2, 3))]
-        is_held = chance.random() < 0.2
+        is_held, most_running = chance.random() < 0.2, chance.choice((0, 0, 1))
         for at, wish in enumerate(wishes):
             wish.is_held = is_held
             wish.input = chance.choice((None, wish.label.encode(), b"common"))
             if kind == "dag":
-                wish.needs = [("afterok", each) for each in wishes[:at] if chance.random() < 0.6]
+                wish.family, wish.most_running = wishes[0].label, most_running
+                wish.needs = [("afterok", each) for each in wishes[:at] if chance.random() < 0.7]
         jdl = self._jdl(kind, wishes)
         job_id = self._insist(self._client.grid.submit, jdl, register_only=is_held)
         self._kernel.note(f"{[each.label for each in wishes]} are acknowledged as {job_id}")
@@ -174,7 +177,8 @@ class GridUser(User):
             for at, wish in enumerate(wishes)
             for _, other in wish.needs
         )
-        return f'Type = "dag"; Nodes = [{nodes}]; Dependencies = {{{order}}};'
+        limit = f"max_running_nodes = {wishes[0].most_running};"
+        return f'Type = "dag"; {limit} Nodes = [{nodes}]; Dependencies = {{{order}}};'
 
     def _ad(self, wish):
         inputs = ""
@@ -186,15 +190,20 @@ class GridUser(User):
             RetryCount = {int(wish.is_rerunnable)}; {inputs}]"""
 
     def _meddle(self, job_id):
+        wishes = self._jobs[job_id]
+        if len(wishes) > 1 and self._chance.random() < 0.5:
+            nodes = self._insist(self._client.grid.nodes, job_id)
+            at = self._chance.randrange(len(nodes))
+            job_id, wishes = nodes[at].id, [wishes[at]]
         self._kernel.note(f"{self._name} asks to cancel {job_id}")
-        for wish in self._jobs[job_id]:
+        for wish in wishes:
             wish.is_deleted = True
         self._insist(self._client.grid.cancel, job_id)
 
     def _finish(self):
         grid = self._client.grid
         for job_id, wishes in self._jobs.items():
-            if wishes[0].is_held and not wishes[0].is_deleted:
+            if wishes[0].is_held and not all(each.is_deleted for each in wishes):
                 for wish in wishes:
                     wish.is_held = False
                 self._insist(grid.start, job_id)
@@ -223,5 +232,6 @@ class GridUser(User):
             case "Aborted" if any(told[other].exit_code != 0 for _, other in wish.needs):
                 return not runs
             case "Aborted":
-                return sum(map(len, self._record.mishaps.values())) > wish.is_rerunnable
+                mishaps = (self._record.mishaps(wish, node) for node in self._record.properties)
+                return sum(map(len, mishaps)) > wish.is_rerunnable
         return False

@@ -38,10 +38,16 @@ class Result(NamedTuple):
     commit_points: int
 
 
-def simulate(seed, *, steps=3, is_stormy=True, crash=None, shows_logs=False):
+def simulate(seed, *, steps=3, is_stormy=True, crash_point=None, shows_logs=False):
     """Call it within `calls.simulated`. Each of two users takes so many steps."""
     with _apart() as folder:
-        return World(seed, folder).run(steps, is_stormy, crash, shows_logs)
+        return World(seed, folder).run(steps, is_stormy, crash_point, shows_logs)
+
+
+def crashing_everywhere(seed, **options):
+    """Yield a run of the seed for each of its commit points, with one more crash there."""
+    for point in range(simulate(seed, **options).commit_points):
+        yield point, simulate(seed, crash_point=point, **options)
 
 
 class World:
@@ -55,14 +61,14 @@ class World:
         self._has_grid = seed % GRID_EVERY == 0
         self._build()
 
-    def run(self, steps, is_stormy, crash, shows_logs):
+    def run(self, steps, is_stormy, crash_point, shows_logs):
         kernel, kinds = self.kernel, {"ana": BatchUser, "ben": BatchUser}
         if self._has_grid:
             kinds[kernel.chance("users").choice(list(kinds))] = GridUser
         users = {name: kind(self, name, steps).live for name, kind in kinds.items()}
         with _logging_to(kernel, shows_logs), closing(kernel):
             self._await("the sites to be set up", {"root": self._set_up})
-            self.faults.begin(crash, is_stormy=is_stormy)
+            self.faults.begin(crash_point, is_stormy=is_stormy)
             self._await("the jobs to end", users)
             self._await("the nodes to be empty", {"root": self._see_empty})
         return Result(kernel.failure, kernel.trace, +kernel.reached, self.faults.commit_points)
@@ -89,7 +95,8 @@ class World:
             client = Client(site.home.path)
             while len(client.status().nodes) < len(site.nodes):
                 time.sleep(0.02)
-            adoption = client.adopt([SiteFile("qmgr", "qmgr", sites.CONFIGURATION)], apply=True)
+            text = sites.CONFIGURATION if site is self.sites[0] else sites.CHOOSINESS
+            adoption = client.adopt([SiteFile("qmgr", "qmgr", text)], apply=True)
             assert adoption.applied, adoption
 
     def _see_empty(self):
@@ -131,7 +138,9 @@ def _logging_to(kernel, shows_logs):
 def _apart():
     """Yield a folder. Nothing of this process's surroundings gets in, and nothing is left."""
     with ExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory(prefix="gridmill-", dir="/dev/shm"))
+        folder = stack.enter_context(
+            TemporaryDirectory(prefix="gridmill-simulation-", dir="/dev/shm")
+        )
         (scratch := Path(folder, "tmp")).mkdir()
         scratch.chmod(0o1777)
         stack.enter_context(patch.dict(os.environ, TMPDIR=str(scratch), HOME=folder, clear=True))
@@ -139,9 +148,9 @@ def _apart():
         # would otherwise finalize things at times that depend on what ran before.
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(patch.object(sys, "unraisablehook", lambda _: None))
-        stack.enter_context(patch.object(logging.getLogger("asyncio"), "disabled", False))
         gc.disable()
         stack.callback(gc.enable)
         yield Path(folder)
-        logging.getLogger("asyncio").disabled = True
+        logging.disable()
+        stack.callback(logging.disable, logging.NOTSET)
         gc.collect(0)
