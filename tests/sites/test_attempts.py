@@ -75,6 +75,17 @@ def test_one_refusal_leaves_the_rest_of_a_batch_alone(shared):
     assert sender.ending(good).verdict is Verdict.DONE
 
 
+def test_attempt_that_is_refused_when_sent_again_is_refused_when_its_first_copy_comes(cluster):
+    sender = Sender(cluster.home)
+    refused_once, repeated = sender.attempt(), sender.attempt()
+    cluster.qmgr("set queue batch enabled = false")
+    assert sender.submit(refused_once)
+    assert sender.call(lambda site: site.submit([repeated], sender.read, is_repeat=True))
+    cluster.qmgr("set queue batch enabled = true")
+    assert sender.submit(refused_once, repeated).keys() == {repeated.key}
+    assert sender.reports().keys() == {refused_once.key}
+
+
 def test_cancelled_attempt_ends_and_one_that_had_not_arrived_never_runs(shared):
     sender = Sender(shared.home)
     running, late = sender.attempt(shared.gate().wait_command), sender.attempt()

@@ -10,6 +10,7 @@ from msgspec import msgpack
 
 from gridmill.broker import api, download
 from gridmill.broker.api import GridJob, GridState
+from gridmill.broker.slices import slices
 from gridmill.link.api import Reply, Request, ToBroker
 from gridmill.link.results import Explanation
 from gridmill.model.errors import Fault, RefusedError
@@ -187,8 +188,7 @@ class GridClient:
 
 
 def _pieces(items: list[Result]) -> Iterator[list[Result]]:
-    size = api.IDS_PER_REQUEST
-    return (items[start : start + size] for start in range(0, len(items), size))
+    return slices(items, api.IDS_PER_REQUEST)
 
 
 def _as_list(job_ids: str | Iterable[str]) -> list[str]:

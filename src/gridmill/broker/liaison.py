@@ -16,6 +16,7 @@ from gridmill.broker.collector import Collector
 from gridmill.broker.core.dispatch import JOBS_PER_SENDING
 from gridmill.broker.engine import Engine
 from gridmill.broker.site import Site
+from gridmill.broker.slices import slices
 from gridmill.model.attempt import Attempt, Report
 from gridmill.model.errors import UnreachableError
 from gridmill.server.store.database import StoreError
@@ -147,6 +148,7 @@ class Liaison:
 
     async def _submit(self, uid: int) -> None:
         engine, ledger = self._engine, self._engine.ledger
+        is_repeat = bool(self._lanes[uid].unconfirmed)
         with engine.changing():
             jobs = self._dispatcher.take(self._name, uid)
         attempts = [
@@ -159,7 +161,8 @@ class Liaison:
             )
             for key, job in jobs.items()
         ]
-        refusals = await self.site.submit(attempts, partial(engine.inputs.read, uid))
+        read = partial(engine.inputs.read, uid)
+        refusals = await self.site.submit(attempts, read, is_repeat=is_repeat)
         with engine.changing():
             self._dispatcher.answered(self._name, jobs, refusals)
 
@@ -168,8 +171,8 @@ class Liaison:
         async with aclosing(self.site.follow()) as news:
             async for reports in news:
                 missing.difference_update(report.key for report in reports)
-                for start in range(0, len(reports), _REPORTS_PER_TURN):
-                    self._hear(reports[start : start + _REPORTS_PER_TURN])
+                for some in slices(reports, _REPORTS_PER_TURN):
+                    self._hear(some)
                     await asyncio.sleep(0)
                 with self._engine.changing():
                     self._dispatcher.lost(

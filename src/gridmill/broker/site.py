@@ -25,6 +25,7 @@ from collections.abc import (
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
+from gridmill.broker.slices import slices
 from gridmill.link import site as talk
 from gridmill.link.exchange import BROKEN, Connection, Exchange
 from gridmill.link.frames import ProtocolError
@@ -53,11 +54,14 @@ class Site:
         async with self._asking(talk.Describe()) as exchange:
             return _as(talk.Described, await exchange.receive()).terms
 
-    async def submit(self, attempts: Sequence[Attempt], read: ReadInput) -> dict[str, Refusal]:
+    async def submit(
+        self, attempts: Sequence[Attempt], read: ReadInput, *, is_repeat: bool = False
+    ) -> dict[str, Refusal]:
         """Return, by key, why some were refused. The others are in their queues, on disk.
 
-        Nothing of a refused attempt has run or is kept. One that the site has already is left as
-        it is. Only the input files that the site lacks are read and sent.
+        A refused attempt has not run. If it `is_repeat`, it never will, even should an earlier
+        request with it arrive later. One that the site has already is left as it is. Only the
+        input files that the site lacks are read and sent.
         """
         refusals: dict[str, Refusal] = {}
         for attempt in attempts:
@@ -66,7 +70,7 @@ class Site:
             except RefusedError as error:
                 refusals[attempt.key] = Refusal(error.fault, error.detail)
         for some in _batches([each for each in attempts if each.key not in refusals]):
-            async with self._asking(talk.Submit(some)) as exchange:
+            async with self._asking(talk.Submit(some, is_repeat)) as exchange:
                 while isinstance(reply := await exchange.receive(), talk.Need):
                     offered = {file.digest for each in some for file in each.work.inputs}
                     if not offered.issuperset(reply.digests):
@@ -146,13 +150,12 @@ def _as(kind: type[Expected], reply: talk.Reply) -> Expected:
 
 
 def _batches(items: Sequence[Item]) -> Iterator[list[Item]]:
-    size = limits.ATTEMPTS_PER_REQUEST
-    return (list(items[start : start + size]) for start in range(0, len(items), size))
+    return slices(list(items), limits.ATTEMPTS_PER_REQUEST)
 
 
 async def _supply(exchange: Exchange[talk.Reply], read: ReadInput, digest: bytes) -> None:
     with suppress(OSError):  # The site then refuses the attempts that need it, and no others.
         for part in read(digest):
-            for start in range(0, len(part), talk.PIECE_BYTES):
-                await exchange.send(talk.Content(part[start : start + talk.PIECE_BYTES]))
+            for piece in slices(part, talk.PIECE_BYTES):
+                await exchange.send(talk.Content(piece))
     await exchange.send(talk.Content(b""))

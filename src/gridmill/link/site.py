@@ -36,6 +36,8 @@ class Submit(_Message, frozen=True):
     """Answered with any number of `Need`, and then `Submitted`."""
 
     attempts: Annotated[list[Attempt], _Bounded]
+    is_repeat: bool = False
+    """An earlier request with these may yet arrive. So a refusal has to hold for that one too."""
 
 
 class Content(_Message, frozen=True):

@@ -1,7 +1,7 @@
 """Taking in a broker's attempts: who each runs as, and its job."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from gridmill.link import site as talk
@@ -28,6 +28,7 @@ from gridmill.server.store import attempts as stored
 _NOWHERE = Output(path=b"/dev/null")
 _NOT_IN_A_NAME = re.compile(r"[^\w.+-]", re.ASCII)
 _NAME_CHARACTERS = 64
+_CLOSED = stored.Entry(stored.NO_JOB, is_released=True)
 _NO_ROOM = f"the site keeps at most {limits.INPUT_BYTES_PER_BROKER:,} bytes of one broker's inputs"
 
 
@@ -54,8 +55,9 @@ class Admission:
         self._refusals: dict[str, Refusal] = {}
 
     async def submit(
-        self, exchange: Exchange[talk.Request], attempts: list[Attempt]
+        self, exchange: Exchange[talk.Request], request: talk.Submit
     ) -> dict[str, Refusal]:
+        attempts = request.attempts
         accounts = {each: await self._account(each) for each in {a.submitter for a in attempts}}
         sandboxes = [
             {input_name(self._broker.name, file): file for file in each.attempt.work.inputs}
@@ -69,8 +71,17 @@ class Admission:
         if vetted:
             self._take_in(vetted)
             self._engine.write(stored.using_inputs(needed, self._engine.cluster.now))
+        if request.is_repeat and self._refusals:
+            self._close(self._refusals.keys())
         await self._engine.committed()
         return self._refusals
+
+    def _close(self, keys: Set[str]) -> None:
+        """Their jobs are about to go elsewhere, so these attempts must never be accepted."""
+        broker, now = self._broker.name, self._engine.cluster.now
+        known = self._engine.store.attempts.entries(broker, keys)
+        numbers = {key: stored.NO_JOB for key in keys if key not in known}
+        self._engine.write(stored.adding(broker, numbers), *stored.releasing(broker, numbers, now))
 
     async def _account(self, submitter: Submitter) -> Account | None:
         if not self._broker.is_paired:
@@ -87,6 +98,8 @@ class Admission:
         known = self._engine.store.attempts.entries(self._broker.name, distinct)
         owners: dict[Submitter, tuple[Owner, str]] = {}
         vetted = []
+        for key in (key for key, entry in known.items() if entry == _CLOSED):
+            self._refusals[key] = Refusal(Fault.UNAVAILABLE, "it has been turned away before")
         for attempt in (each for key, each in distinct.items() if key not in known):
             submitter = attempt.submitter
             try:

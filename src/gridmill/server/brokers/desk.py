@@ -86,9 +86,9 @@ class Desk:
         match request:
             case talk.Describe():
                 return talk.Described(self._terms(broker))
-            case talk.Submit(attempts):
+            case talk.Submit():
                 admission = Admission(self._services, self._inputs, broker)
-                return talk.Submitted(await admission.submit(exchange, attempts))
+                return talk.Submitted(await admission.submit(exchange, request))
             case talk.Follow():
                 await self._follow(broker, exchange)
             case talk.Cancel(keys) | talk.Release(keys):
