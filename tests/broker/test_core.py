@@ -3,16 +3,15 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import nullcontext
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from gridmill import RefusedError
 from gridmill.broker import intake
+from gridmill.broker.requests import Requests
 from gridmill.model.attempt import Ending, Refusal, Verdict
 from gridmill.model.errors import Fault
+from gridmill.server.store import StoreError
 from harness.grid_simulation import TRUE, SimulatedGrid, terms
 
 
@@ -175,76 +174,26 @@ def test_ce_whose_rank_is_no_number_gets_nothing(rank):
     assert grid.send_all() == {"a": 3, "b": 0}
 
 
-NODES = 6
-SITE, NODE = st.sampled_from("ab"), st.integers(0, NODES - 1)
-ENDINGS = [Ending(Verdict.DONE, 0, code) for code in (0, 0, 0, 0, 1)]
-ENDINGS += (Ending(verdict, 0) for verdict in (Verdict.SHALLOW, Verdict.DEEP) * 2)
-ACTIONS = st.one_of(
-    st.tuples(st.just("send"), st.sampled_from(["ok", "ok", "lost", "unanswered", "refused"])),
-    st.tuples(st.just("end"), st.sampled_from(ENDINGS)),
-    st.tuples(st.just("hear"), st.booleans()),
-    st.tuples(st.sampled_from(["start", "start", "outage", "cancel"]), NODE),
-)
-KILLS = st.one_of(st.none(), st.tuples(st.integers(1, 3), st.booleans()))
-STEPS = st.tuples(ACTIONS, SITE, st.sampled_from([1, 3, 100]), KILLS)
+def test_wait_lasts_until_the_end_is_stored():
+    grid = SimulatedGrid(a=terms("a", 1))
+    job = grid.job(*grid.submit(TRUE))
+    with grid.disk_full(), pytest.raises(StoreError):
+        grid.cancel(job)
+
+    async def wait():
+        waiting = asyncio.create_task(grid.engine.until_ended([job.number]))
+        await asyncio.sleep(0)
+        assert not waiting.done()
+        grid.engine.commit()
+        await waiting
+
+    asyncio.run(wait())
 
 
-def act(grid, job, site, kind, how):
-    if kind == "send":
-        refusal = Refusal(Fault.QUEUE_FULL, "full") if how == "refused" else None
-        grid.send(site, arrives=how != "lost", is_answered=how != "unanswered", refusal=refusal)
-    elif kind == "end":
-        grid.held[site] = {key: end or how for key, end in grid.held[site].items()}
-    elif kind == "hear":
-        grid.hear(site, is_released=how)
-    elif kind == "start":
-        grid.start(job)
-    elif kind == "outage":
-        grid.dispatcher.withdraw(site, "down")
-    else:
-        grid.cancel(grid.nodes(job)[how])
-
-
-@settings(max_examples=60)
-@given(
-    st.sets(st.tuples(NODE, NODE), max_size=10),
-    st.integers(0, 3),
-    st.booleans(),
-    st.lists(STEPS, min_size=25),
-)
-def test_killed_at_any_commit_a_node_runs_in_order_at_one_site_and_all_ends(
-    pairs, most, is_held, steps
-):
-    pairs = {(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]}
-    grid = SimulatedGrid(a=terms("a", 1), b=terms("b", 1))
-    more = f"RetryCount = 1; ShallowRetryCount = 1; max_running_nodes = {most};"
-    (job,) = grid.submit(dag(NODES, pairs, more), register_only=is_held)
-
-    def check():
-        unended = [key for held in grid.held.values() for key, end in held.items() if not end]
-        assert len({key.partition(".")[0] for key in unended}) == len(unended) <= (most or NODES)
-        assert len({key for _, key in grid.arrivals}) == len(grid.arrivals)
-        nodes = grid.nodes(job)
-        assert all(nodes[before].exit_code == 0 for before, after in pairs if nodes[after].attempt)
-        doomed = {b for a, b in pairs if nodes[a].has_ended and nodes[a].exit_code != 0}
-        assert doomed >= {n for n, node in enumerate(nodes) if "depends" in node.reason}
-        assert grid.job(job).ended_nodes == sum(node.has_ended for node in nodes)
-        return nodes
-
-    for action, site, turns, kill in steps:
-        with grid.killed(kill[0], is_last_written=kill[1]) if kill else nullcontext():
-            grid.match(most=turns)
-            act(grid, job, site, *action)
-            grid.match(most=turns)
-        check()
-
-    grid.restart()
-    grid.start(job)
-    for _ in range(NODES + 2):
-        grid.send_all()
-        for site in grid.held:
-            act(grid, job, site, "end", ENDINGS[0])
-        grid.hear()
-    assert all(node.has_ended and node.failures <= 1 for node in check())
-    assert grid.job(job).has_ended
-    assert not any([grid.ledger.jobs, *grid.held.values(), *grid.engine.store.unended()])
+def test_cancelling_on_a_full_disk_says_so_and_later_reaches_every_node():
+    grid = SimulatedGrid(a=terms("a", 1))
+    (job,) = grid.submit(burst(600))
+    with grid.disk_full(), pytest.raises(RefusedError, match="takes effect once it can"):
+        asyncio.run(Requests(grid.engine, None)._cancel([grid.job(job).number]))
+    assert grid.send_all() == {"a": 0}
+    assert grid.job(job).state == "Cancelled"

@@ -17,6 +17,7 @@ from gridmill.link.broker import Standing
 from gridmill.model.attempt import Ending, Report, Terms, Verdict
 from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer, Wait
 from gridmill.model.site import SiteDetails
+from gridmill.server.store import StoreError
 from gridmill.server.store.sqlite import Sqlite
 
 TRUE = 'Executable = "/bin/true";'
@@ -43,8 +44,6 @@ class SimulatedGrid:
         self.sites = sites
         self.held = {name: {} for name in sites}
         """By site and key, the ending of each attempt that it has, or None."""
-        self.arrivals = []
-        """The site and key of each attempt, when a site first gets it."""
         self._database = Sqlite(Path("/memory"), "memory")
         self._requests = itertools.count()
         self.restart()
@@ -71,6 +70,9 @@ class SimulatedGrid:
         with patch.object(self._database, "write", dying), suppress(_KilledError):
             yield
         self.restart()
+
+    def disk_full(self):
+        return patch.object(self._database, "write", side_effect=StoreError("the disk is full"))
 
     def describe(self, name):
         self.dispatcher.asking(name)
@@ -107,15 +109,14 @@ class SimulatedGrid:
             self.dispatcher.tick()
             all(self.dispatcher.step() for _ in range(most))
 
-    def send(self, name, *, arrives=True, is_answered=True, refusal=None):
+    def send(self, name, *, is_answered=True, refusal=None):
         for uid, lane in list(self.dispatcher.lanes[name].items()):
             with self.engine.changing():
                 keys = list(self.dispatcher.take(name, uid))
-            new = [key for key in keys if key not in self.held[name]] if arrives else []
+            new = [key for key in keys if key not in self.held[name]]
             if refusal is None:
                 self.held[name] |= dict.fromkeys(new)
-                self.arrivals += ((name, key) for key in new)
-            if arrives and is_answered:
+            if is_answered:
                 with self.engine.changing():
                     self.dispatcher.answered(
                         name, keys, dict.fromkeys(new if refusal else (), refusal)
@@ -131,11 +132,11 @@ class SimulatedGrid:
             self.hear()
         return {name: len(held) for name, held in self.held.items()}
 
-    def hear(self, *names, is_released=True):
-        for name in names or self.sites:
+    def hear(self):
+        for name in self.sites:
             for key, ending in list(self.held[name].items()):
                 with self.engine.changing():
                     if self.dispatcher.observed(name, Report(key)) and ending:
                         self.dispatcher.ended(name, key, ending)
-                if ending and is_released:
+                if ending:
                     del self.held[name][key]

@@ -11,6 +11,7 @@ from gridmill.broker.core.job import Batch, Job, parse_id
 from gridmill.broker.core.ledger import Ledger
 from gridmill.broker.core.market import Market
 from gridmill.broker.sandboxes import Inputs, Outputs
+from gridmill.broker.slices import Items, slices
 from gridmill.broker.store import Store
 from gridmill.link.waiters import Waiters
 from gridmill.model.offer import Offer
@@ -19,9 +20,9 @@ _JOBS_PER_TURN = 500
 _PAUSE_SECONDS = 0.003
 
 
-def pieces(numbers: range) -> Iterator[range]:
+def pieces(jobs: Items) -> Iterator[Items]:
     """Cut up work on many jobs, so that others can have a turn in between."""
-    return (numbers[at : at + _JOBS_PER_TURN] for at in range(0, len(numbers), _JOBS_PER_TURN))
+    return slices(jobs, _JOBS_PER_TURN)
 
 
 async def give_way() -> None:
@@ -50,11 +51,13 @@ class Engine:
 
         If that raises `StoreError`, the changes stay in memory and go with the next commit.
         """
-        ledger = self.ledger
-        ledger.now = time.time()
+        self.ledger.now = time.time()
         yield
         self.stirred.set()
-        if ledger.changed:
+        self.commit()
+
+    def commit(self) -> None:
+        if (ledger := self.ledger).changed:
             self.store.commit(ledger.changed.values(), ledger.closed, ledger.now)
             for number in ledger.changed if self._waiters else ():
                 if number not in ledger.jobs:
@@ -82,5 +85,7 @@ class Engine:
                 await give_way()
 
     async def until_ended(self, numbers: Iterable[int]) -> None:
-        for number in filter(self.ledger.jobs.__contains__, numbers):
-            await self._waiters.wait(number)
+        """Return once their ends are stored, which a full disk can put off."""
+        for number in numbers:
+            if number in self.ledger.jobs or number in self.ledger.changed:
+                await self._waiters.wait(number)

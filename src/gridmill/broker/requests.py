@@ -21,6 +21,7 @@ from gridmill.broker.liaisons import Liaisons
 from gridmill.link import dial
 from gridmill.link.api import Reply
 from gridmill.link.broker import Relayed, Standing, read_frame
+from gridmill.link.exchange import in_time
 from gridmill.link.frames import UNDECODABLE
 from gridmill.link.locate import host_name
 from gridmill.model.errors import Fault, RefusedError
@@ -82,7 +83,7 @@ class Requests:
                 await self._liaisons.refresh()
                 yield await self._intake.take(standing, relayed.request_id, request)
             case api.Start(job_id):
-                self._start(self._find(job_id, standing.owns)[1])
+                await self._start(self._find(job_id, standing.owns)[1])
             case api.Query(None):
                 for infos in self._all_of(standing):
                     yield infos
@@ -93,19 +94,16 @@ class Requests:
                 batch, job = self._find(job_id, standing.oversees)
                 async for nodes in engine.stored(job.node_numbers):
                     yield [self._info(batch, node) for node in nodes]
-            case api.Wait():
-                yield await self._wait(request, standing, reader)
+            case api.Wait(ids, timeout_seconds):
+                numbers = await self._numbers(ids, standing.oversees)
+                yield await in_time(reader, engine.until_ended(numbers), timeout_seconds)
             case api.Cancel(ids):
                 await self._cancel(await self._numbers(ids, standing.oversees))
-            case api.Read(ids, place):
-                enforce(len(ids), api.IDS_PER_REQUEST, "jobs in one request")
-                jobs = (self._find(job_id, standing.owns)[1] for job_id in ids)
-                yield engine.outputs.read((job.number if job.outputs else 0 for job in jobs), place)
+            case api.Read():
+                yield self._read(request, standing)
             case api.Clear(ids):
                 async for found in self._each(ids, standing.owns):
-                    with engine.changing():
-                        for _, job in found:
-                            engine.ledger.clear(job)
+                    await self._change(engine.ledger.clear, [job for _, job in found])
             case api.Why(job_id):
                 get_listing = partial(self._directory.listing, relayed.sources)
                 await self._liaisons.refresh()
@@ -130,8 +128,8 @@ class Requests:
         self, ids: list[str], is_allowed: Callable[[int], bool]
     ) -> AsyncIterator[list[tuple[Batch, Job]]]:
         enforce(len(ids), JOBS_PER_REQUEST, "jobs in one request")
-        for places in pieces(range(len(ids))):
-            yield [self._find(ids[place], is_allowed) for place in places]
+        for some in pieces(ids):
+            yield [self._find(job_id, is_allowed) for job_id in some]
             await asyncio.sleep(0)
 
     async def _numbers(self, ids: list[str], is_allowed: Callable[[int], bool]) -> list[int]:
@@ -143,40 +141,43 @@ class Requests:
             for numbers in pieces(batch.numbers):
                 yield [self._info(batch, job) for job in store.jobs(numbers, with_nodes=False)]
 
-    def _start(self, stored: Job) -> None:
+    async def _start(self, stored: Job) -> None:
         if stored.parent:
             raise RefusedError(Fault.WRONG_STATE, "a node is started with its parent")
         if stored.is_held and stored.has_ended:
             raise RefusedError(Fault.WRONG_STATE, "it was cancelled before it was started")
-        with self._engine.changing():
-            if job := self._engine.ledger.jobs.get(stored.number):
-                self._engine.ledger.start(job)
+        ledger = self._engine.ledger
+        await self._change(ledger.start, ledger.live([stored.number]))
 
-    async def _wait(
-        self, request: api.Wait, standing: Standing, reader: asyncio.StreamReader
-    ) -> bool:
-        numbers = await self._numbers(request.ids, standing.oversees)
-        ended = asyncio.create_task(self._engine.until_ended(numbers))
-        hung_up = asyncio.create_task(reader.read(1))
+    async def _change(self, action: Callable[[Job], None], jobs: list[Job]) -> None:
+        """The ledger takes nothing back. So all of this is done, even if none can be stored yet."""
+        engine = self._engine
+        for position, some in enumerate(pieces(jobs)):
+            if position:
+                await give_way()
+            with suppress(StoreError), engine.changing():
+                for job in some:
+                    action(job)
         try:
-            await asyncio.wait(
-                [ended, hung_up],
-                timeout=request.timeout_seconds,
-                return_when=asyncio.FIRST_COMPLETED,
-            )
-            return ended.done()
-        finally:
-            ended.cancel()
-            hung_up.cancel()
+            engine.commit()
+        except StoreError as error:
+            raise RefusedError(
+                Fault.SYSTEM,
+                f"the broker cannot write its state ({error}); the change takes effect once it "
+                "can, unless the broker is restarted first",
+            ) from None
 
     async def _cancel(self, numbers: list[int]) -> None:
-        engine, live = self._engine, self._engine.ledger.live
-        everyone = [n for job in live(set(numbers)) for n in (job.number, *job.node_numbers)]
-        for places in pieces(range(len(everyone))):
-            with engine.changing():
-                for job in live(everyone[places.start : places.stop]):
-                    engine.dispatcher.cancel(job)
-            await give_way()
+        live = self._engine.ledger.live
+        named = live(dict.fromkeys(numbers))
+        everyone = [each for job in named for each in (job, *live(job.node_numbers))]
+        await self._change(self._engine.dispatcher.cancel, everyone)
+
+    def _read(self, request: api.Read, standing: Standing) -> list[api.OutputChunk]:
+        enforce(len(request.ids), api.IDS_PER_REQUEST, "jobs in one request")
+        jobs = (self._find(job_id, standing.owns)[1] for job_id in request.ids)
+        numbers = (job.number if job.outputs else 0 for job in jobs)
+        return self._engine.outputs.read(numbers, request.place)
 
     def _info(self, batch: Batch, job: Job) -> GridJob:
         is_placed = job.is_at_site or job.has_ended

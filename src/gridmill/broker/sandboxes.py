@@ -18,7 +18,6 @@ from gridmill.model.text import quoted
 from gridmill.server.store.database import Database
 
 _FIND = "SELECT id, size, is_whole FROM broker_inputs WHERE uid = ? AND digest = ?"
-
 _TOTAL = "SELECT total(max(size, 4096)) FROM broker_inputs WHERE uid = ?"
 
 

@@ -1,7 +1,8 @@
 """Typed messages on an asyncio connection, for parties that speak in turn."""
 
 import asyncio
-from typing import Generic, TypeVar
+from collections.abc import Coroutine
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, msgpack
 
@@ -22,6 +23,30 @@ def connection_on(transport: asyncio.Transport) -> Connection:
     transport.set_protocol(protocol)
     protocol.connection_made(transport)
     return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
+
+
+async def in_time(
+    reader: asyncio.StreamReader, waiting: Coroutine[Any, Any, None], timeout_seconds: float | None
+) -> bool:
+    """Return whether a wait ended before the timeout.
+
+    Give it up if the client, which should be waiting for its reply, does anything else.
+    """
+    ended, hung_up = asyncio.create_task(waiting), asyncio.create_task(reader.read(1))
+    try:
+        await asyncio.wait(
+            [ended, hung_up], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED
+        )
+        has_ended, has_hung_up = ended.done(), hung_up.done()
+    finally:
+        ended.cancel()
+        hung_up.cancel()
+        await asyncio.gather(ended, hung_up, return_exceptions=True)
+    if has_hung_up:
+        raise ConnectionResetError
+    if has_ended:
+        ended.result()
+    return has_ended
 
 
 class Exchange(Generic[Message]):

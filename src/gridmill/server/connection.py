@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, cast
 
 from gridmill.link import dial
+from gridmill.link.exchange import in_time
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 
@@ -86,25 +87,7 @@ class Connection:
     async def in_time(
         self, waiting: Coroutine[Any, Any, None], timeout_seconds: float | None
     ) -> bool:
-        """Return whether a wait ended before the timeout. Give it up if the client hangs up."""
-        ended, hung_up = asyncio.create_task(waiting), asyncio.create_task(self._hung_up())
-        try:
-            done, _ = await asyncio.wait(
-                [ended, hung_up], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED
-            )
-        finally:
-            ended.cancel()
-            hung_up.cancel()
-            await asyncio.gather(ended, hung_up, return_exceptions=True)
-        if hung_up in done:
-            raise ConnectionResetError
-        if ended in done:
-            ended.result()
-        return ended in done
-
-    async def _hung_up(self) -> None:
-        """Return when a client that should be waiting for its reply does anything else."""
-        await self._reader.read(1)
+        return await in_time(self._reader, waiting, timeout_seconds)
 
     def close(self) -> None:
         self.end_request()
