@@ -97,15 +97,14 @@ class Parcel:
         if not self.folder.exists():
             return False
         for item in self._items():
-            if self._content(item).stat().st_size or self._note(item).untruncated_since:
-                sync(self._content(item))
-            else:
+            if not (self._content(item).stat().st_size or self._note(item).untruncated_since):
                 self._content(item).unlink()  # The other host has its empty file already.
         if not self._items():
             self.discard()
             return False
-        sync(self.folder)
-        sync(self.folder.parent)
+        for path in (*map(self._content, self._items()), self.folder, self.folder.parent):
+            with suppress(OSError):  # On a failing disk, delivery is the way to make it safe.
+                sync(path)
         return True
 
     def discard(self) -> None:
