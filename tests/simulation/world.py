@@ -7,7 +7,7 @@ import sys
 import time
 import warnings
 from collections import Counter
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -154,3 +154,12 @@ def _apart():
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
         gc.collect(0)
+        _close_files_in(folder)
+
+
+def _close_files_in(folder):
+    """Close those that processes had open when they were killed."""
+    for descriptor in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):
+            if os.readlink(f"/proc/self/fd/{descriptor}").startswith(folder):
+                os.close(int(descriptor))
