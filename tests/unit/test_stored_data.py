@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 
 from gridmill.dialects.torque.config.edits import revived
@@ -43,6 +45,18 @@ def test_a_journal_stays_small_however_many_runs_pass_through(tmp_path):
             journal.commit()
     assert (tmp_path / "journal").stat().st_size < 4_000_000
     assert list(Journal(tmp_path / "journal").runs.values()) == [record(0)]
+
+
+def test_a_run_that_is_forgotten_while_the_disk_is_full_does_not_come_back(tmp_path):
+    journal = Journal(tmp_path / "journal")
+    journal.put(record(1))
+    journal.commit()
+    journal.forget(record(1).run)
+    journal.put(record(2))
+    with patch("os.write", side_effect=OSError("full")), pytest.raises(OSError, match="full"):
+        journal.commit()
+    journal.commit()
+    assert list(Journal(tmp_path / "journal").runs.values()) == [record(2)]
 
 
 def test_attributes_that_were_stored_without_effect_get_theirs():

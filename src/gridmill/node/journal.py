@@ -98,8 +98,10 @@ class Journal:
             if sync:
                 os.fdatasync(self._descriptor)
         except OSError:
-            # Keep one entry for each run that matters, however long the disk stays full.
-            self._unwritten, self._needs_write = list(self.runs.values()), True
+            # Keep one entry for each run, however long the disk stays full. One that has been
+            # forgotten may be unfinished in the file, and would lay claim to its old shepherd.
+            forgotten = [each for each in self._unwritten if isinstance(each, Forget)]
+            self._unwritten, self._needs_write = [*forgotten, *self.runs.values()], True
             raise
         self._lines += len(self._unwritten)
         self._unwritten.clear()
