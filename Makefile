@@ -8,7 +8,7 @@ export PYTHONHASHSEED := 0
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-extended test-clients test-emulated fuzz simulate ordeal kept-store
-.PHONY: lint compatibility
+.PHONY: lint lint-scripts compatibility
 
 demo: .venv/installed
 	$(BIN)/python -m gridmill run examples/hello.pbs
@@ -51,6 +51,13 @@ lint: .venv/complete
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The engines' scripts are fragments, whose variables another part sets or reads.
+lint-scripts: .venv-deno/complete
+	shellcheck --external-sources --severity warning .ci/* examples/grid/*.sh \
+		$(filter-out %.md,$(wildcard benchmarks/peers/*))
+	shellcheck --shell bash --severity error src/gridmill/engines/*.sh
+	DENO_NO_UPDATE_CHECK=1 .venv-deno/bin/deno lint src/gridmill/web/page
+
 compatibility: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m harness.compatibility
 
@@ -68,6 +75,10 @@ $(BIN)/pip:
 
 .venv/complete: .venv/installed
 	$(PIP) install --require-hashes --requirement requirements.lock
+	touch $@
+
+.venv-deno/complete: | $(BIN)/pip
+	$(PIP) install --upgrade --target .venv-deno deno==2.9.9
 	touch $@
 
 # The workflow tools. uv installs their 170 packages in a fraction of pip's time.
