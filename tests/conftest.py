@@ -1,3 +1,4 @@
+import gc
 import os
 import pwd
 import shutil
@@ -60,6 +61,10 @@ def pytest_collection_modifyitems(items):
         has_needs = "root" in item.fixturenames or item.get_closest_marker("needs")
         if has_needs or folder not in EVERYDAY_FOLDERS:
             item.add_marker("extended")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or a test that counts its CPU time might pay for a sweep of all the others.
 
 
 def pytest_runtest_setup(item):

@@ -72,7 +72,7 @@ def test_finished_job_is_shown_only_on_request(shared):
 
 
 def test_exit_status_tells_walltime_from_deletion(shared):
-    late, deleted = shared.qsub("sleep 60", "-l", "walltime=1"), shared.qsub("sleep 60")
+    late, deleted = shared.qsub("sleep 600", "-l", "walltime=1"), shared.qsub("sleep 600")
     shared.wait_until_running(deleted)
     shared.ok("qdel", deleted, env=PRO)
     shared.client.wait_all([late, deleted], timeout=60)

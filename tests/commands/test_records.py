@@ -103,7 +103,8 @@ def test_usage_is_added_up_in_each_format_and_outlasts_a_restart(site, users):
         (users.ben.name, 1),
     ]
     assert ana["slot_hours"] * 3600 >= 2 * 2 * 0.3 - 0.01
-    assert float(re.search(rf"{users.ana.name} +([\d.]+)", site.ok("diagnose", "-f"))[1]) > 50
+    share = float(re.search(rf"{users.ana.name} +([\d.]+)", site.ok("diagnose", "-f"))[1])
+    assert (share > 50) == (ana["slot_hours"] > ben["slot_hours"])
 
     rows = list(
         csv.reader(site.ok("gridmill", "usage", "--by", "queue,account", "--csv").splitlines())

@@ -76,7 +76,7 @@ def test_job_that_asked_for_notice_gets_it_before_it_is_deleted(site, ana):
 
 
 def test_job_that_is_cancelled_in_slurm_ends_and_says_so(site, slurm, ana):
-    running = ana.qsub("sleep 60", "-l", f"nodes=1:ppn={SLOTS}")
+    running = ana.qsub("sleep 600", "-l", f"nodes=1:ppn={SLOTS}")
     site.wait_until_running(running)
     waiting = ana.qsub()
     eventually(lambda: len(slurm.jobs()) == 2)
@@ -150,8 +150,8 @@ def test_queue_is_published_with_slurms_capacity(site, ana, pair):
     assert published("far", "GlueCEInfoTotalCPUs") == SLOTS
     assert published(pair, "GlueCEInfoTotalCPUs") == 4
     assert published(pair, "GlueCEPolicyMaxWallClockTime") == 60
-    site.slurm.ok("sbatch", "-n", "3", "-D", "/", "-o", "/dev/null", "--wrap", "sleep 60")
-    site.wait_until_running(ana.qsub("sleep 60"))
+    site.slurm.ok("sbatch", "-n", "3", "-D", "/", "-o", "/dev/null", "--wrap", "sleep 600")
+    site.wait_until_running(ana.qsub("sleep 600"))
     eventually(lambda: published("far", "GlueCEStateFreeCPUs") == SLOTS - 4)
     assert published("far", "GlueCEStateRunningJobs") == 1
 

@@ -50,7 +50,7 @@ def test_jobs_ride_out_a_restart_of_slurm(site, slurm, ana, note):
     (command, runs), gate = note, site.gate()
     running = ana.qsub(f"{command}; {gate.wait_command}; exit 3")
     site.wait_until_running(running)
-    purged = ana.qsub("sleep 60")
+    purged = ana.qsub("sleep 600")
     site.wait_until_running(purged)
     with slurm.stopped():
         late = ana.qsub(command)

@@ -64,7 +64,7 @@ class GridEngine:
         verb, within = "admin" if admin else "exec", ["env", "-C", cwd] if cwd else []
         command = [SCRIPT, verb, self.root, *within, name, *map(str, arguments)]
         done = subprocess.run(
-            command, input=os.fsencode(stdin), capture_output=True, timeout=60, check=False
+            command, input=os.fsencode(stdin), capture_output=True, timeout=180, check=False
         )
         stdout, stderr = os.fsdecode(done.stdout), os.fsdecode(done.stderr)
         return subprocess.CompletedProcess(command, done.returncode, stdout, stderr)

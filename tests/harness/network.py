@@ -81,9 +81,8 @@ class Network:
         self.machines = [*self.machines, machine]
         hosts = "".join(f"{each.address} {each.name}\n" for each in self.machines)
         for each in self.machines:
-            (each.etc / "hosts").unlink()
-            (each.etc / "hosts").write_text("127.0.0.1 localhost\n" + hosts)
-            (each.etc / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
+            _replace(each.etc / "hosts", "127.0.0.1 localhost\n" + hosts)
+        _replace(machine.etc / "nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
         return machine
 
     @contextmanager
@@ -111,6 +110,13 @@ class Network:
                         if other != tap and machine not in self._cut:
                             with suppress(OSError):
                                 os.write(other, frame)
+
+
+def _replace(path, text):
+    """A running daemon never sees half of it, and a link to a real file is not followed."""
+    draft = path.with_name("draft")
+    draft.write_text(text)
+    draft.replace(path)
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def test_jobs_of_two_users_run_once_each_through_crashes_partitions_and_lost_pac
 def test_a_request_made_during_an_outage_takes_effect_once_it_is_over(lab, head, users):
     node = lab.member("n1")
     with head.crashed("server"):
-        submitting = node.popen("qsub", "-h", "/etc/hostname", user=users.ana)
+        submitting = node.popen("qsub", "-h", "/dev/null", user=users.ana)
     with submitting:
         job = submitting.communicate()[0].decode().strip()
     assert [each.id for each in head.client.jobs()] == [job]

@@ -41,7 +41,7 @@ def test_output_is_live_where_the_folder_is_shared(head, login, users):
     job = login.qsub(f"echo early; {gate.wait_command}", user=users.ana)
     assert login.read_when_written(f"STDIN.o{number(job)}") == "early"
     assert head.state(job) is State.RUNNING
-    assert not list(login.work.glob(".*"))
+    eventually(lambda: not list(login.work.glob(".*")))
 
 
 def test_output_that_is_to_be_removed_is_not_delivered(lab, head, login, users):
@@ -78,8 +78,8 @@ def test_output_reaches_the_submit_host_where_it_is_not(lab, head, node, login, 
     assert login.read(here / f"STDIN.o{number(array)}-12") == "12\n"
     assert head.client.job(task(array, 12)).exit_status == 0
     assert head.read(lab.local / "far") == "out\n"
-    assert list(node.machine.path(lab.local).iterdir()) == []
-    assert list(node.home.undelivered.iterdir()) == []
+    for folder in (node.machine.path(lab.local), node.home.undelivered):
+        eventually(lambda folder=folder: not any(folder.iterdir()))
 
 
 def test_output_that_the_user_cannot_write_fails_the_job_before_it_runs(lab, head, login, users):

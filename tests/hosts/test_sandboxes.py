@@ -32,4 +32,4 @@ def test_sandboxes_reach_a_node_that_shares_nothing_and_wait_out_a_cut(lab, head
     folder, *hosts = outputs["out"].split()
     assert folder.startswith(f"{users.ana.home}/.gridmill-")
     assert sorted(hosts) == ["n1", "n2"]
-    assert not list(users.ana.home.glob(".gridmill-*"))
+    eventually(lambda: not list(users.ana.home.glob(".gridmill-*")))

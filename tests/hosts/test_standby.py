@@ -84,7 +84,7 @@ def test_a_paused_server_that_wakes_after_the_takeover_changes_nothing(lab, serv
     (head, spare), node, load = servers, lab.member("n1"), Load(servers[0])
     load.submit(node, users.ana, users.ben)
     with head.paused("server"):
-        stuck = head.popen("qsub", "-h", "/etc/hostname", user=users.cyd)
+        stuck = head.popen("qsub", "-h", "/dev/null", user=users.cyd)
         load.submit(node, users.ana, users.ben)
         assert active(node) == "spare"
     with stuck:
