@@ -22,10 +22,12 @@ from msgspec.structs import replace
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from gridmill import State
+from gridmill.dialects.torque.values import parse_resources
 from gridmill.link.locks import lock_holder
 from gridmill.model.details import Details
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
+from gridmill.model.resources import merged
 from gridmill.model.site import new_site
 from gridmill.node.processes import Census, inspect
 from gridmill.server.core.cluster import Changes
@@ -38,6 +40,10 @@ _NODES = {"busy": 1, "free": 8}
 _TRIVIAL = "#!/bin/sh\ntrue"
 _ON_FREE = {"resources": {"nodes": "free"}, "stdout": "/dev/null", "options": ["-j", "oe"]}
 _ON_BUSY = {"resources": {"nodes": "busy", "mem": "100mb", "walltime": 3600}}
+_OWN_RESOURCES = [
+    merged(parse_resources(f"nodes=busy,mem={100 + each % 4}mb,walltime={60 + each}:00"))
+    for each in range(100)
+]
 _SUBMITTED_JOBS = 2000
 """So many of the waiting jobs are really submitted. The others are copies, put in the store."""
 _JOBS_PER_COMMIT = 100_000
@@ -163,7 +169,9 @@ def with_own_script(job: Job, details: Details, blobs: dict[bytes, bytes]) -> Jo
     blobs[script_digest := digest_of(script)] = script
     own = msgpack.encode(replace(details, script=script_digest, output_stem=name.encode()))
     blobs[digest := digest_of(own)] = own
-    return replace(job, spec=replace(job.spec, name=name), details=digest)
+    resources = _OWN_RESOURCES[job.key.number % len(_OWN_RESOURCES)]
+    spec = replace(job.spec, name=name, resources=resources)
+    return replace(job, spec=spec, resources=resources, details=digest)
 
 
 def backlog(

@@ -9,6 +9,7 @@ from gridmill import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Depends, State
 from gridmill.model.site import Reservation
+from gridmill.scheduler.promises import Promises
 from gridmill.server.core import administration
 from harness.simulation import GB, ModelNode, Simulation
 
@@ -534,3 +535,16 @@ def test_a_burst_is_started_in_several_passes():
     world = one_node(1000)
     world.submit(array="1-2000")
     assert world.running() == [JobKey(1, index) for index in range(1, 1001)]
+
+
+def test_jobs_that_wait_for_a_busy_node_cost_a_pass_no_look_for_each_walltime(monkeypatch):
+    world, glance, looks = (
+        Simulation(ModelNode("busy", 1), ModelNode("free", 1)),
+        Promises.glance,
+        [],
+    )
+    for seconds in range(HOUR, HOUR + 50):
+        world.submit(f"nodes=busy,walltime={seconds}")
+    monkeypatch.setattr(Promises, "glance", lambda *each: looks.append(each) or glance(*each))
+    assert world.job(world.submit()).state is RUNNING
+    assert len(looks) < 10

@@ -16,9 +16,8 @@ from sortedcontainers import SortedList
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
 from gridmill.model.resources import Request
-from gridmill.scheduler.amounts import Amount
 from gridmill.scheduler.parties import Party, Scope, scopes_of
-from gridmill.scheduler.placement import least_of
+from gridmill.scheduler.placement import Least, least_of
 from gridmill.scheduler.priority import Growth, Weights
 
 Rank = tuple[int, float, int, JobKey]
@@ -39,8 +38,7 @@ class Shape:
     of_gang: bool
     """If so, `request` is that of the gang's leader alone."""
     notify: bool
-    least: tuple[Amount, int]
-    """A need, and how many nodes must cover it for the request to have a chance."""
+    least: Least
     lines: int = 0
     hopeless_in: int = -1
     hopeful_in: int = -1

@@ -23,6 +23,7 @@ from gridmill.scheduler.backlog import Line, Lines, Shape
 from gridmill.scheduler.limits import Limits
 from gridmill.scheduler.order import Order, Standing
 from gridmill.scheduler.parties import Party
+from gridmill.scheduler.placement import Least
 from gridmill.scheduler.promises import Promises
 from gridmill.scheduler.prospects import gang_of, is_held_back, is_hopeless
 from gridmill.scheduler.state import Breach, Scheduler
@@ -44,8 +45,13 @@ class _Ground(Struct):
     """Whether shapes fit. This holds until the next start or promise."""
     ruled_out: set[Shape] = field(default_factory=set)
     """Those that can neither start nor be promised anything for the rest of the pass."""
+    unmet: set[Least] = field(default_factory=set)
+    """Each rules out all the shapes that have it, such as those that differ only in walltime."""
     hope: Shape | None = None
     """One that a glance did not rule out. This holds as long as `fits` does."""
+
+    def rules_out(self, shape: Shape) -> bool:
+        return shape.least in self.unmet or shape in self.ruled_out
 
 
 class Pass:
@@ -151,7 +157,7 @@ class Pass:
         if not (room.slots or owed):
             return None
         ground = self._grounds[name]
-        ruled_out = ground.ruled_out
+        ruled_out, unmet = ground.ruled_out, () if may_promise else ground.unmet
         for line in lines.ordered:
             shape = line.shape
             is_over_limit = shape.request.slots > room.slots
@@ -159,9 +165,9 @@ class Pass:
                 if self._limits.may_gather(line, room):
                     return None  # The room is kept from all the lines behind it.
                 continue
-            if shape in ruled_out or shape.hopeless_in == generation or line in self._dealt_with:
+            if shape.least in unmet or shape in ruled_out or shape.hopeless_in == generation:
                 continue
-            if is_held_back(scheduler, line):
+            if line in self._dealt_with or is_held_back(scheduler, line):
                 continue
             fits = ground.fits.get(shape)
             if fits is None:
@@ -170,7 +176,7 @@ class Pass:
                 if not self._is_in_excess(party, line):
                     return line, True
             elif not may_promise:
-                ruled_out.add(shape)
+                self._rule_out(queue, ground, shape)
             elif not is_hopeless(scheduler, line):
                 return line, False
             if self._must_make_way():
@@ -181,15 +187,20 @@ class Pass:
 
     def _rule_out_rest(self, queue: str, ground: _Ground) -> bool:
         """Glance at the shapes that no party has brought up yet. Tell whether none is left."""
-        if ground.hope and ground.hope not in ground.ruled_out:
+        if ground.hope and not ground.rules_out(ground.hope):
             return False
         for shape in self._scheduler.backlog.shapes[queue].values():
-            if shape not in ground.ruled_out:
+            if not ground.rules_out(shape):
                 if shape.of_gang or self.promises.glance(queue, shape) is not False:
                     ground.hope = shape
                     return False
-                ground.ruled_out.add(shape)
+                self._rule_out(queue, ground, shape)
         return True
+
+    def _rule_out(self, queue: str, ground: _Ground, shape: Shape) -> None:
+        ground.ruled_out.add(shape)
+        if self.promises.free_for(queue, shape.least).bit_count() < shape.least.nodes:
+            ground.unmet.add(shape.least)
 
     def _is_in_excess(self, party: Party, line: Line) -> bool:
         if line.shape.of_gang:

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gridmill.model.chunks import Chunk
@@ -23,6 +24,14 @@ class Demand(NamedTuple):
     """The mask of the nodes that it may use."""
 
 
+class Least(Struct, frozen=True, gc=False, cache_hash=True):
+    """So many nodes with these labels must cover this need for a request to have a chance."""
+
+    need: Amount
+    nodes: int
+    labels: frozenset[str]
+
+
 def need_of(request: Request, chunk: Chunk) -> Amount:
     return Amount(chunk.slots, chunk.gpus, chunk.memory_bytes, request.exclusive)
 
@@ -31,27 +40,22 @@ def loose_need(request: Request) -> Amount:
     return Amount(1, 0, request.loose_slot_memory_bytes, request.exclusive)
 
 
-def least_of(request: Request) -> tuple[Amount, int]:
-    """Return a need, and how many nodes must cover it for the request to have a chance."""
-    if request.loose_chunks:
-        return need_of(request, request.loose_chunks[0]), 1
-    if not request.chunks:
-        return loose_need(request), 1
-    chunk = request.chunks[0]
-    return need_of(request, chunk), chunk.nodes
+def least_of(request: Request) -> Least:
+    if chunks := request.loose_chunks or request.chunks:
+        chunk, nodes = chunks[0], 1 if request.loose_chunks else chunks[0].nodes
+        return Least(need_of(request, chunk), nodes, request.labels | chunk.labels)
+    return Least(loose_need(request), 1, request.labels)
 
 
 def is_uniform(request: Request) -> bool:
     """Tell whether it asks for nothing but what `least_of` says."""
-    return len(request.chunks) == 1 and not (
-        request.chunks[0].labels or request.labels or request.loose_slots or request.countables
-    )
+    return len(request.chunks) == 1 and not (request.loose_slots or request.countables)
 
 
 def may_fit(view: View, request: Request, allowed: int) -> bool:
     """A quick look that spares most of the searches which would fail on a busy cluster."""
-    need, nodes = least_of(request)
-    return (view.covering(need) & allowed).bit_count() >= nodes
+    least = least_of(request)
+    return (view.covering(least.need) & allowed).bit_count() >= least.nodes
 
 
 def place(pool: Pool, view: View, demands: Sequence[Demand]) -> list[Allotment] | None:

@@ -9,7 +9,7 @@ from gridmill.model.job import Job
 from gridmill.scheduler.backlog import Shape
 from gridmill.scheduler.limits import Limits
 from gridmill.scheduler.parties import Party, Scope, scopes_of
-from gridmill.scheduler.placement import Demand, is_uniform, may_fit, place
+from gridmill.scheduler.placement import Demand, Least, is_uniform, may_fit, place
 from gridmill.scheduler.state import Breach, Owed, Scheduler
 from gridmill.scheduler.views import Allotment, Later, Now, Spare, View, Within
 
@@ -74,14 +74,20 @@ class Promises:
         # Where a better job has the first call on the room, an earlier time could not be kept.
         return owed.until if breach.kept_for else time
 
+    def free_for(self, queue: str, least: Least) -> int:
+        """Return the nodes that a job could use if there were no promises and no reservations."""
+        pool = self._pool
+        free = pool.covering(least.need) & pool.open & self._scheduler.locks.of_queue(queue)
+        return free & pool.labelled(least.labels) if least.labels else free
+
     def glance(self, queue: str, shape: Shape) -> bool | None:
         """Tell by counting nodes whether a job would `fit`, or return None if that takes a search.
 
         The job must have no gang and no promise. Where `fit` would fail but protect a promised
         job in doing so, this returns None as well.
         """
-        request, (need, nodes) = shape.request, shape.least
-        free = self._pool.covering(need) & self._pool.open & self._scheduler.locks.of_queue(queue)
+        request, need, nodes = shape.request, shape.least.need, shape.least.nodes
+        free = self.free_for(queue, shape.least)
         if free.bit_count() < nodes:
             return False
         if self._scheduler.site.reservations:
