@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gridmill.dialects.gridengine.config.adoption import Adopter
+from gridmill.dialects.lines import lines_of
 from gridmill.dialects.maui.config import translate
 from gridmill.dialects.torque.config import advice, listing, statements
 from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed
@@ -71,7 +72,10 @@ class _Work:
             limits.enforce(
                 len(file.content), limits.SCRIPT_BYTES, f"bytes in {printable(file.name)}"
             )
-            self._read(file)
+            try:
+                self._read(file)
+            except RefusedError as error:
+                self.errors.append(self._at(0, error.detail))
         self._adopt_grid_engine()
         warnings = advice.new_warnings(self.before, self.site)
         self.unhonoured += [self._warned_at.get(each, each) for each in warnings]
@@ -79,11 +83,10 @@ class _Work:
 
     def _read(self, file: SiteFile) -> None:
         self._name, text = file.name, to_text(file.content)
-        if "\0" in text:
-            self.errors.append(self._at(0, "this is not text in UTF-8"))
-        elif file.kind == "qconf":  # It prints nothing of what a site does not have.
+        is_empty = not any(map(str.strip, lines_of(text)))
+        if file.kind == "qconf":  # It prints nothing of what a site does not have.
             self._qconf.append((file.name, text))
-        elif not text.strip("\ufeff \t\r\n"):
+        elif is_empty:
             self.errors.append(self._at(0, "the file is empty"))
         elif file.kind == "qmgr":
             self._read_dump(text)

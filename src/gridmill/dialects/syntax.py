@@ -33,6 +33,9 @@ class Arguments(NamedTuple):
         """Return the last value given for an option."""
         return dict(self.options).get(wanted)
 
+    def all(self, wanted: str) -> list[str]:
+        return [value for letter, value in self.options if letter == wanted]
+
 
 class Syntax:
     operands_end_options = False
@@ -90,6 +93,10 @@ class Syntax:
                 textwrap.fill(text, _HELP_WIDTH, initial_indent=first, subsequent_indent=indent)
             )
         return "\n".join(lines) + "\n"
+
+
+def alphabetical(options: Iterable[Option]) -> list[Option]:
+    return sorted(options, key=lambda option: (option.letter.lower(), option.letter.swapcase()))
 
 
 def check_dash(word: str) -> None:

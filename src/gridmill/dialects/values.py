@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime, timedelta, tzinfo
 from typing import NoReturn
 
@@ -15,6 +14,8 @@ from gridmill.model.text import quoted, to_bytes
 from gridmill.server.programs import can_run
 
 ADDRESS = re.compile(r"\w[\w.%+=-]*(?:@\w[\w.-]*)?", re.ASCII)
+SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?")
+_DATED_TIME = re.compile(r"(?:[0-9]{2}){4,6}(?:\.[0-9]{2})?")
 _START_TIME = re.compile(r"((?:[0-9]{2}){2,6})(?:\.([0-9]{2}))?")
 _VARIABLE = re.compile(
     r"""\s*+(?P<name>[^=,]*+)
@@ -52,17 +53,12 @@ def parse_folder(value: str, start: bytes) -> bytes:
     return path if b".." in path else os.path.normpath(path)
 
 
-@contextmanager
-def value_of_option(value: str, complaint: str) -> Iterator[None]:
-    """Guard the reading of an option's value. If that is bad, the refusal starts as given."""
-    try:
-        if "\0" in value:
-            raise RefusedError(Fault.BAD_VALUE, "it holds a NUL byte")
-        yield
-    except RefusedError as error:
-        if error.fault is not Fault.BAD_VALUE:
-            raise
-        raise RefusedError(error.fault, f"{complaint}: {error}") from None
+def parse_span(text: str) -> tuple[int, int, int] | None:
+    """Read `N[-M[:STEP]]` as those three numbers, if that is what it is."""
+    found = SPAN.fullmatch(text)
+    if found and (step := int(found[3] or 1)):
+        return int(found[1]), int(found[2] or found[1]), step
+    return None
 
 
 def parse_variables(text: str, own: Environment) -> Environment:
@@ -122,6 +118,15 @@ def parse_time(text: str, now: float, zone: tzinfo | None) -> float:
     if moment is None:
         raise _bad_time(text)
     return moment
+
+
+def parse_dated_time(text: str, now: float, zone: tzinfo | None) -> float:
+    """Read `[[CC]YY]MMDDhhmm[.SS]`. Without a year it is in this one, even if that is past."""
+    if not _DATED_TIME.fullmatch(text):
+        refuse(text, "a time of the form [[CC]YY]MMDDhhmm[.SS]")
+    has_year = len(text.partition(".")[0]) > len("MMDDhhmm")
+    year = "" if has_year else str(datetime.fromtimestamp(now, zone).year)
+    return parse_time(year + text, now, zone)
 
 
 def _bad_time(text: str) -> RefusedError:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gridmill.dialects.full.column import Column
 from gridmill.dialects.full.layout import Attributes, Layout
-from gridmill.dialects.listings import pages
+from gridmill.dialects.pages import pages
 from gridmill.link import dial
 from gridmill.model.job import Job, State
 from gridmill.model.text import to_bytes, to_text

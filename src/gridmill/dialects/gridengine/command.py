@@ -9,6 +9,7 @@ from gridmill.dialects.syntax import Arguments, Syntax, check_dash
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import printable, quoted
 from gridmill.server.invocation import Invocation
+from gridmill.server.session import Session
 
 _ABOUT = {"-help": "--help", "--help": "--help", "--version": "--version"}
 
@@ -58,6 +59,10 @@ def check_options(syntax: Syntax, arguments: Arguments) -> None:
         topic, refused, _ = syntax.options[name].help.partition(" (refused)")
         if refused:
             raise RefusedError(Fault.BAD_VALUE, f"-{name} is not supported: {topic}")
+
+
+def requester(session: Session) -> str:
+    return f"{session.caller.name}@{session.caller.host or session.server_name}"
 
 
 def _plainly(invocation: Invocation, error: RefusedError) -> int:

@@ -12,6 +12,7 @@ from gridmill.dialects.gridengine.targets import (
     act_on,
     claim_by,
     format_tasks,
+    job_named,
     listed,
     members,
     remaining,
@@ -61,7 +62,7 @@ def _deletions(cluster: Cluster, job: Job, tasks: IndexSet | None, by: str) -> I
     number, chosen = job.key.number, members(cluster, job, tasks)
     running = [member for member in chosen if member.run]
     for member in running:
-        name = f"job-array task {number}.{member.key.task}" if job.array else f"job {number}"
+        name = job_named(member)
         if member.run and member.run.stop and member.run.stop.cause is Cause.CANCELLED:
             yield f"{name} is already in deletion"
         else:
@@ -103,8 +104,7 @@ async def _change_holds(invocation: Invocation, arguments: Arguments, *, adding:
         control.set_holds(cluster, job, tasks, by, add=add, remove=remove)
         if before == (cluster.jobs[job.key], members(cluster, job, tasks)):
             return []
-        name = tasks_named(job.key.number, tasks) if tasks else f"job {job.key.number}"
-        return [Reply(f"modified hold of {name}")]
+        return [Reply(f"modified hold of {tasks_named(job.key.number, tasks)}")]
 
     return await act_on(invocation, choice.targets, choice.users, change)
 

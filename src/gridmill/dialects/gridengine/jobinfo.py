@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
-from gridmill.dialects.gridengine.layouts import DEFAULT_ACCOUNT, predecessors, rounded_bytes
+from gridmill.dialects.gridengine.layouts import (
+    DEFAULT_ACCOUNT,
+    XML_DECLARATION,
+    predecessors,
+    rounded_bytes,
+)
 from gridmill.dialects.gridengine.resources import hard_requests
 from gridmill.dialects.gridengine.targets import Target, Users, by_name, parse_targets, unfinished
 from gridmill.dialects.markup import Element, xml_lines
@@ -19,7 +24,6 @@ from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Session
 
-_XML_DECLARATION = "<?xml version='1.0'?>\n"
 _LABEL_COLUMNS = 28
 _MOST_EXPLAINED_SECONDS = 0.02
 _ORIGINS = {
@@ -71,7 +75,7 @@ async def show(invocation: Invocation, names: list[str], *, xml: bool) -> int:
         return 0
     named = [Target(target.job) for target in parse_targets(names, session.server_name)]
     targets = dict.fromkeys(await by_name(session, named, Users(["*"], session.caller.name)))
-    opening = f"{_XML_DECLARATION}<detailed_job_info>\n  <djob_info>\n" * xml
+    opening = f"{XML_DECLARATION}<detailed_job_info>\n  <djob_info>\n" * xml
     messages: list[Element] = []
     found = False
     for target in targets:
@@ -89,7 +93,7 @@ async def show(invocation: Invocation, names: list[str], *, xml: bool) -> int:
     unknown = [printable(str(target.job)) for target in targets]
     if xml:
         elements = xml_lines((("ST_name", name) for name in unknown), 2)
-        invocation.write(f"{_XML_DECLARATION}<unknown_jobs >\n{elements}</unknown_jobs>\n")
+        invocation.write(f"{XML_DECLARATION}<unknown_jobs >\n{elements}</unknown_jobs>\n")
         return 0
     invocation.write_error(f"Following jobs do not exist: \n{', '.join(unknown)}\n")
     return 1
@@ -107,7 +111,7 @@ async def _show_reasons(invocation: Invocation, *, xml: bool) -> None:
             turn_ends = time.monotonic() + _MOST_EXPLAINED_SECONDS
     if xml:
         messages = _messages([_message(list(jobs), reason) for reason, jobs in waiting.items()])
-        invocation.write(f"{_XML_DECLARATION}<detailed_job_info>\n{messages}</detailed_job_info>\n")
+        invocation.write(f"{XML_DECLARATION}<detailed_job_info>\n{messages}</detailed_job_info>\n")
         return
     for reason, jobs in waiting.items():
         numbers = ",\t".join(map(str, jobs))

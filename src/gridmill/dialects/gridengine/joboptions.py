@@ -2,28 +2,23 @@
 
 import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 
-from msgspec.structs import replace
-
-from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects import joboptions
 from gridmill.dialects.gridengine import resources
 from gridmill.dialects.gridengine.demands import Demands, Parallel, Requests
 from gridmill.dialects.gridengine.environment import JOB_VARIABLES
-from gridmill.dialects.syntax import Option
+from gridmill.dialects.gridengine.targets import split
+from gridmill.dialects.joboptions import COMMON, OptionTable
 from gridmill.dialects.values import (
     check_mail,
-    parse_addresses,
+    parse_dated_time,
     parse_folder,
     parse_label,
     parse_output,
     parse_path,
-    parse_time,
-    parse_variables,
+    parse_span,
     refuse,
-    value_of_option,
 )
 from gridmill.model import limits
 from gridmill.model.details import Output
@@ -32,22 +27,17 @@ from gridmill.model.indices import IndexSet
 from gridmill.model.text import quoted, to_text
 from gridmill.model.units import LARGEST_COUNT, parse_integer
 from gridmill.server.access import Verb
-from gridmill.server.draft import Draft
 
 NOT_IN_NAMES = re.compile(r"[\s/:@\\*?]")
 _PRIORITIES = (-1023, 1024)
-_TASKS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?")
 _SLOTS = re.compile(r"(?=.*[0-9])([0-9]{0,9})(?:(-)([0-9]{0,9}))?")
-_DATE_TIME = re.compile(r"(?:[0-9]{2}){4,6}(?:\.[0-9]{2})?")
 _MOST_LIST_ITEMS = 64
 
 
 @dataclass(slots=True)
-class Form:
+class Form(joboptions.Form):
     """What the options have said so far. Some of it becomes part of the job only at the end."""
 
-    draft: Draft
-    given: Circumstances
     demands: Demands = field(default_factory=Demands)
     is_soft: bool = False
     hold_list: list[str] = field(default_factory=list)
@@ -60,21 +50,8 @@ class Form:
     def requests(self) -> Requests:
         return self.demands.soft if self.is_soft else self.demands.hard
 
-    def set(self, **fields: object) -> None:
-        self.draft.spec = replace(self.draft.spec, **fields)
 
-    def set_detail(self, **fields: object) -> None:
-        self.draft.details = replace(self.draft.details, **fields)
-
-
-Apply = Callable[[Form, str], None]
-OPTIONS: dict[str, Option] = {}
-_APPLIERS: dict[str, Apply] = {}
-
-
-def apply(form: Form, name: str, value: str) -> None:
-    with value_of_option(value, f'invalid option argument "-{name}"'):
-        _APPLIERS[name](form, value)
+OPTIONS = OptionTable[Form]('invalid option argument "-{}"', COMMON)
 
 
 def says_yes(value: str) -> bool:
@@ -85,28 +62,16 @@ def says_yes(value: str) -> bool:
 
 def parse_tasks(text: str) -> tuple[int, int, int]:
     """Read `n[-m[:s]]` as the first index, the bound and the step."""
-    found = _TASKS.fullmatch(text)
-    if not found or not int(found[3] or 1):
-        refuse(text, "one range such as 1-100 or 2-20:2")
-    first, last = sorted((int(found[1]), int(found[2] or found[1])))
-    step = int(found[3] or 1)
+    span = parse_span(text) or refuse(text, "one range such as 1-100 or 2-20:2")
+    (first, last), step = sorted(span[:2]), span[2]
     if not first or last > limits.ARRAY_INDEX:
         raise RefusedError(Fault.BAD_ARRAY, f"job rejected: {first and last} is an invalid task id")
     limits.enforce((last - first) // step + 1, limits.ARRAY_TASKS, "tasks")
     return first, last, step
 
 
-def _option(name: str, value: str, text: str) -> Callable[[Apply], Apply]:
-    def register(applier: Apply) -> Apply:
-        OPTIONS[name] = Option(name, value, text)
-        _APPLIERS[name] = applier
-        return applier
-
-    return register
-
-
 def _items(value: str) -> list[str]:
-    return [item for item in value.replace(",", " ").split() if item.upper() != "NONE"]
+    return [item for item in split([value]) if item.upper() != "NONE"]
 
 
 def _jobs(value: str) -> list[str]:
@@ -123,62 +88,47 @@ def _output(form: Form, value: str) -> Output:
     return parse_output(text, b"", form.given.file_host, form.draft.notices)
 
 
-@_option("a", "TIME", "start no earlier than [[CC]YY]MMDDhhmm[.SS]")
+@OPTIONS.add("a", "TIME", "start no earlier than [[CC]YY]MMDDhhmm[.SS]")
 def _start_time(form: Form, value: str) -> None:
-    if not _DATE_TIME.fullmatch(value):
-        refuse(value, "a time of the form [[CC]YY]MMDDhhmm[.SS]")
-    now = time.time()
-    has_year = len(value.partition(".")[0]) > len("MMDDhhmm")
-    year = "" if has_year else str(datetime.fromtimestamp(now, form.given.zone).year)
-    form.set(start_after=parse_time(year + value, now, form.given.zone))
+    form.set(start_after=parse_dated_time(value, time.time(), form.given.zone))
 
 
-@_option("A", "ACCOUNT", "the account to charge")
-def _account(form: Form, value: str) -> None:
-    form.set(account=parse_label(value))
-
-
-@_option("cwd", "", "start in the current directory, instead of the home directory")
+@OPTIONS.add("cwd", "", "start in the current directory, instead of the home directory")
 def _current_folder(form: Form, _: str) -> None:
     form.set_detail(start_folder=form.given.folder)
 
 
-@_option("e", "PATH", "the file or folder for stderr, instead of NAME.eNUMBER")
+@OPTIONS.add("e", "PATH", "the file or folder for stderr, instead of NAME.eNUMBER")
 def _stderr(form: Form, value: str) -> None:
     form.set_detail(stderr=_output(form, value))
 
 
-@_option("h", "", "hold the job until qrls")
-def _hold(form: Form, _: str) -> None:
-    form.draft.holds = "u"
-
-
-@_option("hard", "", "the -l and -q that follow must be met, as by default")
+@OPTIONS.add("hard", "", "the -l and -q that follow must be met, as by default")
 def _hard(form: Form, _: str) -> None:
     form.is_soft = False
 
 
-@_option("hold_jid", "JOB,...", "wait for the end of the jobs of these ids, names or patterns")
+@OPTIONS.add("hold_jid", "JOB,...", "wait for the end of the jobs of these ids, names or patterns")
 def _hold_list(form: Form, value: str) -> None:
     form.hold_list += _jobs(value)
 
 
-@_option("hold_jid_ad", "JOB,...", "let each task wait for its counterpart in these arrays")
+@OPTIONS.add("hold_jid_ad", "JOB,...", "let each task wait for its counterpart in these arrays")
 def _array_hold_list(form: Form, value: str) -> None:
     form.array_hold_list += _jobs(value)
 
 
-@_option("i", "PATH", "the file, on the job's node, for standard input")
+@OPTIONS.add("i", "PATH", "the file, on the job's node, for standard input")
 def _stdin(form: Form, value: str) -> None:
     form.set_detail(stdin=parse_path(value.removeprefix(":")))
 
 
-@_option("j", "y|n", "join stderr into the stdout file")
+@OPTIONS.add("j", "y|n", "join stderr into the stdout file")
 def _join(form: Form, value: str) -> None:
     form.set_detail(join="oe" if says_yes(value) else "n")
 
 
-@_option("l", "NAME=VALUE,...", "resources, such as h_rt=1:00:00,h_vmem=4G; memory is per slot")
+@OPTIONS.add("l", "NAME=VALUE,...", "resources, such as h_rt=1:00:00,h_vmem=4G; memory is per slot")
 def _resources(form: Form, value: str) -> None:
     asked = resources.parse_requests(value, form.given.site, form.requests.resources)
     form.requests.resources |= asked
@@ -186,7 +136,7 @@ def _resources(form: Form, value: str) -> None:
     form.draft.notices += [f"-l {name}={text} has no effect" for name, text in idle]
 
 
-@_option("m", "n|[beas]", "when to send mail: at the beginning, the end, on abort")
+@OPTIONS.add("m", "n|[beas]", "when to send mail: at the beginning, the end, on abort")
 def _mail_points(form: Form, value: str) -> None:
     if not re.fullmatch("[beasn,]{1,16}", value):
         refuse(value, "n, or some of b, e, a and s")
@@ -196,12 +146,7 @@ def _mail_points(form: Form, value: str) -> None:
     form.set(mail_points=points or "n")
 
 
-@_option("M", "ADDRESS,...", "whom to send mail, instead of the owner")
-def _mail_users(form: Form, value: str) -> None:
-    form.set(mail_users=parse_addresses(value, form.given.site, form.draft.notices))
-
-
-@_option("N", "NAME", "the job's name, instead of the script's")
+@OPTIONS.add("N", "NAME", "the job's name, instead of the script's")
 def _name(form: Form, value: str) -> None:
     if found := NOT_IN_NAMES.search(parse_label(value)):
         raise RefusedError(
@@ -217,17 +162,19 @@ def _name(form: Form, value: str) -> None:
     form.set(name=value)
 
 
-@_option("notify", "", "send SIGUSR2, and wait for the queue's notify time, before SIGKILL")
+@OPTIONS.add("notify", "", "send SIGUSR2, and wait for the queue's notify time, before SIGKILL")
 def _notify(form: Form, _: str) -> None:
     form.set(notify=True)
 
 
-@_option("o", "PATH", "the file or folder for stdout, instead of NAME.oNUMBER")
+@OPTIONS.add("o", "PATH", "the file or folder for stdout, instead of NAME.oNUMBER")
 def _stdout(form: Form, value: str) -> None:
     form.set_detail(stdout=_output(form, value))
 
 
-@_option("p", "PRIORITY", "from -1023 to 1024; higher runs sooner, and above 0 is for operators")
+@OPTIONS.add(
+    "p", "PRIORITY", "from -1023 to 1024; higher runs sooner, and above 0 is for operators"
+)
 def _priority(form: Form, value: str) -> None:
     priority = parse_integer(value, *_PRIORITIES)
     if priority > 0 and form.given.is_at_site and not form.given.session.may(Verb.OPERATE):
@@ -238,12 +185,7 @@ def _priority(form: Form, value: str) -> None:
     form.set(priority=priority)
 
 
-@_option("P", "PROJECT", "the project, which is kept with the job")
-def _project(form: Form, value: str) -> None:
-    form.set(project=parse_label(value))
-
-
-@_option("pe", "NAME SLOTS", "slots through a parallel environment: 4, or a range such as 4-16")
+@OPTIONS.add("pe", "NAME SLOTS", "slots through a parallel environment: 4, or a range such as 4-16")
 def _parallel(form: Form, value: str) -> None:
     pattern, _, slots = parse_label(value).rpartition(" ")
     counts = []
@@ -259,7 +201,9 @@ def _parallel(form: Form, value: str) -> None:
     form.demands.parallel = Parallel(pattern, counts)
 
 
-@_option("q", "QUEUE,...", "the queues that would do, also as QUEUE@HOST, QUEUE@@GROUP or patterns")
+@OPTIONS.add(
+    "q", "QUEUE,...", "the queues that would do, also as QUEUE@HOST, QUEUE@@GROUP or patterns"
+)
 def _queues(form: Form, value: str) -> None:
     form.requests.queues += map(parse_label, _items(value))
     limits.enforce(len(form.requests.queues), _MOST_LIST_ITEMS, "queues")
@@ -268,18 +212,18 @@ def _queues(form: Form, value: str) -> None:
     limits.enforce(operators, _MOST_LIST_ITEMS, "operators in -q")
 
 
-@_option("r", "y|n", "whether the job is run again if its node fails; by default it is not")
+@OPTIONS.add("r", "y|n", "whether the job is run again if its node fails; by default it is not")
 def _rerunnable(form: Form, value: str) -> None:
     form.set(rerunnable=says_yes(value))
 
 
-@_option("R", "y|n", "reserve resources; the scheduler does so for any job (has no effect)")
+@OPTIONS.add("R", "y|n", "reserve resources; the scheduler does so for any job (has no effect)")
 def _reserve(form: Form, value: str) -> None:
     if not says_yes(value):
         form.draft.notices.append("-R n has no effect: the scheduler reserves for any job")
 
 
-@_option("S", "SHELL", "the shell, instead of the queue's")
+@OPTIONS.add("S", "SHELL", "the shell, instead of the queue's")
 def _shell(form: Form, value: str) -> None:
     if shells := [entry.strip() for entry in value.split(",") if ":" not in entry]:
         form.set_detail(shell=parse_path(shells[0]))
@@ -287,47 +231,36 @@ def _shell(form: Form, value: str) -> None:
         form.draft.notices.append("-S HOST:SHELL has no effect")
 
 
-@_option("soft", "", "the -l and -q that follow are met only if they can be at submission")
+@OPTIONS.add("soft", "", "the -l and -q that follow are met only if they can be at submission")
 def _soft(form: Form, _: str) -> None:
     form.is_soft = True
 
 
-@_option("t", "N[-M[:STEP]]", "an array, whose indices start from 1")
+@OPTIONS.add("t", "N[-M[:STEP]]", "an array, whose indices start from 1")
 def _array(form: Form, value: str) -> None:
     first, last, step = tasks = parse_tasks(value)
     form.draft.indices = IndexSet.of([range(first, last + 1, step)])
     form.set_detail(task_range=tasks)
 
 
-@_option("tc", "N", "let at most N tasks of the array run at once")
+@OPTIONS.add("tc", "N", "let at most N tasks of the array run at once")
 def _concurrency(form: Form, value: str) -> None:
     form.draft.running_limit = parse_integer(value)
 
 
-@_option("v", "NAME[=VALUE],...", "variables for the job; quote a value that holds commas")
-def _variables(form: Form, value: str) -> None:
-    form.draft.environment |= parse_variables(value, form.given.environment)
-
-
-@_option("V", "", "pass on the whole environment")
+@OPTIONS.add("V", "", "pass on the whole environment")
 def _all_variables(form: Form, _: str) -> None:
-    if form.switches.get("V"):
-        return
-    form.switches["V"] = True
-    # When a job submits another, its own identity must not be passed on.
-    own = form.given.environment
-    inherited = {name: each for name, each in own.items() if name not in JOB_VARIABLES}
-    form.draft.environment = inherited | form.draft.environment
+    form.inherit(except_for=JOB_VARIABLES)
 
 
-@_option("w", "e|w|n|p|v", "submit nothing, but say whether it could run: v ever, p at once")
+@OPTIONS.add("w", "e|w|n|p|v", "submit nothing, but say whether it could run: v ever, p at once")
 def _verification(form: Form, value: str) -> None:
     if value not in ("e", "w", "n", "p", "v"):
         refuse(value, "e, w, n, p or v")
     form.verification = value
 
 
-@_option("wd", "DIR", "start in this directory, instead of the home directory")
+@OPTIONS.add("wd", "DIR", "start in this directory, instead of the home directory")
 def _start_folder(form: Form, value: str) -> None:
     path = parse_path(value)
     if found := re.match(rb"(?:~|\$HOME)(?=/|\Z)", path):
@@ -336,21 +269,9 @@ def _start_folder(form: Form, value: str) -> None:
 
 
 def _switch(name: str, value: str, text: str) -> None:
-    @_option(name, value, text)
+    @OPTIONS.add(name, value, text)
     def _note(form: Form, given_value: str) -> None:
         form.switches[name] = not value or says_yes(given_value)
-
-
-def _without_effect(name: str, value: str, topic: str) -> None:
-    @_option(name, value, f"{topic} (has no effect)")
-    def _ignore(form: Form, _: str) -> None:
-        form.draft.notices.append(f"-{name} ({topic}) has no effect")
-
-
-def _unsupported(name: str, value: str, topic: str) -> None:
-    @_option(name, value, f"{topic} (refused)")
-    def _reject(_form: Form, _: str) -> None:
-        raise RefusedError(Fault.USAGE, f"-{name} ({topic}) is not supported")
 
 
 _switch("b", "y|n", "the operands are a command, not a script to be copied")
@@ -358,16 +279,16 @@ _switch("now", "y|n", "start the job at once, or not at all")
 _switch("shell", "y|n", "whether a shell is given the command of -b y, as by default")
 _switch("sync", "y|n", "wait for the job and exit with its status; an interrupt deletes it")
 _switch("terse", "", "print only the job's id")
-_without_effect("ac", "NAME[=VALUE],...", "the job's context")
-_without_effect("binding", "STRATEGY", "binding to cores")
-_without_effect("c", "WHEN", "checkpoints")
-_without_effect("ckpt", "NAME", "checkpoints")
-_without_effect("dc", "NAME,...", "the job's context")
-_without_effect("dl", "TIME", "a deadline")
-_without_effect("js", "SHARE", "the job's share of tickets")
-_without_effect("pty", "y|n", "a terminal")
-_without_effect("sc", "NAME[=VALUE],...", "the job's context")
-_unsupported("ar", "ID", "an advance reservation")
-_unsupported("jsv", "PATH", "a verification script")
-_unsupported("masterq", "QUEUE,...", "a queue for the master task")
-_unsupported("verify", "", "a listing instead of a job; -w v checks one")
+OPTIONS.add_without_effect("ac", "NAME[=VALUE],...", "the job's context")
+OPTIONS.add_without_effect("binding", "STRATEGY", "binding to cores")
+OPTIONS.add_without_effect("c", "WHEN", "checkpoints")
+OPTIONS.add_without_effect("ckpt", "NAME", "checkpoints")
+OPTIONS.add_without_effect("dc", "NAME,...", "the job's context")
+OPTIONS.add_without_effect("dl", "TIME", "a deadline")
+OPTIONS.add_without_effect("js", "SHARE", "the job's share of tickets")
+OPTIONS.add_without_effect("pty", "y|n", "a terminal")
+OPTIONS.add_without_effect("sc", "NAME[=VALUE],...", "the job's context")
+OPTIONS.add_unsupported("ar", "ID", "an advance reservation")
+OPTIONS.add_unsupported("jsv", "PATH", "a verification script")
+OPTIONS.add_unsupported("masterq", "QUEUE,...", "a queue for the master task")
+OPTIONS.add_unsupported("verify", "", "a listing instead of a job; -w v checks one")

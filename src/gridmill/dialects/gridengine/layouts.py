@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from gridmill.dialects.gridengine.resources import hard_requests
 from gridmill.dialects.gridengine.rows import priority, state_letters, tasks_text
-from gridmill.dialects.listings import stencilled
 from gridmill.dialects.markup import xml_attribute, xml_text
+from gridmill.dialects.stencils import stencilled
 from gridmill.model.job import Job, Spec
 from gridmill.model.text import printable
 from gridmill.model.units import format_duration
 
+XML_DECLARATION = "<?xml version='1.0'?>\n"
 DEPARTMENT = "defaultdepartment"
 DEFAULT_ACCOUNT = "sge"
 _MEMO_SIZE = 256

@@ -14,7 +14,7 @@ from gridmill.dialects.gridengine.layouts import DEFAULT_ACCOUNT, DEPARTMENT, ro
 from gridmill.dialects.gridengine.resources import hard_requests
 from gridmill.dialects.gridengine.targets import Patterns, Target, format_tasks, parse_targets
 from gridmill.dialects.syntax import Arguments, Option
-from gridmill.dialects.values import parse_time
+from gridmill.dialects.values import parse_dated_time
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.outcome import OVERRUNS, Cause, Outcome, Usage
@@ -131,7 +131,9 @@ QACCT = Command(_SYNTAX, _qacct)
 
 def _period(given: dict[str, str], zone: tzinfo | None) -> tuple[float, float]:
     now = time.time()
-    since, until = (_moment(given[name], now, zone) if name in given else None for name in "be")
+    since, until = (
+        parse_dated_time(given[name], now, zone) if name in given else None for name in "be"
+    )
     if "d" in given:
         seconds = parse_integer(given["d"]) * DAY_SECONDS
         if since is None:
@@ -139,16 +141,6 @@ def _period(given: dict[str, str], zone: tzinfo | None) -> tuple[float, float]:
         elif until is None:
             until = since + seconds
     return since or 0.0, until or inf
-
-
-def _moment(text: str, now: float, zone: tzinfo | None) -> float:
-    """A date without a year is in this one, even if that is past."""
-    digits = len(text.partition(".")[0])
-    if digits not in (8, 10, 12):
-        detail = f"{quoted(text)} is not a time; write [[CC]YY]MMDDhhmm[.SS]"
-        raise RefusedError(Fault.BAD_VALUE, detail)
-    year = str(datetime.fromtimestamp(now, zone).year) if digits == 8 else ""
-    return parse_time(year + text, now, zone)
 
 
 def _tests(

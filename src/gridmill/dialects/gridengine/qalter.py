@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from gridmill.dialects.choice import Claim
 from gridmill.dialects.circumstances import Circumstances
-from gridmill.dialects.gridengine import claims, demands, holdlists, joboptions, resources, targets
-from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
+from gridmill.dialects.gridengine import claims, demands, holdlists, resources, targets
+from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options, requester
 from gridmill.dialects.gridengine.demands import Parallel
-from gridmill.dialects.gridengine.joboptions import Form
+from gridmill.dialects.gridengine.joboptions import OPTIONS, Form
 from gridmill.dialects.gridengine.reading import place_outputs
 from gridmill.dialects.gridengine.selection import USERS, Selection
 from gridmill.dialects.gridengine.targets import Target
@@ -58,7 +58,7 @@ _SYNTAX = WordSyntax(
     "Change jobs, named by id, name or pattern. -l replaces the whole list of resources. A running "
     "job can change only its name, h_rt, priority, holds, mail and -r.",
     [
-        *(joboptions.OPTIONS[name] for name in (*_TOPICS, "hard", "soft")),
+        *(OPTIONS.options[name] for name in (*_TOPICS, "hard", "soft")),
         Option("h", "n|[uosUOS]", "set these holds; capitals lift them, and n lifts all"),
         USERS,
         Option("w", "v|p", "whether a job could run; gridmill why says (refused)"),
@@ -110,9 +110,7 @@ async def _alter(job: Job, target: Target, arguments: Arguments, given: Circumst
     job_ids, edit = [str(job.key.number)], partial(_edit, job, arguments, given)
     for failure in await jobs.alter(given.session, job_ids, target.tasks, edit, queue):
         raise RefusedError(failure.fault, f"job {job.key.number}: {failure.detail}")
-    number = job.key.number
-    subject = targets.tasks_named(number, target.tasks) if target.tasks else f"job {number}"
-    return _replies(subject, arguments, given)
+    return _replies(targets.tasks_named(job.key.number, target.tasks), arguments, given)
 
 
 def _edit(job: Job, arguments: Arguments, given: Circumstances, draft: Draft) -> None:
@@ -141,7 +139,7 @@ def _filled(draft: Draft, arguments: Arguments, given: Circumstances) -> Form:
         if name == "h":
             draft.holds = _holds(draft.holds, value)
         else:
-            joboptions.apply(form, name, value)
+            OPTIONS.apply(form, name, value)
     return form
 
 
@@ -191,7 +189,7 @@ def _replies(subject: str, arguments: Arguments, given: Circumstances) -> list[s
         if name in ("hard", "soft"):
             strength = name
         elif name == "p":
-            who = f"{given.user}@{given.host}"
+            who = requester(given.session)
             replies.append(f"{who} sets scheduling priority of {subject} to {value}")
         else:
             topics = [_TOPICS.get(name, "hold").format(strength), *["slot range"] * (name == "pe")]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
 from gridmill.dialects.gridengine.instances import QUEUE_TYPE, Instance, instances
-from gridmill.dialects.gridengine.layouts import rounded_bytes, table_date
+from gridmill.dialects.gridengine.layouts import XML_DECLARATION, rounded_bytes, table_date
 from gridmill.dialects.gridengine.rows import priority, state_letters, tasks_text
 from gridmill.dialects.gridengine.targets import Users, listed
 from gridmill.dialects.markup import xml_attribute, xml_text
@@ -71,7 +71,7 @@ async def _qhost(invocation: Invocation, arguments: Arguments) -> int:
     as_xml = arguments.has(["xml"])
     header = _host_line("HOSTNAME", {name: _COLUMNS[name][0] for name in columns})
     invocation.write(
-        "<?xml version='1.0'?>\n<qhost>\n" if as_xml else f"{header}{'-' * (len(header) - 1)}\n"
+        f"{XML_DECLARATION}<qhost>\n" if as_xml else f"{header}{'-' * (len(header) - 1)}\n"
     )
     for name, node in (("global", None), *sorted(nodes.items())):
         values = _values(node, columns)

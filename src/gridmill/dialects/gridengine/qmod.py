@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
+from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options, requester
 from gridmill.dialects.gridengine.instances import Queues, instances
 from gridmill.dialects.gridengine.targets import (
     Reply,
     Target,
     Users,
     act_on,
+    job_named,
     listed,
     members,
     parse_targets,
@@ -72,7 +73,9 @@ async def _qmod(invocation: Invocation, arguments: Arguments) -> int:
             return [Reply(f'invalid queue or job "{target.job}"', 1)]
         chosen = members(cluster, job, target.tasks if job.array else None)
         if action == "cj":
-            replies = [_clear(cluster, each, _who(invocation), by) for each in chosen if each.error]
+            replies = [
+                _clear(cluster, each, requester(session), by) for each in chosen if each.error
+            ]
             return replies or [Reply(f"Job {job.key.number} is not in error state", 1)]
         if action == "rj":
             replies = [_rerun(cluster, each, by, force=force) for each in chosen if each.run]
@@ -89,19 +92,9 @@ async def _qmod(invocation: Invocation, arguments: Arguments) -> int:
 QMOD = Command(_SYNTAX, _qmod)
 
 
-def _who(invocation: Invocation) -> str:
-    session = invocation.session
-    return f"{session.caller.name}@{session.caller.host or session.server_name}"
-
-
-def _name(job: Job) -> str:
-    number, task = job.key
-    return f"job-array task {number}.{task}" if job.is_task else f"job {number}"
-
-
 def _clear(cluster: Cluster, job: Job, who: str, by: str) -> Reply:
     control.clear_error(cluster, job, None, by)
-    return Reply(f"{who} cleared error state of {_name(job)}")
+    return Reply(f"{who} cleared error state of {job_named(job)}")
 
 
 def _rerun(cluster: Cluster, job: Job, by: str, *, force: bool) -> Reply:
@@ -110,8 +103,8 @@ def _rerun(cluster: Cluster, job: Job, by: str, *, force: bool) -> Reply:
         control.rerun(cluster, job, f"rerun by {by}", force=force)
     except RefusedError as error:
         reason = "it was not submitted with -r y" if error.fault is Fault.NOT_RERUNNABLE else error
-        return Reply(f"The {_name(job)} cannot be rescheduled: {reason}", 1)
-    return Reply(f"Pushed rescheduling of {_name(job)} on host {job.run.shares[0].node}")
+        return Reply(f"The {job_named(job)} cannot be rescheduled: {reason}", 1)
+    return Reply(f"Pushed rescheduling of {job_named(job)} on host {job.run.shares[0].node}")
 
 
 def _suspend(session: Session, cluster: Cluster, job: Job, suspended: bool) -> Reply:
@@ -120,10 +113,10 @@ def _suspend(session: Session, cluster: Cluster, job: Job, suspended: bool) -> R
     try:
         change(cluster, job, by, as_operator=session.may(Verb.OPERATE))
     except RefusedError as error:
-        return Reply(f"The {_name(job)} cannot be {state}: {error}", 1)
+        return Reply(f"The {job_named(job)} cannot be {state}: {error}", 1)
     if job.is_suspended == suspended:
-        return Reply(f"{by} - {_name(job)} is already {state}")
-    return Reply(f"{by} - {state} {_name(job)}")
+        return Reply(f"{by} - {job_named(job)} is already {state}")
+    return Reply(f"{by} - {state} {job_named(job)}")
 
 
 async def _switch(invocation: Invocation, entries: list[str], *, enable: bool) -> int:
@@ -164,7 +157,7 @@ async def _switch(invocation: Invocation, entries: list[str], *, enable: bool) -
             if ("d" not in each.states) == enable:
                 text = f'Queue instance "{each.name}" is already in the specified state: {state}'
             else:
-                text = f'{_who(invocation)} changed state of "{each.name}" ({state})'
+                text = f'{requester(session)} changed state of "{each.name}" ({state})'
             replies.append(Reply(text))
         return new, replies
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.gridengine import joboptions, qsub, reading
 from gridmill.dialects.gridengine.command import Command, WordSyntax
-from gridmill.dialects.syntax import Arguments, Option
+from gridmill.dialects.syntax import Arguments, Option, alphabetical
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import to_bytes
 from gridmill.server.invocation import Invocation
@@ -87,7 +87,7 @@ async def _read(invocation: Invocation, arguments: Arguments) -> joboptions.Form
 
 def _command(name: str, operands: str, summary: str, own: tuple[Option, ...]) -> Command:
     options = [*(reading.SYNTAX.options[letter] for letter in _AS_IN_QSUB.split()), *own]
-    syntax = WordSyntax(name, operands, summary, sorted(options, key=lambda o: o.letter.lower()))
+    syntax = WordSyntax(name, operands, summary, alphabetical(options))
     syntax.operands_end_options = True
     return Command(syntax, _run)
 

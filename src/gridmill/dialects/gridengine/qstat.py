@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gridmill.dialects import listings
 from gridmill.dialects.choice import Claim
 from gridmill.dialects.gridengine import jobinfo, rows
 from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
 from gridmill.dialects.gridengine.instances import QUEUE_TYPE, Instance, Queues, instances
-from gridmill.dialects.gridengine.layouts import Layout
+from gridmill.dialects.gridengine.layouts import XML_DECLARATION, Layout
 from gridmill.dialects.gridengine.targets import Users, listed
 from gridmill.dialects.markup import Element, xml_lines
+from gridmill.dialects.pages import page
 from gridmill.dialects.syntax import Arguments, Option
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
@@ -46,7 +46,7 @@ _SYNTAX = WordSyntax(
         Option("U", "USER,...", "only queues that these users may use (refused)"),
     ],
 )
-_XML_START = "<?xml version='1.0'?>\n<job_info>\n"
+_XML_START = XML_DECLARATION + "<job_info>\n"
 _INSTANCE_HEADER = (
     "queuename                      qtype resv/used/tot. load_avg arch          states\n"
 )
@@ -134,7 +134,7 @@ def _runs_in(queues: Queues, job: Job) -> bool:
 
 async def _show_rows(invocation: Invocation, layout: Layout, jobs: Iterable[Job]) -> None:
     for piece in in_pieces(jobs):
-        invocation.write(listings.page(layout, piece, layout.rows))
+        invocation.write(page(layout, piece, layout.rows))
         await invocation.flush_if_long()
 
 

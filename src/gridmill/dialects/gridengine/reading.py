@@ -9,10 +9,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gridmill.dialects.circumstances import Circumstances
-from gridmill.dialects.gridengine import demands, holdlists, joboptions
+from gridmill.dialects.gridengine import demands, holdlists
 from gridmill.dialects.gridengine.command import WordSyntax
 from gridmill.dialects.gridengine.environment import submitter_variables
-from gridmill.dialects.gridengine.joboptions import Form
+from gridmill.dialects.gridengine.joboptions import NOT_IN_NAMES, OPTIONS, Form
 from gridmill.dialects.script import cleaned, located, words_of
 from gridmill.dialects.submission import (
     check_current_folder,
@@ -20,7 +20,7 @@ from gridmill.dialects.submission import (
     default_name,
     idle_in_script,
 )
-from gridmill.dialects.syntax import Arguments, Option, check_dash
+from gridmill.dialects.syntax import Arguments, Option, alphabetical, check_dash
 from gridmill.model import limits
 from gridmill.model.details import Details, StartMode
 from gridmill.model.errors import Fault, RefusedError
@@ -40,7 +40,7 @@ SYNTAX = WordSyntax(
     "Submit a script, or standard input, as a job. Options may also stand on #$ lines anywhere "
     "in the script, and in .sge_request in the current or the home directory. The command line "
     "overrides the script, and that the files.",
-    sorted([*joboptions.OPTIONS.values(), *_OWN_OPTIONS], key=lambda each: each.letter.lower()),
+    alphabetical([*OPTIONS.options.values(), *_OWN_OPTIONS]),
 )
 SYNTAX.operands_end_options = True
 _BEFORE_COMMENT = re.compile(r"""(?>[^#'"]++|'[^']*+'|"[^"]*+"|['"])*+""")
@@ -93,7 +93,7 @@ def read(
     With `as_command` the operands are run, and the script only gives directives.
     """
     check_current_folder(given)
-    job_name = default_name(path, joboptions.NOT_IN_NAMES)
+    job_name = default_name(path, NOT_IN_NAMES)
     spec = Spec(job_name, rerunnable=False, kill_delay_seconds=0, mail_points="n", dialect="sge")
     details = Details(
         submit_folder=given.folder,
@@ -110,8 +110,8 @@ def read(
         with located(where), form.draft.on_line(line):
             if name == "@":
                 raise RefusedError(Fault.USAGE, "-@ works only on qsub's own command line")
-            if name in joboptions.OPTIONS:
-                joboptions.apply(form, name, value)
+            if name in OPTIONS.options:
+                OPTIONS.apply(form, name, value)
     _set_command(form, arguments.operands, as_command=as_command)
     _complete(form)
     return form

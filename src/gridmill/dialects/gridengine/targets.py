@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple
 
 from gridmill.dialects.choice import Claim
+from gridmill.dialects.gridengine.expressions import wildcard
 from gridmill.dialects.syntax import Arguments
+from gridmill.dialects.values import SPAN, parse_span
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import WHOLE, parse_id
@@ -19,8 +20,7 @@ from gridmill.server.core.cluster import Cluster
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Session
 
-_RANGE = r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?"
-_TASKS_OF_JOB = re.compile(rf"([0-9]{{1,15}})\.({_RANGE})")
+_TASKS_OF_JOB = re.compile(rf"([0-9]{{1,15}})\.({SPAN.pattern})")
 _SHARED_OPTIONS = ("-h", "-t", "--help", "--version")
 _MOST_PATTERNS = 100
 _MOST_REMEMBERED = 10_000
@@ -43,17 +43,16 @@ class Patterns:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._names = set(patterns)
-        self._wild = [each for each in self._names if re.search(r"[*?[]", each)]
-        limits.enforce(len(self._wild), _MOST_PATTERNS, "patterns")
-        longest = max(map(len, self._wild), default=0)
-        limits.enforce(longest, limits.TEXT_CHARACTERS, "characters in a pattern")
+        wild = [each for each in self._names if re.search(r"[*?[]", each)]
+        limits.enforce(len(wild), _MOST_PATTERNS, "patterns")
+        self._wild = {each: wildcard(each) for each in wild}
         self._found: dict[str, list[str]] = {}
 
     def matching(self, value: str) -> list[str]:
         if value not in self._found:
             if len(self._found) == _MOST_REMEMBERED:
                 self._found.clear()
-            found = [each for each in self._wild if each != value and fnmatchcase(value, each)]
+            found = [each for each, fits in self._wild.items() if each != value and fits(value)]
             self._found[value] = found + [value] * (value in self._names)
         return self._found[value]
 
@@ -84,14 +83,13 @@ def split(lists: Iterable[str]) -> list[str]:
 
 def listed(arguments: Arguments, option: str) -> list[str]:
     """Return all that was given for an option which takes a list, and may be repeated."""
-    return split(value for name, value in arguments.options if name == option)
+    return split(arguments.all(option))
 
 
 def parse_tasks(text: str) -> IndexSet:
-    if found := re.fullmatch(_RANGE, text.strip()):
-        first, last, step = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
-        if first <= last and step:
-            return IndexSet.of([range(first, last + 1, step)])
+    if (span := parse_span(text.strip())) and span[0] <= span[1]:
+        first, last, step = span
+        return IndexSet.of([range(first, last + 1, step)])
     raise RefusedError(Fault.BAD_ARRAY, f"{quoted(text)} is not a range such as 3, 1-5 or 1-9:2")
 
 
@@ -104,7 +102,14 @@ def format_tasks(tasks: IndexSet) -> str:
     return ",".join(parts)
 
 
-def tasks_named(number: int, tasks: IndexSet) -> str:
+def job_named(job: Job) -> str:
+    number, task = job.key
+    return f"job-array task {number}.{task}" if job.is_task else f"job {number}"
+
+
+def tasks_named(number: int, tasks: IndexSet | None) -> str:
+    if not tasks:
+        return f"job {number}"
     if len(tasks) == 1:
         return f"job-array task {number}.{tasks.first}"
     return f"job-array tasks {format_tasks(tasks)} of job {number}"

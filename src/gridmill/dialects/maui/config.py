@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gridmill.dialects.lines import continued, settings_in, uncommented
 from gridmill.dialects.torque.config.statements import Assignment, Statement
 from gridmill.model.errors import suggestion
 from gridmill.model.text import quoted
@@ -85,20 +86,15 @@ class Translated(NamedTuple):
 def translate(text: str) -> list[Translated]:
     results = [Translated(0, _set(name, value)) for name, value in _MAUI_DEFAULTS.items()]
     keys = set()
-    joined = re.split(r"\r\n|\n|\r", text.removeprefix("\ufeff"))
-    pending = ""
-    for number, raw in enumerate([*joined, ""], 1):
-        line, pending = f"{pending} {raw.partition('#')[0]}".strip(), ""
-        if line.endswith("\\"):
-            pending = line[:-1]
-        elif found := _LINE.fullmatch(line):
+    for number, line in continued(uncommented(text), " "):
+        if found := _LINE.fullmatch(line.strip()):
             keys.add(found[1].upper())
             results += (
                 Translated(number, each)
                 for each in _translate(found[1].upper(), found[2] or "", found[3])
             )
-        elif line:
-            results.append(Translated(number, f"{quoted(line)} is not KEY VALUE"))
+        elif line.strip():
+            results.append(Translated(number, f"{quoted(line.strip())} is not KEY VALUE"))
     if "FSPOLICY" not in keys:
         results.append(Translated(0, _set("priority_weight.fs", "0")))  # Maui's is off without it.
     if "JOBNODEMATCHPOLICY" not in keys:
@@ -139,7 +135,7 @@ def _translate(key: str, index: str, value: str) -> Iterator[Statement | str]:
         if value.upper() != _AS_IT_IS[key][0]:
             yield f"{key} {quoted(value)} has no effect: {_AS_IT_IS[key][1]}"
     elif key in (*_CREDENTIALS, "CLASSCFG", "NODECFG") and index:
-        for pair in re.sub(r"\s?=\s?", "=", " ".join(value.split())).split():
+        for pair in settings_in(value):
             name, _, setting = pair.partition("=")
             yield from _translate_term(key, index, name.upper(), setting)
     elif key in _OF_THE_DAEMON:

@@ -59,7 +59,7 @@ _VOCABULARY = qselect.Vocabulary(
 
 
 def _is_forced(arguments: Arguments) -> bool:
-    values = {value for letter, value in arguments.options if letter == "W"}
+    values = set(arguments.all("W"))
     if others := values - {"force"}:
         raise RefusedError(Fault.USAGE, f"-W takes only force, not {quoted(min(others))}")
     return bool(values)
@@ -89,7 +89,7 @@ async def _qrerun(invocation: Invocation, arguments: Arguments) -> list[Failure]
 async def _qalter(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     if joboptions.blocks(arguments.options):
         raise RefusedError(Fault.USAGE, "only qsub can wait for a job")
-    return await qalter.alter(invocation, arguments, joboptions.APPLIERS)
+    return await qalter.alter(invocation, arguments, joboptions.OPTIONS)
 
 
 async def _qselect(invocation: Invocation, arguments: Arguments) -> int:

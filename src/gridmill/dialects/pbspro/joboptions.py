@@ -3,15 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
-from gridmill.dialects.circumstances import Circumstances
-from gridmill.dialects.syntax import Arguments, Option
+from gridmill.dialects.joboptions import Form, OptionTable
+from gridmill.dialects.syntax import Arguments
 from gridmill.dialects.torque import joboptions as torque
-from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.text import quoted
+from gridmill.dialects.values import refuse
 from gridmill.model.units import parse_boolean, parse_integer
-from gridmill.server.draft import Draft
 
 INDEX_TAG = "^array_index^"
 _STREAMS = ("o", "e", "oe", "eo")
@@ -19,6 +15,7 @@ _OWN_ATTRIBUTE = re.compile(r"(?:^|,)\s*(block|max_run_subjobs|sandbox)=([^,]*)"
 _OWN_RESOURCE = re.compile(r"(?:^|,)\s*(?:select|place)\s*=", re.IGNORECASE)
 _BARE_UMASK = re.compile(r"((?:^|,)\s*umask=)(?=[1-9])", re.IGNORECASE)
 """Torque reads this as decimal. Here it is octal, as if it had a leading 0."""
+OPTIONS = OptionTable[Form](torque.OPTIONS.complaint, torque.OPTIONS)
 
 
 def has_own_option(arguments: Arguments) -> bool:
@@ -47,54 +44,49 @@ def blocks(options: Iterable[tuple[str, str]]) -> bool:
     return bool(said) and parse_boolean(said[-1].strip())
 
 
-def _attributes(draft: Draft, text: str, given: Circumstances) -> None:
+@OPTIONS.add("J", "RANGE[%N]", "an array, such as 0-99 or 1-99:2; at most N run at once")
+def _array(form: Form, value: str) -> None:
+    earlier_limit = form.draft.running_limit
+    torque.OPTIONS.applier("t")(form, value)
+    form.draft.running_limit = form.draft.running_limit or earlier_limit
+
+
+@OPTIONS.add(
+    "k", "[d]o|e|oe|n", "put these streams in the home directory; with d, where -o and -e say"
+)
+def _keep(form: Form, value: str) -> None:
+    """`d` asks for output to be written in its final place, as it is anyway where it can be."""
+    is_direct = "d" in value and value.replace("d", "", 1) in ("", *_STREAMS)
+    torque.OPTIONS.applier("k")(form, "n" if is_direct else value)
+
+
+@OPTIONS.add(
+    "l",
+    "NAME=VALUE,...",
+    "resources, such as select=2:ncpus=4:mem=8gb,place=scatter,walltime=1:00:00",
+)
+def _resources(form: Form, value: str) -> None:
+    torque.OPTIONS.applier("l")(form, value)
+
+
+@OPTIONS.add("R", "o|e|oe", "remove these output files if the job succeeds")
+def _remove(form: Form, value: str) -> None:
+    if value not in _STREAMS:
+        refuse(value, "o, e, oe or eo")
+    form.set_detail(remove=value)
+
+
+@OPTIONS.add(
+    "W", "NAME=VALUE,...", f"block=true, max_run_subjobs=N, {torque.OPTIONS.options['W'].help}"
+)
+def _attributes(form: Form, text: str) -> None:
     for name, value in _OWN_ATTRIBUTE.findall(text):
         match name.lower():
             case "block":
                 parse_boolean(value.strip())
             case "max_run_subjobs":
-                draft.running_limit = parse_integer(value.strip(), 1)
+                form.draft.running_limit = parse_integer(value.strip(), 1)
             case _:
-                draft.notices.append("-W sandbox has no effect; each job has a TMPDIR of its own")
-    torque.APPLIERS["W"](draft, _BARE_UMASK.sub(r"\g<1>0", _OWN_ATTRIBUTE.sub("", text)), given)
-
-
-def _array(draft: Draft, value: str, given: Circumstances) -> None:
-    earlier_limit = draft.running_limit
-    torque.APPLIERS["t"](draft, value, given)
-    draft.running_limit = draft.running_limit or earlier_limit
-
-
-def _keep(draft: Draft, value: str, given: Circumstances) -> None:
-    """`d` asks for output to be written in its final place, as it is anyway where it can be."""
-    is_direct = "d" in value and value.replace("d", "", 1) in ("", *_STREAMS)
-    torque.APPLIERS["k"](draft, "n" if is_direct else value, given)
-
-
-def _remove(draft: Draft, value: str, _: Circumstances) -> None:
-    if value not in _STREAMS:
-        raise RefusedError(Fault.BAD_VALUE, f"{quoted(value)} is not o, e, oe or eo")
-    draft.details = replace(draft.details, remove=value)
-
-
-_OWN: dict[Option, torque.Apply] = {
-    Option("J", "RANGE[%N]", "an array, such as 0-99 or 1-99:2; at most N run at once"): _array,
-    Option(
-        "k",
-        "[d]o|e|oe|n",
-        "put these streams in the home directory; with d, where -o and -e say",
-    ): _keep,
-    Option(
-        "l",
-        "NAME=VALUE,...",
-        "resources, such as select=2:ncpus=4:mem=8gb,place=scatter,walltime=1:00:00",
-    ): torque.APPLIERS["l"],
-    Option("R", "o|e|oe", "remove these output files if the job succeeds"): _remove,
-    Option(
-        "W",
-        "NAME=VALUE,...",
-        f"block=true, max_run_subjobs=N, {torque.OPTIONS['W'].help}",
-    ): _attributes,
-}
-OPTIONS = torque.OPTIONS | {option.letter: option for option in _OWN}
-APPLIERS = torque.APPLIERS | {option.letter: applier for option, applier in _OWN.items()}
+                notice = "-W sandbox has no effect; each job has a TMPDIR of its own"
+                form.draft.notices.append(notice)
+    torque.OPTIONS.applier("W")(form, _BARE_UMASK.sub(r"\g<1>0", _OWN_ATTRIBUTE.sub("", text)))

@@ -7,11 +7,10 @@ from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Attributes, Listing
 from gridmill.dialects.pbspro.tables import short_size
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import pbsnodes as torque
-from gridmill.dialects.torque.command import queue_in
-from gridmill.model.ids import format_id
+from gridmill.dialects.torque.command import check_server
 from gridmill.model.text import printable
+from gridmill.model.units import format_kilobytes
 from gridmill.scheduler.nodes import NodeLoad
-from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
 from gridmill.server.session import Session
 
@@ -53,7 +52,7 @@ _NONE = "--"
 
 
 async def _pbsnodes(invocation: Invocation, arguments: Arguments) -> None:
-    queue_in("@" + (arguments.get("s") or ""), invocation.session.server_name)
+    check_server([arguments.get("s") or ""], invocation.session.server_name)
     if arguments.has("ocrC"):
         options = [("N" if name == "C" else name, value) for name, value in arguments.options]
         await torque.mark(invocation.session, arguments._replace(options=options))
@@ -107,9 +106,7 @@ def _comment(load: NodeLoad) -> str:
 
 
 def _job_ids(session: Session, load: NodeLoad) -> list[str]:
-    table = session.cluster().jobs
-    keys = (key for key in load.shares if session.may(Verb.LIST, table[key]))
-    return [format_id(key, session.server_name) for key in keys]
+    return [job_id for job_id, _ in torque.shares_on(session, load)]
 
 
 def _used_gpus(load: NodeLoad) -> int:
@@ -122,7 +119,7 @@ def _full(session: Session, load: NodeLoad) -> Attributes:
     available |= {
         "arch": "linux",
         "host": node.name,
-        "mem": f"{node.memory_bytes // 1024}kb",
+        "mem": format_kilobytes(node.memory_bytes),
         "ncpus": node.slots,
         "ngpus": node.gpus,
         "vnode": node.name,
@@ -136,7 +133,7 @@ def _full(session: Session, load: NodeLoad) -> Attributes:
         "jobs": _job_ids(session, load),
         "resources_available": available,
         "resources_assigned": {
-            "mem": f"{load.used_memory_bytes // 1024}kb",
+            "mem": format_kilobytes(load.used_memory_bytes),
             "ncpus": load.used_slots,
             "ngpus": _used_gpus(load),
         },
@@ -164,7 +161,7 @@ def _summary(_: Session, load: NodeLoad) -> Attributes:
 
 def _job_summary(session: Session, load: NodeLoad) -> Attributes:
     node = load.node
-    free_bytes = max(0, node.memory_bytes - load.used_memory_bytes)
+    free_bytes = torque.unreserved_bytes(load)
     suspended = sum(job.is_suspended for job in session.cluster().runs_on(node.name))
     return {
         "State": _state(load),

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
-from gridmill.dialects.listings import page
+from gridmill.dialects.pages import page
 from gridmill.dialects.pbspro import tables
 from gridmill.dialects.pbspro.attributes import exec_host, state_letter
 from gridmill.dialects.pbspro.command import FINISHED_STATUS, VERSION, Command, claim_by
@@ -12,10 +12,9 @@ from gridmill.dialects.pbspro.listing import FORMAT_OPTIONS, Listing, grouped
 from gridmill.dialects.pbspro.subjobs import taking_ranges
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import qstat as torque
-from gridmill.dialects.torque.command import queue_in
+from gridmill.dialects.torque.command import check_server
 from gridmill.dialects.torque.config.listing import queue_attributes, server_attributes
 from gridmill.dialects.torque.tables import limits_table
-from gridmill.dialects.torque.values import parse_users
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
@@ -110,11 +109,10 @@ def _filter(arguments: Arguments) -> Callable[[Job], bool] | None:
     if not arguments.has("irHuJ"):
         return None
     letters = "QHW" * arguments.has("i") + "RBE" * arguments.has("r") + "FX" * arguments.has("H")
-    lists = [value for letter, value in arguments.options if letter == "u"]
-    users = set[str]().union(*map(parse_users, lists))
-    everyone, of_arrays, subjobs = not users or "*" in users, arguments.has("J"), arguments.has("t")
+    users = torque.users_named(arguments)
+    of_arrays, subjobs = arguments.has("J"), arguments.has("t")
     return lambda job: (
-        (everyone or job.owner.name in users)
+        (not users or job.owner.name in users)
         and (not letters or state_letter(job) in letters)
         and (not of_arrays or (job.is_task if subjobs else job.array is not None))
     )
@@ -129,7 +127,7 @@ def _table(invocation: Invocation, arguments: Arguments) -> torque.Show:
     else:
         widths = tables.ALTERNATE_WIDE if is_wide else tables.ALTERNATE
         header = tables.alternate_header(server, widths)
-    unit = next((unit for key, unit in torque.MEMORY_UNITS.items() if arguments.has(key)), None)
+    unit = torque.memory_unit(arguments)
     with_hosts, with_comment = arguments.has("n"), arguments.has("s")
     separator = " " if arguments.has("1") else "\n   "
 
@@ -156,8 +154,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
         raise RefusedError(Fault.USAGE, "-Q, -q and -B go with no option that is about jobs")
     session, cluster = invocation.session, invocation.session.cluster()
     if arguments.has("B"):
-        for operand in arguments.operands:
-            queue_in("@" + operand.removeprefix("@"), cluster.site.name)
+        check_server(arguments.operands, cluster.site.name)
         table, collection = tables.server_table(cluster), "Server"
         own = grouped(server_attributes(cluster))
         members = {cluster.site.name: own | {"pbs_version": VERSION}}

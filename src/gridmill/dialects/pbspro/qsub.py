@@ -40,7 +40,7 @@ _SYNTAX = _Syntax(
     torque.SUMMARY,
     torque.with_own_options(joboptions.OPTIONS),
 )
-_FORM = torque.Form("pbspro", _SYNTAX, joboptions.APPLIERS)
+_VARIANT = torque.Variant("pbspro", _SYNTAX, joboptions.OPTIONS)
 
 
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
@@ -51,7 +51,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     elif len(arguments.operands) > 1 and not arguments.has("x"):
         raise RefusedError(Fault.USAGE, "only one script can be named; a program goes after --")
     else:
-        reading = await _FORM.read_script(invocation, arguments)
+        reading = await _VARIANT.read_script(invocation, arguments)
     job_id = await torque.submit(invocation, reading)
     if joboptions.blocks(reading.options) and not reading.draft.spec.interactive:
         invocation.follow(job_id)
@@ -60,7 +60,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
 
 async def _names_torque_script(invocation: Invocation, arguments: Arguments) -> bool:
     """In Torque `--` only ends the options, and so it does if nothing else speaks for PBS Pro."""
-    is_chosen = invocation.dialect_setting or invocation.usual_dialect == _FORM.dialect
+    is_chosen = invocation.dialect_setting or invocation.usual_dialect == _VARIANT.dialect
     if is_chosen or arguments.operands[1:] or joboptions.has_own_option(arguments):
         return False
     if arguments.operands in ([], ["-"]):
@@ -76,7 +76,7 @@ async def _read_program(invocation: Invocation, arguments: Arguments) -> torque.
     if not words or not words[0] or arguments.has("F"):
         raise RefusedError(Fault.USAGE, "the program and all its arguments go after --")
     limits.enforce(len(b" ".join(words)), limits.ARGUMENT_BYTES, "bytes of arguments")
-    reading = await _FORM.read_given(invocation, arguments, "STDIN", b"")
+    reading = await _VARIANT.read_given(invocation, arguments, "STDIN", b"")
     draft = reading.draft
     if draft.script and draft.script.strip():
         draft.notices.append("only the directives count of what the submit filter wrote")
@@ -93,7 +93,7 @@ def _is_own(arguments: Arguments) -> bool:
 def _draft(
     script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
 ) -> Draft:
-    draft, options = _FORM.read(script, path, arguments, given, umask)
+    draft, options = _VARIANT.read(script, path, arguments, given, umask)
     draft.waits = ("-W block=true",) * joboptions.blocks(options)
     return draft
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gridmill.dialects.pbspro.attributes import resource_list, state_letter
-from gridmill.dialects.torque.attributes import server_state, wall_seconds
-from gridmill.dialects.torque.tables import count_cells
+from gridmill.dialects.torque.attributes import server_state
+from gridmill.dialects.torque.tables import count_cells, elapsed_cell, switch_cells
 from gridmill.model.job import Job, State
 from gridmill.model.site import Queue
 from gridmill.model.units import format_duration, parse_size
@@ -85,10 +85,6 @@ def alternate_row(
 ) -> str:
     resources, run = resource_list(job.resources), job.run
     memory_bytes = parse_size(str(resources.get("mem", 0)))
-    elapsed = _MISSING
-    if run:
-        by_cpu = "cput" in resources
-        elapsed = format_duration(run.usage.cpu_seconds if by_cpu else wall_seconds(job, run, now))
     names = (job.id(server), job.owner.name, job.spec.queue, job.spec.name)
     counts = ((run and run.session) or _MISSING, resources["nodect"], resources["ncpus"])
     columns = _alternate_columns(widths)
@@ -98,7 +94,7 @@ def alternate_row(
         f"{short_size(memory_bytes, memory_unit) if memory_bytes else _MISSING:>6}",
         f"{resources.get('cput') or resources.get('walltime') or _MISSING:>5.5}",
         state_letter(job),
-        f"{elapsed:>5.5}",
+        f"{elapsed_cell(job, now):>5.5}",
     )
     return " ".join(cells)
 
@@ -121,7 +117,7 @@ def queue_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
     ]
     for queue in queues:
         count = cluster.jobs.by_state(queue.name)
-        switches = ("yes" if switch else "no" for switch in (queue.enabled, queue.started))
+        switches = switch_cells(queue)
         unfinished, kind = count.total() - count[State.FINISHED], "Rout" if queue.routes else "Exec"
         cells = (queue.max_running, unfinished, *switches, *count_cells(count), kind)
         lines.append(_QUEUE_ROW % (queue.name, *cells))

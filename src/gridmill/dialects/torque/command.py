@@ -126,6 +126,12 @@ def job_operands(arguments: Arguments) -> list[str]:
 def queue_in(destination: str, server: str) -> str:
     """Return the queue in `queue`, `queue@server` or `@server`; in the last, none."""
     queue, _, host = destination.strip().partition("@")
-    if host and not names_host(host, server):
-        raise RefusedError(Fault.UNKNOWN_QUEUE, f"this server is {server}, not {quoted(host)}")
+    check_server([host], server)
     return queue
+
+
+def check_server(names: Iterable[str], server: str) -> None:
+    """Refuse any `server` or `@server` that is not this one."""
+    for host in (name.strip().removeprefix("@") for name in names):
+        if host and not names_host(host, server):
+            raise RefusedError(Fault.UNKNOWN_QUEUE, f"this server is {server}, not {quoted(host)}")

@@ -10,7 +10,9 @@ from gridmill.dialects.torque import render
 from gridmill.dialects.torque.command import Command, exit_status
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import format_id
+from gridmill.model.job import Share
 from gridmill.model.text import printable, quoted
+from gridmill.model.units import format_kilobytes
 from gridmill.scheduler.nodes import NodeLoad
 from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
@@ -132,17 +134,12 @@ def nodes_named(session: Session, names: list[str]) -> list[NodeLoad]:
 
 
 def node_attributes(session: Session, load: NodeLoad) -> list[tuple[str, str]]:
-    node, table = load.node, session.cluster().jobs
-    jobs = [
-        f"{_slot_ranges(share.slots)}/{format_id(key, session.server_name)}"
-        for key, share in load.shares.items()
-        if session.may(Verb.LIST, table[key])
-    ]
-    free_bytes = max(0, node.memory_bytes - load.used_memory_bytes)
+    node = load.node
+    jobs = [f"{_slot_ranges(share.slots)}/{job_id}" for job_id, share in shares_on(session, load)]
+    total, free = map(format_kilobytes, (node.memory_bytes, unreserved_bytes(load)))
     status = (
         f"rectime={int(time.time())},state={load.state},ncpus={node.slots},"
-        f"physmem={node.memory_bytes // 1024}kb,availmem={free_bytes // 1024}kb,"
-        f"totmem={node.memory_bytes // 1024}kb,opsys=linux"
+        f"physmem={total},availmem={free},totmem={total},opsys=linux"
     )
     attributes = [
         ("state", load.state),
@@ -156,6 +153,20 @@ def node_attributes(session: Session, load: NodeLoad) -> list[tuple[str, str]]:
         ("gpus", str(node.gpus) if node.gpus else ""),
     ]
     return [attribute for attribute in attributes if attribute[1]]
+
+
+def shares_on(session: Session, load: NodeLoad) -> list[tuple[str, Share]]:
+    """Return the id of each job on a node that the caller may list, and what it holds there."""
+    table = session.cluster().jobs
+    return [
+        (format_id(key, session.server_name), share)
+        for key, share in load.shares.items()
+        if session.may(Verb.LIST, table[key])
+    ]
+
+
+def unreserved_bytes(load: NodeLoad) -> int:
+    return max(0, load.node.memory_bytes - load.used_memory_bytes)
 
 
 def note_of(load: NodeLoad) -> str:

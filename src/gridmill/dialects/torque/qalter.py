@@ -1,10 +1,11 @@
 """`qalter`."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Set
 
 from msgspec.structs import replace
 
 from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.joboptions import Form, OptionTable
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import joboptions
 from gridmill.dialects.torque.command import Command, job_operands
@@ -22,14 +23,14 @@ from gridmill.server.session import Failure
 SHARED_WITH_QSUB = "aAcejklmMnNopPrSuvW"
 
 
-def syntax(options: Mapping[str, Option], letters: str) -> Syntax:
+def syntax(table: OptionTable[Form], letters: str) -> Syntax:
     return Syntax(
         "qalter",
         "job...",
         "Change jobs. A running job can change only its name, walltime, priority, holds, mail "
         "and -r, and only an operator can give it more time.",
         [
-            *(options[letter] for letter in letters),
+            *(table.options[letter] for letter in letters),
             Option("h", "n|[uos]", "the job's holds"),
             Option("t", "[RANGE][%N]", "change only these tasks; let N of the array run at once"),
         ],
@@ -37,9 +38,7 @@ def syntax(options: Mapping[str, Option], letters: str) -> Syntax:
 
 
 async def alter(
-    invocation: Invocation,
-    arguments: Arguments,
-    appliers: Mapping[str, joboptions.Apply] = joboptions.APPLIERS,
+    invocation: Invocation, arguments: Arguments, table: OptionTable[Form] = joboptions.OPTIONS
 ) -> list[Failure]:
     session, job_ids = invocation.session, job_operands(arguments)
     if not arguments.options:
@@ -52,9 +51,14 @@ async def alter(
     new_holds = None if holds is None else parse_holds(holds)
     idle: set[str] = set()
 
+    def fill(draft: Draft) -> None:
+        form = Form(draft, given)
+        for letter, value in options:
+            table.apply(form, letter, value)
+
     def edit(draft: Draft) -> None:
         draft.spec = replace(draft.spec, resources=_unless_replaced(draft.spec.resources, asked))
-        joboptions.apply(draft, options, given, appliers)
+        fill(draft)
         if "place" in asked or trial.running_limit:
             idle.update(joboptions.idle_options(draft))
         if new_holds is not None:
@@ -67,7 +71,7 @@ async def alter(
 
     # A trial run reports mistakes and notices once, rather than for each job.
     trial = Draft(Spec(""), Details())
-    joboptions.apply(trial, options, given, appliers)
+    fill(trial)
     asked = dict(trial.spec.resources).keys()
     if trial.group:
         raise RefusedError(Fault.USAGE, "a job's group cannot be changed")

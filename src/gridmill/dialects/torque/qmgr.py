@@ -6,7 +6,12 @@ from collections.abc import Container, Iterable, Mapping
 from msgspec.structs import replace
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
-from gridmill.dialects.torque.command import Command, error_text, exit_status, queue_in
+from gridmill.dialects.torque.command import (
+    Command,
+    check_server,
+    error_text,
+    exit_status,
+)
 from gridmill.dialects.torque.config import advice, listing, statements
 from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed, names_in
 from gridmill.dialects.torque.config.edits import is_attribute
@@ -108,8 +113,7 @@ class _Manager:
             ):
                 statement = statement._replace(names=(), attributes=names)
         if kind == "server":
-            for name in set(statement.names) - {"@default"}:
-                queue_in("@" + name.removeprefix("@"), site.name)
+            check_server(set(statement.names) - {"@default"}, site.name)
         elif not statement.names and verb != "active":
             statement = statement._replace(names=self._active.get(kind, ()))
         if verb == "unset" and not statement.attributes:
@@ -231,10 +235,9 @@ def _is_wanted(statement: Statement, attribute: str) -> bool:
 
 
 async def _qmgr(invocation: Invocation, arguments: Arguments) -> int:
-    for operand in arguments.operands:
-        queue_in("@" + operand, invocation.session.server_name)
+    check_server(arguments.operands, invocation.session.server_name)
     manager = _Manager(invocation, arguments)
-    if commands := [value for letter, value in arguments.options if letter == "c"]:
+    if commands := arguments.all("c"):
         await manager.run("\n".join(commands), is_script=False)
         return manager.status
     line = await invocation.prompt("Qmgr: ")

@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from gridmill.dialects.full.listing import FullListing
-from gridmill.dialects.listings import page
+from gridmill.dialects.pages import page
 from gridmill.dialects.syntax import Arguments, Option, Syntax
 from gridmill.dialects.torque import render, tables
 from gridmill.dialects.torque.attributes import job_attributes, state_letter
-from gridmill.dialects.torque.command import Command, queue_in, report
+from gridmill.dialects.torque.command import Command, check_server, queue_in, report
 from gridmill.dialects.torque.config import listing
 from gridmill.dialects.torque.values import parse_users
 from gridmill.model.errors import Fault, RefusedError
@@ -45,7 +45,7 @@ _SYNTAX = Syntax(
     ],
 )
 _WIDE_OPTIONS = "airunsGM"
-MEMORY_UNITS = {"G": ("gb", 2**30), "M": ("mw", 8 * 2**20)}
+_MEMORY_UNITS = {"G": ("gb", 2**30), "M": ("mw", 8 * 2**20)}
 
 Show = Callable[[list[Job]], Awaitable[None]]
 
@@ -86,18 +86,26 @@ def jobs_named(session: Session, operand: str, *, tasks: bool) -> AsyncIterator[
     return session.jobs(tasks=tasks, queue=session.site.queue(name).name if name else None)
 
 
+def users_named(arguments: Arguments) -> set[str]:
+    """Return those of `-u`. None at all means everyone."""
+    users = set[str]().union(*map(parse_users, arguments.all("u")))
+    return set() if "*" in users else users
+
+
+def memory_unit(arguments: Arguments) -> tuple[str, int] | None:
+    return next((unit for letter, unit in _MEMORY_UNITS.items() if arguments.has(letter)), None)
+
+
 def _filter(session: Session, arguments: Arguments) -> Callable[[Job], bool] | None:
     if not arguments.has("cirue"):
         return None
     letters = set("EHQTW" * arguments.has("i") + "RS" * arguments.has("r") or "CEHQRSTW")
     letters -= set("C" * arguments.has("c"))
-    lists = [value for letter, value in arguments.options if letter == "u"]
-    users = set[str]().union(*map(parse_users, lists))
-    everyone = not users or "*" in users
+    users = users_named(arguments)
     queues = session.site.queues.values() if arguments.has("e") else ()
     routing = {queue.name for queue in queues if queue.routes}
     return lambda job: (
-        (everyone or job.owner.name in users)
+        (not users or job.owner.name in users)
         and state_letter(job) in letters
         and job.spec.queue not in routing
     )
@@ -106,7 +114,7 @@ def _filter(session: Session, arguments: Arguments) -> Callable[[Job], bool] | N
 def _layout(invocation: Invocation, arguments: Arguments) -> _Layout:
     session, server, now = invocation.session, invocation.session.server_name, time.time()
     wrap = not arguments.has("1")
-    unit = next((unit for letter, unit in MEMORY_UNITS.items() if arguments.has(letter)), None)
+    unit = memory_unit(arguments)
     with_hosts, with_comment = arguments.has("n"), arguments.has("s")
 
     def wide(job: Job) -> str:
@@ -149,8 +157,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
     session, wrap = invocation.session, not arguments.has("1")
     cluster = session.cluster()
     if arguments.has("B"):
-        for operand in arguments.operands:
-            queue_in("@" + operand.removeprefix("@"), cluster.site.name)
+        check_server(arguments.operands, cluster.site.name)
         listed = listing.server_attributes(cluster)
         full = render.as_text(f"Server: {cluster.site.name}", listed, wrap=wrap)
         invocation.write(full if arguments.has("f") else tables.server_table(cluster))

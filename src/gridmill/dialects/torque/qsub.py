@@ -1,12 +1,12 @@
 """`qsub`."""
 
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gridmill.dialects.circumstances import Circumstances
+from gridmill.dialects.joboptions import Form, OptionTable
 from gridmill.dialects.script import directives, located, words_of
 from gridmill.dialects.submission import (
     Reader,
@@ -17,7 +17,7 @@ from gridmill.dialects.submission import (
     note_command_line,
     prepared,
 )
-from gridmill.dialects.syntax import Arguments, Option, Syntax
+from gridmill.dialects.syntax import Arguments, Option, Syntax, alphabetical
 from gridmill.dialects.torque import joboptions
 from gridmill.dialects.torque.command import Command
 from gridmill.dialects.torque.environment import submitter_variables
@@ -30,11 +30,11 @@ from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import submitting
 
-_OWN_OPTIONS = {
-    "C": Option("C", "PREFIX", "what starts a directive, instead of #PBS; if empty, nothing does"),
-    "x": Option("x", "", "with -I: the operand is a command, to run instead of a shell"),
-    "z": Option("z", "", "do not print the job's id"),
-}
+_OWN_OPTIONS = (
+    Option("C", "PREFIX", "what starts a directive, instead of #PBS; if empty, nothing does"),
+    Option("x", "", "with -I: the operand is a command, to run instead of a shell"),
+    Option("z", "", "do not print the job's id"),
+)
 SUMMARY = (
     "Submit a script, or standard input, as a job and print its id. Options may also stand on "
     "#PBS lines before the script's first command; the command line overrides those."
@@ -50,12 +50,12 @@ class Reading(NamedTuple):
     """Those of the directives and then of the command line, for what is not about the job."""
 
 
-class Form(NamedTuple):
+class Variant(NamedTuple):
     """How one PBS dialect reads scripts and options."""
 
     dialect: str
     syntax: Syntax
-    appliers: Mapping[str, joboptions.Apply]
+    table: OptionTable[Form]
 
     async def read_script(self, invocation: Invocation, arguments: Arguments) -> Reading:
         if arguments.has("x"):
@@ -95,12 +95,13 @@ class Form(NamedTuple):
     ) -> Draft:
         return self.read(script, path, arguments, given, umask).draft
 
-    def apply(self, draft: Draft, arguments: Arguments, given: Circumstances) -> None:
+    def apply(self, form: Form, arguments: Arguments) -> None:
         """A range can take long to read, so only the last is."""
-        options = [each for each in arguments.options if each[0] in self.appliers]
+        options = [each for each in arguments.options if each[0] in self.table.options]
         arrays = [each for each in options if each[0] in _ARRAY_OPTIONS]
         others = [each for each in options if each[0] not in _ARRAY_OPTIONS]
-        joboptions.apply(draft, others + arrays[-1:], given, self.appliers)
+        for letter, value in others + arrays[-1:]:
+            self.table.apply(form, letter, value)
 
     def read(
         self, script: bytes, path: str, arguments: Arguments, given: Circumstances, umask: int
@@ -117,27 +118,27 @@ class Form(NamedTuple):
         if prefix is None:
             prefix = to_text(given.environment.get(b"PBS_DPREFIX", b"#PBS"))
         limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
-        options, arrays = [], 0
+        form, options, arrays = Form(draft, given), [], 0
         for line, text in directives(script, prefix, draft.notices):
             with located(f"line {line}: "):
                 found = self.syntax.parse(words_of(text, quoted_lists="-v"))
                 arrays += sum(letter in _ARRAY_OPTIONS for letter, _ in found.options)
                 limits.enforce(arrays, _MOST_ARRAY_OPTIONS, "-t options in a script")
                 with draft.on_line(line):
-                    self.apply(draft, found, given)
+                    self.apply(form, found)
             options += found.options
             draft.notices += idle_in_script(found.options, line)
             if found.operands:
                 words = quoted(" ".join(found.operands))
                 draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
-        self.apply(draft, arguments, given)
+        self.apply(form, arguments)
         draft.notices += joboptions.idle_options(draft)
         conclude(draft)
         return Reading(draft, options + arguments.options)
 
 
-def with_own_options(options: dict[str, Option]) -> list[Option]:
-    return sorted((options | _OWN_OPTIONS).values(), key=lambda option: option.letter.lower())
+def with_own_options(table: OptionTable[Form]) -> list[Option]:
+    return alphabetical([*table.options.values(), *_OWN_OPTIONS])
 
 
 async def submit(invocation: Invocation, reading: Reading) -> str:
@@ -169,19 +170,19 @@ def _make_interactive(reading: Reading) -> None:
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     if len(arguments.operands) > 1 and not arguments.has("x"):
         raise RefusedError(Fault.USAGE, "only one script can be named; give it arguments with -F")
-    await submit(invocation, await _FORM.read_script(invocation, arguments))
+    await submit(invocation, await _VARIANT.read_script(invocation, arguments))
     return 0
 
 
 _SYNTAX = Syntax("qsub", "[script]", SUMMARY, with_own_options(joboptions.OPTIONS))
-_FORM = Form("torque", _SYNTAX, joboptions.APPLIERS)
+_VARIANT = Variant("torque", _SYNTAX, joboptions.OPTIONS)
 QSUB = Command(_SYNTAX, _qsub, server_error="submit error ({})")
-READER = Reader(QSUB, "#PBS", _FORM.draft, is_steady=True)
+READER = Reader(QSUB, "#PBS", _VARIANT.draft, is_steady=True)
 
 
 def apply_keywords(draft: Draft, words: list[str], given: Circumstances) -> None:
     """The Python interface spells its keywords as Torque's options, whatever the script is."""
-    _FORM.apply(draft, _SYNTAX.parse(words), given)
+    _VARIANT.apply(Form(draft, given), _SYNTAX.parse(words))
 
 
 async def _circumstances(invocation: Invocation) -> Circumstances:

@@ -3,31 +3,32 @@
 from msgspec.structs import replace
 
 from gridmill.dialects.syntax import Arguments, Option, Syntax
-from gridmill.dialects.torque.command import Command, job_operands, queue_in, report
+from gridmill.dialects.torque.command import Command, job_operands, queue_in
 from gridmill.dialects.torque.config.changes import names_in
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import Site
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs, site
+from gridmill.server.session import Failure
 
 
-async def _qmove(invocation: Invocation, arguments: Arguments) -> int:
+async def _qmove(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     if len(arguments.operands) < 2:
         raise RefusedError(Fault.USAGE, "name a queue and at least one job")
     session, (destination, *job_ids) = invocation.session, arguments.operands
     queue = queue_in(destination, session.server_name) or session.site.settings.default_queue
-    return report(invocation, await jobs.move(session, job_ids, queue))
+    return await jobs.move(session, job_ids, queue)
 
 
-async def _qorder(invocation: Invocation, arguments: Arguments) -> int:
+async def _qorder(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     if len(arguments.operands) != 2:
         raise RefusedError(Fault.USAGE, "name two jobs")
-    return report(invocation, await jobs.swap(invocation.session, *arguments.operands))
+    return await jobs.swap(invocation.session, *arguments.operands)
 
 
-async def _qrun(invocation: Invocation, arguments: Arguments) -> int:
+async def _qrun(invocation: Invocation, arguments: Arguments) -> list[Failure]:
     job_ids, host = job_operands(arguments), arguments.get("H")
-    return report(invocation, await jobs.run_now(invocation.session, job_ids, host))
+    return await jobs.run_now(invocation.session, job_ids, host)
 
 
 def _switch(name: str, summary: str, **setting: bool) -> Command:

@@ -62,10 +62,6 @@ def wide_row(job: Job, server: str, now: float, memory_unit: tuple[str, int] | N
     memory = resources.get("mem") or resources.get("pmem") or resources.get("vmem")
     if memory and memory_unit:
         memory = f"{-(-parse_size(memory) // memory_unit[1])}{memory_unit[0]}"
-    elapsed = _MISSING
-    if run:
-        by_cpu = "cput" in resources
-        elapsed = format_duration(run.usage.cpu_seconds if by_cpu else wall_seconds(job, run, now))
     return _WIDE_ROW % (
         job.id(server),
         job.owner.name,
@@ -77,8 +73,16 @@ def wide_row(job: Job, server: str, now: float, memory_unit: tuple[str, int] | N
         memory or _MISSING,
         resources.get("cput") or resources.get("walltime") or _MISSING,
         state_letter(job),
-        elapsed,
+        elapsed_cell(job, now),
     )
+
+
+def elapsed_cell(job: Job, now: float) -> str:
+    """A job that is limited by CPU time shows that, since it stands beside the limit."""
+    if (run := job.run) is None:
+        return _MISSING
+    by_cpu = "cput" in resource_list(job.resources)
+    return format_duration(run.usage.cpu_seconds if by_cpu else wall_seconds(job, run, now))
 
 
 def host_lines(job: Job, *, wrap: bool) -> list[str]:
@@ -100,7 +104,7 @@ def queue_table(cluster: Cluster, queues: Iterable[Queue]) -> str:
     lines = [_QUEUE_ROW % ("Queue", *titles), _QUEUE_ROW % rule]
     for queue in queues:
         count = cluster.jobs.by_state(queue.name)
-        switches = ("yes" if switch else "no" for switch in (queue.enabled, queue.started))
+        switches = switch_cells(queue)
         kind = "R" if queue.routes else "E"
         cells = (
             queue.max_running,
@@ -130,6 +134,10 @@ def server_table(cluster: Cluster) -> str:
         + _SERVER_ROW % ("-" * 16, *["---"] * 9, "-" * 10)
         + _SERVER_ROW % (cluster.site.name, *cells)
     )
+
+
+def switch_cells(queue: Queue) -> list[str]:
+    return ["yes" if switch else "no" for switch in (queue.enabled, queue.started)]
 
 
 def count_cells(count: Counter[State]) -> tuple[int, ...]:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection
 
+from gridmill.dialects.values import parse_span
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.indices import IndexSet
 from gridmill.model.resources import Resources, canonical
 from gridmill.model.text import quoted
 
-_SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?")
 _LIMIT = re.compile(r"[0-9]{1,9}")
 _GENERIC = re.compile(r"(\w+)(?:[:+]([0-9]+))?")
 
@@ -33,13 +33,11 @@ def parse_array(text: str) -> tuple[IndexSet | None, int | None]:
     if not (spans or percent) or (percent and not (_LIMIT.fullmatch(limit) and int(limit))):
         raise _bad_array(text)
     ranges = []
-    for span in spans.split(",") if spans else ():
-        found = _SPAN.fullmatch(span)
-        if not found:
-            raise _bad_array(span)
-        first, last, step = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
-        if not step or not first <= last <= limits.ARRAY_INDEX:
-            raise _bad_array(span)
+    for part in spans.split(",") if spans else ():
+        span = parse_span(part)
+        if not (span and span[0] <= span[1] <= limits.ARRAY_INDEX):
+            raise _bad_array(part)
+        first, last, step = span
         ranges.append(range(first, last + 1, step))
     if sum(map(len, ranges)) > limits.ARRAY_TASKS:
         raise RefusedError(Fault.BAD_ARRAY, f"over the limit of {limits.ARRAY_TASKS:,} tasks")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from gridmill.dialects.lines import continued, lines_of
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
 
@@ -33,22 +34,11 @@ class ByHost(NamedTuple):
 
 def entries(text: str) -> Iterator[Entry]:
     """Yield the lines, less comments and continuations. Keys are in lower case."""
-    if "\0" in text:
-        raise RefusedError(Fault.BAD_VALUE, "this is not text in UTF-8")
-    pieces: list[str] = []
-    # Files that were concatenated may each have begun with a byte order mark.
-    for number, raw in enumerate([*re.split(r"\r\n|\n|\r", text.replace("\ufeff", "")), ""], 1):
-        line = raw.strip()
-        if line.startswith("#") and not pieces:
-            if found := _HEADING.fullmatch(line):
-                yield Entry(number, HEADING, found[1])
-            continue
-        pieces.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            if words := " ".join(pieces).split():
-                value = " ".join(words[1:]).replace(", ", ",")
-                yield Entry(number - len(pieces) + 1, words[0].lower(), value)
-            pieces = []
+    for number, line in continued(lines_of(text), " "):
+        if found := _HEADING.fullmatch(line.strip()):
+            yield Entry(number, HEADING, found[1])
+        elif (words := line.split()) and not words[0].startswith("#"):
+            yield Entry(number, words[0].lower(), " ".join(words[1:]).replace(", ", ","))
 
 
 def formatted(values: Mapping[str, str], width: int) -> str:

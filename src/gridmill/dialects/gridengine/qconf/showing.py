@@ -1,13 +1,11 @@
 """The options of `qconf` that only print."""
 
-from fnmatch import fnmatchcase
-
 from gridmill.dialects.gridengine.config import complexes, users
 from gridmill.dialects.gridengine.config.hosts import GLOBAL, HOST_GROUPS
 from gridmill.dialects.gridengine.config.kind import Kind
 from gridmill.dialects.gridengine.config.queues import QUEUES
+from gridmill.dialects.gridengine.expressions import wildcard
 from gridmill.dialects.gridengine.qconf.step import Step
-from gridmill.model import limits
 from gridmill.server import access
 
 
@@ -26,8 +24,7 @@ async def queues(step: Step) -> None:
     if not step.names:
         step.invocation.write(QUEUES.text(QUEUES.created(site, "template"), "template"))
     for pattern in step.names:
-        limits.enforce(len(pattern), limits.TEXT_CHARACTERS, "characters in a pattern")
-        matches = [name for name in sorted(site.queues) if fnmatchcase(name, pattern)]
+        matches = sorted(filter(wildcard(pattern), site.queues))
         for name in matches or [QUEUES.existing(site, pattern)]:
             step.invocation.write(QUEUES.text(site, name))
 

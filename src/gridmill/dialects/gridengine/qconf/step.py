@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from gridmill.dialects.gridengine.command import requester
 from gridmill.dialects.gridengine.config import records
 from gridmill.dialects.gridengine.config.records import HEADING, Entry
 from gridmill.dialects.torque.config import advice
@@ -35,9 +36,8 @@ class Step:
         self.names = items_of(value)
 
     def done(self, verb: str, name: str, title: str) -> str:
-        caller, server = self.session.caller, self.session.server_name
         preposition = {"added": "to", "modified": "in", "removed": "from"}[verb]
-        return f'{caller.name}@{caller.host or server} {verb} "{name}" {preposition} {title} list'
+        return f'{requester(self.session)} {verb} "{name}" {preposition} {title} list'
 
     def print_names(self, names: Iterable[str], what: str) -> None:
         if not (text := "".join(f"{name}\n" for name in sorted(set(names)))):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gridmill.dialects.lines import settings_in, uncommented
 from gridmill.dialects.torque.config import fields
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
@@ -22,8 +23,7 @@ class NodesFile(NamedTuple):
 
 def parse_nodes_file(text: str) -> NodesFile:
     found = NodesFile({}, [], [])
-    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
-        words = re.sub(r"\s?=\s?", "=", " ".join(line.partition("#")[0].split())).split()
+    for number, words in enumerate(map(settings_in, uncommented(text)), 1):
         if not words:
             continue
         try:

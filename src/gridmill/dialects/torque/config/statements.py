@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gridmill.dialects.lines import continued, lines_of
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.text import quoted
 
@@ -38,18 +39,9 @@ class Statement(NamedTuple):
 
 def split(text: str) -> Iterator[tuple[int, str]]:
     """Yield each statement with its line's number, less comments and continuations."""
-    pending: list[str] = []
-    lines = [*re.split(r"\r\n|\n|\r", text.removeprefix("\ufeff")), ""]
-    for number, line in enumerate(lines, 1):
-        if line.rstrip().endswith("\\") and not line.lstrip().startswith("#"):
-            pending.append(line.rstrip()[:-1])
-            continue
-        whole = "".join([*pending, line])
-        parts = (
-            [whole] if _STATUS.match(whole) else (each[1] for each in _STATEMENT.finditer(whole))
-        )
-        yield from ((number - len(pending), part.strip()) for part in parts if part.strip())
-        pending = []
+    for number, line in continued(lines_of(text), ""):
+        parts = [line] if _STATUS.match(line) else (each[1] for each in _STATEMENT.finditer(line))
+        yield from ((number, part.strip()) for part in parts if part.strip())
 
 
 def parse(text: str) -> Statement:
