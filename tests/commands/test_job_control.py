@@ -207,3 +207,11 @@ def test_a_job_held_while_running_goes_on_but_is_held_when_requeued(shared):
     assert shared.state(job) is State.RUNNING
     shared.ok("qrerun", job)
     eventually(lambda: shared.state(job) is State.HELD)
+
+
+def test_an_arrays_limit_can_be_changed_once_a_task_has_a_record_of_its_own(shared):
+    array, plain = shared.qsub("true", "-h", "-t", "1-5"), shared.qsub("true", "-h")
+    shared.ok("qalter", "-t", "2%3", "-p", "5", array)
+    assert shared.attributes(array)["job_array_request"] == "1-5%3"
+    assert shared.run("qalter", "-W", "max_run_subjobs=2", array).stderr == ""
+    assert "needs an array's id" in shared.refused("qalter", "-t", "%2", plain)

@@ -35,18 +35,17 @@ _LONGEST_KILL_DELAY_SECONDS = 24 * 3600
 _LARGEST_UMASK = 0o777
 _STAGED = re.compile(rb"(.+?)@([\w.-]{1,255}):(.+)", re.DOTALL)
 
+IDLE_LIMIT = "-W max_run_subjobs has no effect on a job that is not an array"
 OPTIONS = OptionTable[Form]("illegal -{} value", COMMON)
 
 
-def idle_options(draft: Draft) -> Iterator[str]:
-    """Yield notices about options that need another, which this job lacks."""
+def idle_placements(draft: Draft) -> Iterator[str]:
+    """Yield notices about a `place` that needs a `select`, which this job lacks."""
     asked = dict(draft.spec.resources)
     if "pack" in asked.get("place", "") and asked.keys() & {"nodes", "procs"}:
         yield "-l place=pack has no effect on nodes or procs, only on select"
     if "free" in asked.get("place", "") and "nodes" in asked:
         yield "-l place=free has no effect on nodes, only on select"
-    if draft.running_limit and not draft.indices:
-        yield "-W max_run_subjobs has no effect on a job that is not an array"
 
 
 def _output(form: Form, value: str) -> Output:

@@ -1,6 +1,7 @@
 """`qalter`."""
 
 from collections.abc import Set
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -15,10 +16,11 @@ from gridmill.model.details import Details
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Spec
 from gridmill.model.resources import GEOMETRIES, Resources
+from gridmill.server.access import Verb
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs
-from gridmill.server.session import Failure
+from gridmill.server.session import Failure, Session
 
 SHARED_WITH_QSUB = "aAcejklmMnNopPrSuvW"
 
@@ -59,14 +61,12 @@ async def alter(
     def edit(draft: Draft) -> None:
         draft.spec = replace(draft.spec, resources=_unless_replaced(draft.spec.resources, asked))
         fill(draft)
-        if "place" in asked or trial.running_limit:
-            idle.update(joboptions.idle_options(draft))
+        if "place" in asked:
+            idle.update(joboptions.idle_placements(draft))
         if new_holds is not None:
             draft.holds = new_holds
 
     def set_limit(draft: Draft) -> None:
-        if draft.indices is None:
-            raise RefusedError(Fault.BAD_ARRAY, "a limit on running tasks needs an array's id")
         draft.running_limit = running_limit or 0
 
     # A trial run reports mistakes and notices once, rather than for each job.
@@ -75,6 +75,10 @@ async def alter(
     asked = dict(trial.spec.resources).keys()
     if trial.group:
         raise RefusedError(Fault.USAGE, "a job's group cannot be changed")
+    if (running_limit or trial.running_limit) and not _are_arrays(session, job_ids):
+        if running_limit:
+            raise RefusedError(Fault.BAD_ARRAY, "a limit on running tasks needs an array's id")
+        idle.add(joboptions.IDLE_LIMIT)
     for notice in trial.notices:
         invocation.warn(notice)
     failures = []
@@ -85,6 +89,14 @@ async def alter(
     if running_limit and not failures:
         failures = await jobs.alter(session, job_ids, None, set_limit)
     return failures
+
+
+def _are_arrays(session: Session, job_ids: list[str]) -> bool:
+    for job_id in job_ids:
+        with suppress(RefusedError):  # Altering it will say why it cannot be found.
+            if not session.find(job_id, Verb.CONTROL).array:
+                return False
+    return True
 
 
 def _unless_replaced(resources: Resources, asked: Set[str]) -> Resources:

@@ -132,7 +132,9 @@ class Variant(NamedTuple):
                 words = quoted(" ".join(found.operands))
                 draft.notices.append(f"line {line}: ignoring {words}, which is not an option")
         self.apply(form, arguments)
-        draft.notices += joboptions.idle_options(draft)
+        draft.notices += joboptions.idle_placements(draft)
+        if draft.running_limit and not draft.indices:
+            draft.notices.append(joboptions.IDLE_LIMIT)
         conclude(draft)
         return Reading(draft, options + arguments.options)
 
