@@ -200,3 +200,9 @@ def test_every_command_is_installed_and_has_help_that_needs_no_server(new_cluste
 def test_the_version_goes_to_stderr_as_in_torque(shared):
     result = shared.run("pbsnodes", "--version")
     assert (result.returncode, result.stdout, result.stderr[:9]) == (0, "", "Version: ")
+
+
+def test_a_jobs_umask_is_shown_as_its_dialect_would_read_it(shared):
+    job = shared.qsub("true", "-h", "-W", "umask=027")
+    assert shared.attributes(job)["umask"] == "23"
+    assert shared.attributes(job, env={"GRIDMILL_DIALECT": "pbspro"})["umask"] == "27"

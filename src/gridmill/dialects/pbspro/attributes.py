@@ -150,6 +150,7 @@ def job_attributes(batch: Batch, *, typed: bool) -> Attributes:
     yield "Mail_Users", spec.mail_users.where(details)
     yield "Shell_Path_List", details.shell.map(decoded)
     yield "Submit_arguments", details.submit_arguments.map(decoded)
+    yield "umask", details.umask.map(lambda mask: int(f"{mask:o}"))
     yield "stagein", details.stage_in.map(torque.staging, host)
     yield "stageout", details.stage_out.map(torque.staging, host)
 

@@ -102,6 +102,7 @@ def job_attributes(batch: Batch, *, dated: bool = True) -> Attributes:
     yield "job_arguments", details.arguments.map(lambda words: to_text(b" ".join(words)))
     yield "job_array_id", index
     yield "job_array_request", jobs.array.map(_array_request)
+    yield "umask", details.umask
     yield "start_time", moment(run.started_at)
     yield "Walltime", {"Remaining": elapsed.map(_remaining_seconds, jobs)}
     yield "start_count", jobs.run_count.otherwise(None)
