@@ -1,16 +1,19 @@
 """The lines of a file of configuration, however it was saved."""
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator
 
 from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.text import to_text
 
 _LINE_END = re.compile(r"\r{0,2}\n|\r")
+_UTF_16_MARKS = (to_text(codecs.BOM_UTF16_LE), to_text(codecs.BOM_UTF16_BE))
 _EQUALS_SIGN = re.compile(" ?= ?")
 
 
 def lines_of(text: str) -> list[str]:
-    if "\0" in text:
+    if "\0" in text or text.startswith(_UTF_16_MARKS):
         raise RefusedError(Fault.BAD_VALUE, "this is not text in UTF-8")
     # Files that were concatenated may each have begun with a byte order mark.
     return _LINE_END.split(text.replace("\ufeff", ""))

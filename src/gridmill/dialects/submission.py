@@ -28,9 +28,10 @@ from gridmill.server.operations import submitting
 from gridmill.server.session import Session
 
 _DIRECTIVES = {
-    "#PBS": re.compile(rb"^[ \t]*+#PBS[ \t]*+(-.*)", re.MULTILINE),
-    "#$": re.compile(rb"^#\$[ \t]*+(-[A-Za-z@].*)", re.MULTILINE),
+    "#PBS": re.compile(rb"^[ \t]*+#PBS[ \t\xc2\xa0]*+(-.*)", re.MULTILINE),
+    "#$": re.compile(rb"^#\$[ \t\xc2\xa0]*+(-[A-Za-z@].*)", re.MULTILINE),
 }
+"""The two bytes are a no-break space, as in what is copied from a web page."""
 _ABOUT_OUTPUT = re.compile(rb"-[joe]\s++\S++\s*+")
 _ONLY_TYPED = {"C": "-C", "--help": "--help", "--version": "--version"}
 _SHOWN_ARGUMENT_BYTES = 4096

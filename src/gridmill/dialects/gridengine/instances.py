@@ -34,27 +34,36 @@ class Queues:
         self._site = site
         self._whole = Patterns(entry for entry in entries if "@" not in entry)
         self._parts = Patterns(entry for entry in entries if "@" in entry)
+        self._entries = entries
         self._has_parts = any("@" in entry for entry in entries)
 
     def include(self, queue: str, host: str) -> bool:
-        if self._whole.matching(queue):
-            return True
-        if not self._has_parts:
-            return False
-        node = self._site.nodes.get(host)
-        groups = [f"@{each}" for each in (ALL_HOSTS, *node.properties)] if node else []
-        names = (host, host.partition(".")[0], *groups)
-        return any(self._parts.matching(f"{queue}@{name}") for name in names)
+        return bool(self._whole.matching(queue) or self._parts_matching(queue, host))
 
     def names(self, cluster: Cluster) -> set[str]:
         """Return the queues that are selected, wholly or on some host."""
-        return {
-            name
-            for name, queue in cluster.site.queues.items()
-            if self._whole.matching(name)
-            or any(self.include(name, load.node.name) for load in _loads(cluster, queue))
-            or any(self.include(name, each.name) for each in cluster.delegated.machines(queue))
-        }
+        return {name for name, entries in self._by_queue(cluster) if entries}
+
+    def unmatched(self, cluster: Cluster) -> list[str]:
+        matched = {entry for _, entries in self._by_queue(cluster) for entry in entries}
+        return [entry for entry in self._entries if entry not in matched]
+
+    def _by_queue(self, cluster: Cluster) -> Iterator[tuple[str, list[str]]]:
+        """Yield each queue's name with the entries that match it, and again for each host."""
+        for name, queue in cluster.site.queues.items():
+            yield name, self._whole.matching(name)
+            if self._has_parts:
+                hosts = [load.node.name for load in _loads(cluster, queue)]
+                hosts += [machine.name for machine in cluster.delegated.machines(queue)]
+                yield from ((name, self._parts_matching(name, host)) for host in hosts)
+
+    def _parts_matching(self, queue: str, host: str) -> list[str]:
+        if not self._has_parts:
+            return []
+        node = self._site.nodes.get(host)
+        groups = [f"@{each}" for each in (ALL_HOSTS, *node.properties)] if node else []
+        names = (host, host.partition(".")[0], *groups)
+        return [entry for name in names for entry in self._parts.matching(f"{queue}@{name}")]
 
 
 def instances(cluster: Cluster, chosen: Queues | None = None) -> list[Instance]:

@@ -129,9 +129,9 @@ async def _switch(invocation: Invocation, entries: list[str], *, enable: bool) -
 
     def edit(cluster: Cluster) -> tuple[Site, list[Reply]]:
         old = cluster.site
-        if unknown := [entry for entry in entries if not Queues(old, [entry]).names(cluster)]:
-            return old, [Reply(f'invalid queue "{entry}"', 1) for entry in unknown]
         selection = Queues(old, entries)
+        if unknown := selection.unmatched(cluster):
+            return old, [Reply(f'invalid queue "{entry}"', 1) for entry in unknown]
         chosen = instances(cluster, selection)
         others = set(instances(cluster)).difference(chosen)
         queues = selection.names(cluster) - {each.queue for each in others}

@@ -13,7 +13,8 @@ from gridmill.dialects.gridengine import demands, holdlists
 from gridmill.dialects.gridengine.command import WordSyntax
 from gridmill.dialects.gridengine.environment import submitter_variables
 from gridmill.dialects.gridengine.joboptions import NOT_IN_NAMES, OPTIONS, Form
-from gridmill.dialects.script import cleaned, located, words_of
+from gridmill.dialects.lines import lines_of
+from gridmill.dialects.script import located, words_of
 from gridmill.dialects.submission import (
     check_current_folder,
     conclude,
@@ -67,8 +68,9 @@ _HARD = Given("hard", "")
 def options_in(text: bytes, source: str) -> list[Given]:
     """Return the options of a file that holds nothing else."""
     limits.enforce(len(text), limits.DIRECTIVE_BYTES, f"bytes in {source}")
-    numbered = enumerate(cleaned(text, []).split(b"\n"), 1)
-    lines = [(at, line) for at, line in numbered if line.lstrip()[:1] not in (b"", b"#")]
+    with located(f"{source}: "):
+        numbered = enumerate(lines_of(to_text(text)), 1)
+    lines = [(at, line) for at, line in numbered if line.lstrip()[:1] not in ("", "#")]
     limits.enforce(len(lines), _MOST_LINES, f"lines of options in {source}")
     return [each for at, line in lines for each in _parsed(line, f"{source}, line {at}: ")]
 
@@ -199,19 +201,19 @@ def _directives(script: bytes, prefix: str, notices: list[str]) -> Iterator[Give
         line += script.count(b"\n", end, found.start())
         end, size = found.start(), size + len(found[0])
         limits.enforce(size, limits.DIRECTIVE_BYTES, "bytes of directives")
-        text, where = found[1].strip(), f"line {line}: "
-        if text.startswith(b"-"):
+        text, where = to_text(found[1]).strip(), f"line {line}: "
+        if text.startswith("-"):
             options = _parsed(text, where)
             notices += idle_in_script(((each.name, each.value) for each in options), line)
             yield from (each._replace(line=line) for each in options)
-        elif text and not text.startswith(b"#"):
+        elif text and not text.startswith("#"):
             with located(where):
-                check_dash(to_text(text))
-            notices.append(f"{where}ignoring {quoted(to_text(text))}, which is not an option")
+                check_dash(text)
+            notices.append(f"{where}ignoring {quoted(text)}, which is not an option")
 
 
-def _parsed(line: bytes, where: str) -> list[Given]:
-    text = _BEFORE_COMMENT.match(to_text(line))
+def _parsed(line: str, where: str) -> list[Given]:
+    text = _BEFORE_COMMENT.match(line)
     assert text is not None
     with located(where):
         arguments = SYNTAX.parse(words_of(text[0], quoted_lists="-v", comments=False))

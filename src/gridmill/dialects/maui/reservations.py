@@ -130,7 +130,7 @@ def _overlap(cluster: Cluster, reservation: Reservation, nodes: tuple[str, ...])
 async def _showres(invocation: Invocation, arguments: Arguments) -> int:
     cluster = invocation.session.cluster()
     site, now = cluster.site, cluster.now
-    chosen = [_named(site, name) for name in arguments.operands] or list(site.reservations.values())
+    chosen = [_named(site, name) for name in dict.fromkeys(arguments.operands or site.reservations)]
     invocation.write(
         "Reservations\n\n"
         + _ROW % ("ReservationID", "Type", "S", "Start", "End", "Duration", "N/P", "StartTime")

@@ -49,19 +49,20 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
     session, status = invocation.session, 0
     listing = Listing(invocation, arguments, "Jobs", "Job Id: ")
     show = listing.of_jobs().show if arguments.has("fF") else _table(invocation, arguments)
-    wanted = _filter(arguments)
+    wanted, with_history, subjobs = _filter(arguments), arguments.has("xH"), arguments.has("t")
     seen: set[JobKey] = set()
     for operand in arguments.operands or [""]:
+        await invocation.take_turns()
         try:
             named = session.job(operand) if operand.strip()[:1].isdigit() else None
-            if named and _is_history(session, named) and not arguments.has("xH"):
+            if named and _is_history(session, named) and not with_history:
                 invocation.warn(
                     f"{named.id(session.server_name)} Job has finished, "
                     "use -x or -H to obtain historical job information"
                 )
                 status = status or FINISHED_STATUS
                 continue
-            async for piece in _pieces(session, operand, arguments):
+            async for piece in _pieces(session, operand, history=with_history, subjobs=subjobs):
                 jobs = list(filter(wanted, piece))
                 if len(arguments.operands) > 1:
                     jobs = [job for job in jobs if job.key not in seen]
@@ -82,12 +83,14 @@ def _is_history(session: Session, job: Job) -> bool:
     return (session.job(str(job.key.number)) if job.is_task else job).state is State.FINISHED
 
 
-async def _pieces(session: Session, operand: str, arguments: Arguments) -> AsyncIterator[list[Job]]:
+async def _pieces(
+    session: Session, operand: str, *, history: bool, subjobs: bool
+) -> AsyncIterator[list[Job]]:
     async for piece in torque.jobs_named(session, operand, tasks=False):
         jobs = piece
-        if not arguments.has("xH"):
+        if not history:
             jobs = [job for job in piece if job.state is not State.FINISHED or job.is_task]
-        async for part in with_subjobs(session, jobs, subjobs=arguments.has("t")):
+        async for part in with_subjobs(session, jobs, subjobs=subjobs):
             yield part
 
 

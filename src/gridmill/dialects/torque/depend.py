@@ -14,7 +14,7 @@ from gridmill.model.units import parse_integer
 from gridmill.server.draft import Draft
 
 _WORD_OF = {Event.STARTED: "", Event.SUCCEEDED: "ok", Event.FAILED: "notok", Event.ENDED: "any"}
-_TASK_COUNT = re.compile(r"(.*\[\].*?)\[([0-9]{1,9})\](.*)")
+_TASK_COUNT = re.compile(r"([^\[]*+\[\][^\[]*+)\[([0-9]{1,9})\](.*)")
 
 
 def _type_name(direction: str, event: Event, *, array: bool) -> str:

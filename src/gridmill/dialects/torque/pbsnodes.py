@@ -120,7 +120,7 @@ def nodes_named(session: Session, names: list[str]) -> list[NodeLoad]:
     pool = session.cluster().scheduler.pool
     loads = pool.loads
     chosen = {} if names else dict(loads)
-    for name in names:
+    for name in dict.fromkeys(names):
         label = name.removeprefix(":")
         if label == name:
             node = session.site.node(session.server_name if name == "localhost" else name)

@@ -1,7 +1,7 @@
 """`qmgr`."""
 
 import textwrap
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -59,7 +59,7 @@ class _Manager:
         self.has_quit = False
         self._invocation = invocation
         self._session = invocation.session
-        self._arguments = arguments
+        self._flags = {letter for letter, _ in arguments.options}
         self._active: dict[str, list[str]] = {}
         self._changes: list[Statement] = []
         self._is_script = False
@@ -68,10 +68,11 @@ class _Manager:
         self._is_script = is_script
         before = self._session.site
         for _, line in statements.split(text):
-            if self._arguments.has("e"):
+            if "e" in self._flags:
                 self._invocation.write(printable(line) + "\n")
             await self._take(line)
             await self._invocation.flush_if_long()
+            await self._invocation.take_turns()
             if self.has_quit:
                 break
         await self._commit()
@@ -85,12 +86,12 @@ class _Manager:
             statement = self._completed(statements.parse(line))
             names = ",".join(statement.names)
             if statement.verb in CHANGING_VERBS:
-                self._changes += [] if self._arguments.has("n") else [statement]
+                self._changes += [] if "n" in self._flags else [statement]
                 if len(self._changes) >= _CHANGES_PER_COMMIT:
                     await self._commit()
                 return
             await self._commit()
-            if not (self.has_quit or self._arguments.has("n")):
+            if not (self.has_quit or "n" in self._flags):
                 self._carry_out(statement)
         except RefusedError as error:
             await self._commit()
@@ -142,7 +143,7 @@ class _Manager:
                 operations.check(self._session, cluster, site, after)
             except RefusedError as error:
                 outcomes.append((names, error.fault, error.detail))
-                if self._arguments.has("a"):
+                if "a" in self._flags:
                     break
             else:
                 site = after
@@ -164,11 +165,11 @@ class _Manager:
             if fault is None:
                 self._invocation.warn(message)
                 continue
-            if not self._arguments.has("z"):
+            if "z" not in self._flags:
                 line = f"qmgr obj={quoted(names)[1:-1]} svr=default: {error_text(fault, message)}\n"
                 self._invocation.write_error(line)
             self.status = self.status or exit_status(fault)
-            self.has_quit = self.has_quit or self._arguments.has("a")
+            self.has_quit = self.has_quit or "a" in self._flags
 
     def _carry_out(self, statement: Statement) -> None:
         site, kind = self._session.site, statement.kind
@@ -198,7 +199,7 @@ class _Manager:
             self._invocation.write(show(statement, names))
 
     def _list(self, statement: Statement, names: list[str]) -> str:
-        cluster, blocks = self._session.cluster(), []
+        cluster, is_wanted, blocks = self._session.cluster(), _wanted_by(statement), []
         for name in names:
             if statement.kind == "server":
                 pairs = listing.server_attributes(cluster)
@@ -208,7 +209,7 @@ class _Manager:
                 pairs = listing.pairs_of(cluster.site.environments[name])
             else:
                 pairs = node_attributes(self._session, cluster.loads[name])
-            lines = (f"\t{key} = {value}\n" for key, value in pairs if _is_wanted(statement, key))
+            lines = (f"\t{key} = {value}\n" for key, value in pairs if is_wanted(key))
             blocks.append(f"{statement.kind.capitalize()} {name}\n{''.join(lines)}\n")
         return "".join(blocks)
 
@@ -226,12 +227,13 @@ class _Manager:
             return text
         start, position = f"set {statement.kind} ", 2 if statement.kind == "server" else 3
         lines = (line for line in text.splitlines(keepends=True) if line.startswith(start))
-        return "".join(line for line in lines if _is_wanted(statement, line.split()[position]))
+        is_wanted = _wanted_by(statement)
+        return "".join(line for line in lines if is_wanted(line.split()[position]))
 
 
-def _is_wanted(statement: Statement, attribute: str) -> bool:
+def _wanted_by(statement: Statement) -> Callable[[str], bool]:
     wanted = {each.lower() for each in statement.attributes}
-    return not wanted or bool(wanted & {attribute.lower(), attribute.lower().partition(".")[0]})
+    return lambda name: not wanted or bool(wanted & {name.lower(), name.lower().partition(".")[0]})
 
 
 async def _qmgr(invocation: Invocation, arguments: Arguments) -> int:

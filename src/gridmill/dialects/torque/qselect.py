@@ -12,6 +12,7 @@ from gridmill.dialects.torque.command import Command, queue_in
 from gridmill.dialects.torque.jobcontrol import parse_holds
 from gridmill.dialects.torque.values import parse_users
 from gridmill.dialects.values import parse_time
+from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.resources import Resources, canonical, magnitude
@@ -38,6 +39,7 @@ _SYNTAX = Syntax(
     ],
 )
 _COMPARISON = re.compile(r"(\w*)(?:\.(eq|ne|lt|le|gt|ge)\.|=)(.*)", re.IGNORECASE | re.DOTALL)
+_MOST_CONDITIONS = 100
 
 Test = Callable[[Job], bool]
 
@@ -60,6 +62,8 @@ async def _qselect(invocation: Invocation, arguments: Arguments) -> int:
 def tests_of(invocation: Invocation, arguments: Arguments, words: Vocabulary) -> list[Test]:
     if arguments.operands:
         raise RefusedError(Fault.USAGE, f"{quoted(arguments.operands[0])} is not an option")
+    conditions = len(arguments.options) + sum(text.count(",") for text in arguments.all("l"))
+    limits.enforce(conditions, _MOST_CONDITIONS, "conditions")
     return [_test(invocation, letter, value, words) for letter, value in arguments.options]
 
 

@@ -62,10 +62,11 @@ async def _qstat(invocation: Invocation, arguments: Arguments) -> int:
         return 0
     session = invocation.session
     layout, wanted = _layout(invocation, arguments), _filter(session, arguments)
-    failures = []
+    with_tasks, failures = arguments.has("t"), []
     for operand in arguments.operands or [""]:
+        await invocation.take_turns()
         try:
-            pieces = jobs_named(session, operand, tasks=arguments.has("t"))
+            pieces = jobs_named(session, operand, tasks=with_tasks)
         except RefusedError as error:
             failures.append(Failure.of(operand, error))
             continue
@@ -174,7 +175,7 @@ def _show_site(invocation: Invocation, arguments: Arguments) -> None:
 
 
 def queues_named(session: Session, operands: list[str]) -> list[Queue]:
-    names = [queue_in(operand, session.server_name) for operand in operands]
+    names = [queue_in(operand, session.server_name) for operand in dict.fromkeys(operands)]
     return (
         list(map(session.site.queue, names))
         if names and all(names)

@@ -35,8 +35,9 @@ _SYNTAX = Syntax(
 async def _tracejob(invocation: Invocation, arguments: Arguments) -> int:
     session, days = invocation.session, arguments.get("n")
     since = 0 if days is None else time.time() - parse_integer(days) * DAY_SECONDS
-    failures = []
+    left_out, failures = {letter.upper() for letter, _ in arguments.options}, []
     for job_id in job_operands(arguments):
+        await invocation.take_turns()
         try:
             job = session.job(job_id)
             session.require(Verb.INSPECT, job)
@@ -45,7 +46,7 @@ async def _tracejob(invocation: Invocation, arguments: Arguments) -> int:
             continue
         invocation.write(f"\nJob: {job.id(session.server_name)}\n\n")
         for at, source, text in sorted(_lines(job, session.server_name), key=lambda line: line[0]):
-            if at >= since and not arguments.has(source.lower()):
+            if at >= since and source not in left_out:
                 stamp = datetime.fromtimestamp(at, invocation.zone).strftime("%m/%d/%Y %H:%M:%S")
                 invocation.write(f"{stamp:20} {source:5}{text}\n")
         await invocation.flush_if_long()

@@ -22,18 +22,16 @@ from gridmill.dialects.gridengine.config.hosts import (
 from gridmill.dialects.gridengine.config.kind import GUARDS, Findings, Kind, Note, joined, put
 from gridmill.dialects.gridengine.config.queues import QUEUES, with_queue
 from gridmill.dialects.gridengine.config.records import HEADING, NONE, Entry, by_host
+from gridmill.dialects.gridengine.config.routes import router_to, with_default_queue
 from gridmill.dialects.gridengine.config.splitting import parts_of
 from gridmill.dialects.torque.config.fields import node_label, queue_name
 from gridmill.model import limits
 from gridmill.model.configuration import items_of
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.site import STARTER_QUEUE, Node, Queue, Site
+from gridmill.model.site import Node, Site
 from gridmill.model.text import quoted
 from gridmill.model.units import parse_integer
 from gridmill.scheduler.state import countables
-
-ROUTER = "any"
-"""The queue that finds one for a job that names none."""
 
 _QUEUE_NAME_CHARACTERS = 15
 _OF_NODES = ("slots", "complex_values")
@@ -115,34 +113,25 @@ class Adopter:
                 queue = queues.confined(self.site, self.site.queues[name], slots, note)
                 self.site = with_queue(self.site, queue)
         for attribute in dump.LISTED:
-            for record in records[attribute].values():
-                with self._reading(record):
-                    names = (name for name in items_of(record.name) if name != "root")
-                    self.site = users.with_listed(self.site, attribute, names)
+            self._add_listed(attribute)
         self._choose_default_queue()
 
+    def _add_listed(self, attribute: str) -> None:
+        """Each line is checked by itself, and then all are added at once, in linear time."""
+        blank, checked = Site(self.site.name), list[str]()
+        for record in self._records[attribute].values():
+            with self._reading(record):
+                names = [name for name in items_of(record.name) if name != "root"]
+                users.with_listed(blank, attribute, names)
+                checked += names
+        if checked:
+            self.site = users.with_listed(self.site, attribute, checked)
+
     def _choose_default_queue(self) -> None:
-        """Grid Engine tries every queue for a job that names none. Here a route does."""
         names = sorted(self._ranks, key=self._ranks.__getitem__)
-        if not names:
-            return
-        site, present = self.site, self.site.settings.default_queue
-        note = self._noter(self._records["qname"][names[0]])
-        router = site.queues.get(ROUTER)
-        if present not in ("", ROUTER, STARTER_QUEUE.name, *names) or (
-            router and not router.routes
-        ):
-            note(f"jobs that name no queue still go to the default queue, {present or 'if any'}")
-            return
-        if router or len(names) > 1:
-            others = (
-                (name for name in router.route_destinations if name not in names) if router else ()
-            )
-            names = [*others, *names]
-            site = with_queue(site, _router(ROUTER, names))
-            note(f"a job that names no queue goes to the first of {', '.join(names)} that takes it")
-        default = ROUTER if ROUTER in site.queues else names[0]
-        self.site = replace(site, settings=put(site.settings, "default_queue", default))
+        if names:
+            note = self._noter(self._records["qname"][names[0]])
+            self.site = with_default_queue(self.site, names, note)
 
     def _noter(self, record: Record, line: int = 0) -> Note:
         return lambda text: self._notes[text].append((record.file, line or record.line))
@@ -236,7 +225,7 @@ class Adopter:
             names = [name[: _QUEUE_NAME_CHARACTERS - len(each)] + each for each in suffixes]
             if taken := {*self.queue_names, *self._slots}.intersection(names):
                 raise RefusedError(Fault.QUEUE_EXISTS, f"it must be split, but {min(taken)} exists")
-            self.site = with_queue(self.site, _router(name, names))
+            self.site = with_queue(self.site, router_to(name, names))
             self._noter(record)(
                 f"{name} has rules that differ by host, so it routes each job to the first of "
                 f"{', '.join(names)} that takes it"
@@ -327,15 +316,3 @@ class Adopter:
         else:
             most = max([processors, *counts]) if processors or counts else node.slots
         return min(sum(counts), most) if counts else most
-
-
-def _router(name: str, destinations: list[str]) -> Queue:
-    return Queue(
-        name=name,
-        routes=True,
-        enabled=True,
-        started=True,
-        route_destinations=tuple(destinations),
-        route_held_jobs=True,
-        route_waiting_jobs=True,
-    )

@@ -183,15 +183,27 @@ HOSTS = _Hosts()
 HOST_GROUPS = _HostGroups()
 
 
+def full_names(site: Site, items: Iterable[str]) -> list[str]:
+    """Return hosts and `@groups` as the site names them, with one pass over its nodes for all."""
+    lengthened: dict[str, str] = {}
+    for name in site.nodes:
+        short = name.partition(".")[0]
+        lengthened[short] = short if short in lengthened or short in site.nodes else name
+    return [
+        HOST_GROUPS.existing(site, item)
+        if item.startswith("@")
+        else HOSTS.existing(site, lengthened.get(item, item))
+        for item in items
+    ]
+
+
+def members(site: Site, full_name: str) -> list[str]:
+    return site.host_group(full_name[1:]) if full_name[0] == "@" else [site.node(full_name).name]
+
+
 def nodes_in(site: Site, items: Iterable[str]) -> list[str]:
     """Return the nodes that some hosts and `@groups` stand for."""
-    nodes = []
-    for item in items:
-        if item.startswith("@"):
-            nodes += site.host_group(HOST_GROUPS.existing(site, item)[1:])
-        else:
-            nodes.append(site.node(HOSTS.existing(site, item)).name)
-    return nodes
+    return [node for name in full_names(site, items) for node in members(site, name)]
 
 
 def with_group(site: Site, group: str, members: Iterable[str]) -> Site:

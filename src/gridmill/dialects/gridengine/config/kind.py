@@ -20,6 +20,7 @@ Note = Callable[[str], None]
 """Takes word of something that is accepted, but not honoured in full."""
 
 GUARDS = ("user_lists", "xuser_lists")
+_MOST_KEYS = 256
 
 
 @dataclass
@@ -93,7 +94,9 @@ class Kind(ABC):
         """
         shown, seen = self.shown(site, name), set[str]()
         order = {key: position for position, key in enumerate(self.template)}
-        for line, key, value in sorted(entries, key=lambda entry: order.get(entry.key, 0)):
+        given = sorted(entries, key=lambda entry: order.get(entry.key, 0))
+        limits.enforce(len(given), _MOST_KEYS, f"keys for one {self.title}")
+        for line, key, value in given:
             try:
                 self.check_key(key)
                 if key in seen or not value:

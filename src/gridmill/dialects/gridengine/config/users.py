@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from gridmill.dialects.gridengine.config.kind import Kind, Note, put, refuse_if_used
 from gridmill.dialects.gridengine.config.records import NONE
+from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import Guarded, Site
+from gridmill.model.text import quoted
 
 
 class _AccessLists(Kind):
@@ -68,13 +70,17 @@ def listed(site: Site, attribute: str) -> list[str]:
 
 def with_listed(site: Site, attribute: str, names: Iterable[str]) -> Site:
     """Grid Engine's managers act only from its administrative hosts: here, the server's."""
-    suffix, known = "" if attribute == "submit_hosts" else "@localhost", listed(site, attribute)
+    suffix = "" if attribute == "submit_hosts" else "@localhost"
+    known = set(listed(site, attribute))
     added = (name + suffix * ("@" not in name) for name in names if name not in known)
     entries = ",".join([*getattr(site.settings, attribute), *added])
     return replace(site, settings=put(site.settings, attribute, entries))
 
 
-def without_listed(site: Site, attribute: str, name: str) -> Site:
+def without_listed(site: Site, attribute: str, names: Iterable[str]) -> Site:
+    gone = set(names)
+    if unknown := gone.difference(listed(site, attribute)):
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(min(unknown))} is not among the {attribute}")
     entries = getattr(site.settings, attribute)
-    others = (each for each in entries if each.removeprefix("+").partition("@")[0] != name)
+    others = (each for each in entries if each.removeprefix("+").partition("@")[0] not in gone)
     return replace(site, settings=put(site.settings, attribute, ",".join(others)))

@@ -159,15 +159,9 @@ async def edit_members(step: Step, *, adds: bool) -> None:
 
 async def edit_listed(attribute: str, title: str, step: Step, *, adds: bool) -> None:
     def edit(site: Site, report: Report) -> Site:
-        for name in step.names:
-            if adds:
-                site = users.with_listed(site, attribute, [name])
-            elif name in users.listed(site, attribute):
-                site = users.without_listed(site, attribute, name)
-            else:
-                raise RefusedError(Fault.BAD_VALUE, f"{quoted(name)} is not among the {attribute}")
-            report.stderr.append(step.done("added" if adds else "removed", name, title))
-        return site
+        verb = "added" if adds else "removed"
+        report.stderr.extend(step.done(verb, name, title) for name in step.names)
+        return (users.with_listed if adds else users.without_listed)(site, attribute, step.names)
 
     await step.change(edit)
 

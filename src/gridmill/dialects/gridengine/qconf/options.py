@@ -122,6 +122,7 @@ async def _qconf(invocation: Invocation, arguments: Arguments) -> int:
     for letter, value in options:
         await _ACTIONS[letter](Step(invocation, value, operands))
         await invocation.flush_if_long()
+        await invocation.take_turns()
     return 0
 
 

@@ -17,6 +17,7 @@ async def objects(kind: Kind, step: Step) -> None:
     site = step.session.site
     for name in step.names or [GLOBAL]:
         step.invocation.write(kind.text(site, kind.existing(site, name)))
+        await step.invocation.flush_if_long()
 
 
 async def queues(step: Step) -> None:
@@ -27,6 +28,7 @@ async def queues(step: Step) -> None:
         matches = sorted(filter(wildcard(pattern), site.queues))
         for name in matches or [QUEUES.existing(site, pattern)]:
             step.invocation.write(QUEUES.text(site, name))
+            await step.invocation.flush_if_long()
 
 
 async def members(step: Step) -> None:

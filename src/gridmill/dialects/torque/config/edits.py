@@ -34,7 +34,7 @@ _BY_LOWER_CASE = {kind: {name.lower(): name for name in fields} for kind, fields
 _ALWAYS_PRINTED = ("queue_type", "enabled", "started", "np")
 _LISTED_IF_SET = ("shell", "notify")
 # `+` parts a list, except where it is the sign of an entry.
-_LIST_SEPARATOR = re.compile(r"\s*,\s*|(?<=[^\s,])\s*\+\s*(?=[^\s,])")
+_LIST_SEPARATOR = re.compile(r",|(?<=[^\s,])\s*+\+\s*+(?=[^\s,])")
 
 
 class Shown(NamedTuple):
@@ -155,8 +155,8 @@ def _look_up(target: Part, attribute: str) -> tuple[str, str, Field | None]:
 
 def _new_value(field: Field, old: Any, member: str, operator: str, text: str) -> object:
     if field.form is Form.LIST:
-        items = [field.parse(item) for item in _LIST_SEPARATOR.split(text.strip()) if item]
-        return _combined_list(old, operator, items)
+        items = filter(None, map(str.strip, _LIST_SEPARATOR.split(text)))
+        return _combined_list(old, operator, list(map(field.parse, items)))
     if field.parse_member:
         if not member:
             raise RefusedError(
@@ -201,7 +201,10 @@ def _combined_list(old: tuple[str, ...], operator: str, items: list[str]) -> tup
 
 
 def _with_member(mapping: Mapping[str, Any], member: str, value: object) -> dict[str, Any]:
-    return {key: each for key, each in {**mapping, member: value}.items() if each}
+    changed = {**mapping, member: value}
+    if not value:
+        del changed[member]
+    return changed
 
 
 def _lacks_effect(name: str, member: str, text: str) -> bool:
