@@ -44,6 +44,29 @@ def test_scripts_run_in_torques_order_as_root_or_as_the_owner(site, users, hooks
     ]
 
 
+def test_a_queues_prolog_takes_the_place_of_the_global_one_and_runs_as_the_owner(site, users):
+    before, after, own = (site.program(name, _TELL) for name in ("before", "after", "own"))
+    (site.work / "global").write_text(f"prolog {before}\nepilog {after}\n")
+    site.ok("qconf", "-Mconf", "global")
+    site.ok("qconf", "-mattr", "queue", "prolog", own, "batch")
+
+    job = site.qsub("echo the job", "-v", "SECRET=mine", user=users.ana)
+
+    ana = users.ana.name
+    assert site.output(job).splitlines() == [f"own {ana} [mine]", "the job", f"after {ana} [mine]"]
+    assert f"{own}\n" in site.ok("qconf", "-sq", "batch")
+    said = site.run("qconf", "-mattr", "queue", "prolog", f"root@{own}", "batch").stderr
+    assert "prolog is kept, but has no effect" in said
+    assert site.output(site.qsub(user=users.ana)).startswith(f"before {ana}")
+
+
+def test_a_manager_cannot_name_a_prolog(site, users):
+    site.qmgr(f"set server managers = {users.ana.name}")
+    for subject in ("server prolog", "server epilog", "queue batch prolog", "queue batch epilog"):
+        said = site.refused("qmgr", "-c", f"set {subject} = /bin/true", user=users.ana)
+        assert "only the user who started gridmill" in said
+
+
 def test_scripts_get_torques_arguments(site, users, hooks):
     for name in ("prologue", "epilogue"):
         hooks(name, 'printf "%s|" "$@"; echo; cat $PBS_NODEFILE >&2')

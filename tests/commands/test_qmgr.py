@@ -26,6 +26,8 @@ VALUES = {
     "node_check_rate": "150",
     "node_check_script": "/bin/true",
     "prologue_folder": "/etc",
+    "prolog": "/bin/true",
+    "epilog": "/bin/true",
     "grid_sources": "/etc/grid.ldif",
     "fairshare_target": "20+",
     "disallowed_types": "job_array,interactive",

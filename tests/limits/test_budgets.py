@@ -170,7 +170,7 @@ def test_h_vmem_is_for_each_slot_and_mem_free_is_no_limit(node):
 def test_a_soft_limit_warns_and_the_hard_one_then_kills(node):
     trap = "ulimit -c 0; trap 'echo warned' XCPU; "
     busy = grid_engine(node, trap + BURN, "-l", "s_cpu=1,h_cpu=2")
-    large = grid_engine(node, trap + hold(60, FOREVER) + "; true", "-l", "s_vmem=30M")
+    large = grid_engine(node, trap + hold(60, FOREVER) + "; true", "-l", "s_rss=30M")
     unprepared = grid_engine(node, "ulimit -c 0; " + hold(60, FOREVER), "-l", "s_vmem=30M")
     assert (node.output(busy), node.client.job(busy).cause) == ("warned\n", Cause.CPU_TIME)
     assert (node.output(large), node.client.job(large).exit_status) == ("warned\n", 0)

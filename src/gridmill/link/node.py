@@ -125,11 +125,13 @@ class Hooks(Struct, frozen=True, gc=False):
     requested: dict[str, str]
     queue: str
     account: str
+    of_queue: dict[str, bytes] = {}
+    """As `own`: the `prolog` and `epilog` of the job's queue, or else of the server."""
 
     @property
     def most_seconds(self) -> int:
-        """Each end of a run has up to three."""
-        return 6 * self.seconds
+        """Each end of a run has up to four."""
+        return 8 * self.seconds
 
 
 class Start(_Message, frozen=True):

@@ -119,7 +119,7 @@ def _access_policy(text: str) -> str:
 
 GRID_ENGINE_LIMITS: Mapping[str, Callable[[str], str]] = {
     **dict.fromkeys(("h_cpu", "s_cpu"), _duration),
-    **dict.fromkeys(("h_rss", "s_vmem", "h_core", "s_core", "h_data", "s_data"), _size),
+    **dict.fromkeys(("h_rss", "s_rss", "s_vmem", "h_core", "s_core", "h_data", "s_data"), _size),
     **dict.fromkeys(("h_fsize", "s_fsize", "h_stack", "s_stack"), _size),
 }
 """Those for which Torque has no name. `server.core.budgets` says what each does."""

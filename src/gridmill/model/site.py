@@ -51,6 +51,9 @@ class Rules(Guarded, frozen=True, kw_only=True):
     max_group_run: int = 0
     max_user_queuable: int | None = None
     software_tags: tuple[str, ...] = ()
+    prolog: str = ""
+    epilog: str = ""
+    """Programs that run around each job, as its owner. A queue's take the place of the server's."""
 
 
 class Terms(Struct, frozen=True, omit_defaults=True):

@@ -95,6 +95,8 @@ class HookRunner:
             name = kind + suffix + ".parallel" * bool(hooks.position)
             if os.path.lexists(path := os.path.join(hooks.folder, name.encode())):
                 scripts.append(_Script(path, is_sites=True, as_owner=bool(suffix)))
+        if kind in hooks.of_queue:
+            scripts.append(_Script(hooks.of_queue[kind], is_sites=True, as_owner=True))
         if kind in hooks.own:
             scripts.append(_Script(hooks.own[kind], is_sites=False, as_owner=True))
         return [each for each in scripts if self._launch or not each.as_owner]

@@ -85,6 +85,7 @@ _REASONS = {
     Verb.PAIR: "only the user who started gridmill may deal with brokers, on the server's host",
 }
 _PATHS = ("submit_filter", "sendmail_path", "node_check_script", "prologue_folder", "grid_sources")
+_QUEUE_PROGRAMS = ("shell", "prolog", "epilog")
 _FOR_OPERATORS = frozenset({Verb.CONNECT, Verb.LIST, Verb.INSPECT, Verb.CONTROL, Verb.OPERATE})
 
 
@@ -267,11 +268,13 @@ def verb_for_holds(holds: set[str]) -> Verb | None:
 def verb_for_change(before: Site, after: Site) -> Verb:
     """Judge a change to the site by what it does, however it was asked for."""
     old, new = before.settings, after.settings
-    if any(getattr(old, name) != getattr(new, name) for name in _PATHS):
+    if any(getattr(old, name) != getattr(new, name) for name in (*_PATHS, "prolog", "epilog")):
         return Verb.INSTALL
     for name, queue in after.queues.items():
-        if queue.shell not in (STARTER_QUEUE.shell, before.queues.get(name, STARTER_QUEUE).shell):
-            return Verb.INSTALL
+        allowed = (STARTER_QUEUE, before.queues.get(name, STARTER_QUEUE))
+        for key in _QUEUE_PROGRAMS if queue is not allowed[1] else ():
+            if all(getattr(queue, key) != getattr(each, key) for each in allowed):
+                return Verb.INSTALL
     operational = (
         replace(old, scheduling=new.scheduling, explicit=new.explicit) == new
         and before.environments == after.environments

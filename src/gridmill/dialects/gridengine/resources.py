@@ -60,7 +60,7 @@ _ALIASES = {
     "vt": "virtual_total",
 }
 _TIMES = ("h_cpu", "s_cpu")
-_IDLE_SIZES = ("s_rss", "mem_total", "swap_free", "swap_total", "virtual_total")
+_IDLE_SIZES = ("mem_total", "swap_free", "swap_total", "virtual_total")
 _IDLE_COUNTS = ("num_proc", "m_core", "m_socket", "m_thread")
 IDLE = frozenset({*_IDLE_SIZES, *_IDLE_COUNTS, "arch"})
 """These are checked and kept with the job, but have no effect."""

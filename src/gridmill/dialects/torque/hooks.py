@@ -19,12 +19,19 @@ def hooks_of(job: Job, details: Details, site: Site, share: int) -> Hooks | None
         for name, path in job.spec.resources
         if name in HOOKS and not share
     }
-    if not (own or site.settings.prologue_folder):
+    queue, settings = site.queues[job.spec.queue], site.settings
+    programs = (queue.prolog or settings.prolog, queue.epilog or settings.epilog)
+    of_queue = {
+        name: to_bytes(path)
+        for name, path in zip(HOOKS, programs, strict=True)
+        if path and not share
+    }
+    if not (own or of_queue or settings.prologue_folder):
         return None
     return Hooks(
-        to_bytes(site.settings.prologue_folder),
+        to_bytes(settings.prologue_folder),
         own,
-        site.settings.prologalarm,
+        settings.prologalarm,
         share,
         job.run.shares[0].node,
         job.id(site.name),
@@ -32,4 +39,5 @@ def hooks_of(job: Job, details: Details, site: Site, share: int) -> Hooks | None
         dict(resource_list(job.resources)),
         job.spec.queue,
         job.spec.account,
+        of_queue,
     )

@@ -84,7 +84,7 @@ def _bounded(
         memory=memory,
         # Any one host may use all of `cput`. It is the server that adds them up.
         cpu=_lowest(_bound(given, "cput"), _bound(given, "h_cpu", slots)),
-        soft_memory=_lowest(_bound(given, "s_vmem", slots)),
+        soft_memory=_lowest(_bound(given, "s_vmem", slots), _bound(given, "s_rss", slots)),
         soft_cpu=_lowest(_bound(given, "s_cpu", slots)),
         rlimits=tuple(_rlimits(given)),
     )

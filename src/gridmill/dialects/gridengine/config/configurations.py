@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gridmill.dialects.gridengine.config import values
 from gridmill.dialects.gridengine.config.hosts import GLOBAL
 from gridmill.dialects.gridengine.config.kind import GUARDS, Findings, Kind, Note, guarded, put
+from gridmill.dialects.gridengine.config.programs import PROGRAMS, programs_of, with_program
 from gridmill.dialects.gridengine.config.records import Entry, formatted
 from gridmill.dialects.torque.config.fields import node_label
 from gridmill.model.configuration import DEFAULTS, idle_part
@@ -83,6 +84,7 @@ class _Configurations(Kind):
             found |= {key: format_duration(getattr(settings, own)) for key, own in _TIMES.items()}
             found |= {key: str(getattr(settings, own) or 0) for key, own in _COUNTS.items()}
             found |= {key: " ".join(getattr(settings, key)) or _NONE for key in GUARDS}
+            found |= programs_of(settings)
         return found
 
     def shown(self, site: Site, name: str) -> dict[str, str]:
@@ -113,6 +115,8 @@ class _Configurations(Kind):
 
     def assigned(self, site: Site, name: str, key: str, value: str, note: Note) -> Site:
         settings, is_global = site.settings, name == GLOBAL
+        if is_global and key in PROGRAMS:
+            settings, value = with_program(settings, key, value, note)
         if is_global and key in _TIMES:
             settings = put(settings, _TIMES[key], values.seconds(value))
         elif is_global and key in _COUNTS:

@@ -13,7 +13,10 @@ from msgspec.structs import replace
 
 from gridmill.dialects.gridengine.config import values
 from gridmill.dialects.gridengine.config.environments import ENVIRONMENTS
-from gridmill.dialects.gridengine.config.hosts import HOST_GROUPS, HOSTS, nodes_in
+from gridmill.dialects.gridengine.config.hosts import (
+    full_names,
+    members,
+)
 from gridmill.dialects.gridengine.config.kind import (
     GUARDS,
     Findings,
@@ -25,6 +28,7 @@ from gridmill.dialects.gridengine.config.kind import (
     kept,
     put,
 )
+from gridmill.dialects.gridengine.config.programs import PROGRAMS, programs_of, with_program
 from gridmill.dialects.gridengine.config.records import NONE, ByHost, Entry, by_host
 from gridmill.dialects.gridengine.config.values import INFINITY
 from gridmill.dialects.gridengine.resources import limit_of, shown_limit
@@ -106,6 +110,7 @@ class _Queues(Kind):
         shown = {
             **kept(queue),
             **guards_of(queue),
+            **programs_of(queue),
             "hostlist": joined(_hostlist(site, queue)),
             "qtype": joined(
                 key for key in barred if barred[key].isdisjoint(queue.disallowed_types)
@@ -151,6 +156,8 @@ class _Queues(Kind):
             return _with_slots(site, queue, slots_by_node(site, queue, value), note)
         if key == "hostlist":
             return with_queue(site, _with_hosts(site, queue, items_of(value)))
+        if key in PROGRAMS:
+            queue, value = with_program(queue, key, value, note)
         if key not in EFFECTIVE:
             return with_queue(site, self.keeping(queue, key, value, note))
         if by_host(value).overrides:
@@ -180,8 +187,9 @@ def values_by_node(site: Site, nodes: Collection[str], text: str) -> dict[str, s
     """Return the value on each node: its own, else a group's, else the default."""
     default, overrides = by_host(text)
     found = dict.fromkeys(nodes, default)
-    for where in sorted(overrides, key=lambda where: not where.startswith("@")):
-        found |= {node: overrides[where] for node in nodes_in(site, [where]) if node in found}
+    places = sorted(overrides, key=lambda where: not where.startswith("@"))
+    for where, name in zip(places, full_names(site, places) if places else (), strict=True):
+        found |= {node: overrides[where] for node in members(site, name) if node in found}
     return found
 
 
@@ -251,10 +259,8 @@ def _hostlist(site: Site, queue: Queue) -> list[str]:
 
 
 def _with_hosts(site: Site, queue: Queue, items: list[str]) -> Queue:
-    hosts = (
-        (HOST_GROUPS if item.startswith("@") else HOSTS).existing(site, item) for item in items
-    )
-    return _locked(put(queue, "resources_default.neednodes", None), tuple(dict.fromkeys(hosts)))
+    hosts = tuple(dict.fromkeys(full_names(site, items)))
+    return _locked(put(queue, "resources_default.neednodes", None), hosts)
 
 
 def _locked(queue: Queue, hosts: tuple[str, ...]) -> Queue:

@@ -16,6 +16,8 @@ _FOR_RUNNING_JOBS = (
     "max_user_run",
     "max_group_run",
     "max_slots",
+    "prolog",
+    "epilog",
 )
 
 

@@ -98,12 +98,10 @@ def _resource(name: str, text: str) -> tuple[str, str]:
     if name == "neednodes":
         parse_nodes(text)
         return name, text
-    if name in DERIVED or not text.strip("0:"):
+    is_own = re.fullmatch("[a-z][a-z0-9_]{0,63}", name) and not suggestion(name, BUILT_IN, 0.8)
+    if name in DERIVED or ((is_own or name in BUILT_IN) and not text.strip("0:")):
         return name, str(parse_integer(text.replace(":", "")))
-    own = re.fullmatch("[a-z][a-z0-9_]{0,63}", name) and not suggestion(
-        name, BUILT_IN, closeness=0.8
-    )
-    return name, canonical(name, text, [name] if own and text.isdecimal() else [])
+    return name, canonical(name, text, [name] if is_own and text.isdecimal() else [])
 
 
 def _setting_resource(name: str, text: str) -> tuple[str, str]:
@@ -229,6 +227,8 @@ _RULES: Mapping[str, Field] = {
     "keep_completed": _SECONDS,
     "kill_delay": _SECONDS,
     "software_tags": Field(_tag, Form.LIST),
+    "prolog": Field(_program),
+    "epilog": Field(_program),
 }
 SERVER: Mapping[str, Field] = {
     "scheduling": _BOOLEAN,
