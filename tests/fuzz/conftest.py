@@ -1,13 +1,21 @@
+from contextlib import closing
 from random import Random
 
 import pytest
 
+from harness import trials
 from harness.fuzzing import Hang, cpu_limit
 
 
 def pytest_addoption(parser):
     parser.addoption("--fuzz-times", type=int, default=1, help="try this many times the cases")
     parser.addoption("--fuzz-seed", type=int, default=0, help="another seed gives other cases")
+
+
+@pytest.fixture
+def server():
+    with closing(trials.small_site()) as embedded:
+        yield embedded
 
 
 @pytest.fixture

@@ -95,6 +95,13 @@ def inflated(random, samples, length):
     return "".join(tokens)
 
 
+def damaged(random, samples):
+    """Mostly `mutated`, and now and then `inflated` to about the longest argument of a command."""
+    if random.randrange(12):
+        return mutated(random, samples)
+    return inflated(random, samples, 100_000)
+
+
 def _run_of(random, items):
     start = random.randrange(len(items) + 1)
     return items[start : start + random.choice((1, 1, 2, 3, 8))]

@@ -1,14 +1,10 @@
-from pathlib import Path
-
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from gridmill.dialects.gridengine.config.adoption import Adopter
 from gridmill.dialects.gridengine.config.records import ByHost, by_host, entries
 from gridmill.model.site import new_site
 
-OLD_SITE = Path(__file__).parents[2] / "examples" / "old-grid-engine"
-SAMPLE = "".join(path.read_text() for path in sorted(OLD_SITE.iterdir()))
 WORDS = st.text("abc019.@_$", min_size=1, max_size=6)
 
 
@@ -25,17 +21,6 @@ def test_a_value_survives_continuation_lines(default, overrides, newline):
     text = f"{newline}SLOTS\t" + str(value).replace(",", f", \\{newline}     ")
     ((line, key, read),) = entries(text)
     assert (line, key, by_host(read)) == (2, "slots", value)
-
-
-@settings(max_examples=300)
-@given(st.data())
-def test_a_damaged_dump_gives_remarks_and_no_crash(data):
-    words = SAMPLE.replace("\n", " \n ").split(" ")
-    filled = [position for position, word in enumerate(words) if word]
-    odd = st.sampled_from(["", "NONE", "0", "-1", "@", "[", "=", "{", "\\", "x=y", "9" * 30, "²"])
-    for position in data.draw(st.lists(st.sampled_from(filled), min_size=1, max_size=4)):
-        words[position] = data.draw(odd | st.sampled_from(words))
-    adopted(" ".join(words))
 
 
 def test_queues_slots_add_up_as_far_as_the_host_allows():

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from gridmill.dialects.gridengine import resources
 from gridmill.dialects.gridengine.expressions import matching
 from gridmill.dialects.gridengine.joboptions import parse_tasks
-from gridmill.dialects.gridengine.reading import options_in
 from gridmill.model.errors import RefusedError
 from gridmill.model.resources import merged
 from gridmill.model.site import new_site
@@ -29,12 +28,6 @@ def test_requests_come_back_from_the_model_unchanged(seconds, virtual, free):
     asked = {"h_rt": str(seconds)} | {k: resources.format_bytes(v) for k, v in sizes.items()}
     model = merged(tuple(resources.translated(asked, SITE, 1, 60).resources.items()))
     assert dict(resources.requests_of(model)) == asked
-
-
-@given(st.sampled_from(sorted(resources.NAMES)), st.text("019.:kGt-e ,=", max_size=12))
-def test_any_request_is_read_or_refused(name, value):
-    with suppress(RefusedError):
-        resources.translated(resources.parse_requests(f"{name}={value}", SITE), SITE, 2, 60)
 
 
 @pytest.mark.parametrize(
@@ -57,15 +50,3 @@ def test_a_range_of_tasks_is_ascending_or_refused(text):
         first, last, step = parse_tasks(text)
         assert 1 <= first <= last
         assert step > 0
-
-
-@given(
-    st.lists(st.sampled_from([b"-N", b"-pe", b"-v", b" ", b"a", b"#", b"'", b'"', b"\xff", b"\n"]))
-)
-def test_options_are_the_same_whatever_the_line_ends(pieces):
-    def read(text):
-        with suppress(RefusedError):
-            return options_in(text, "file")
-
-    text = b"".join(pieces)
-    assert read(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")) == read(text)
