@@ -48,6 +48,16 @@ def test_the_samples_can_be_read(server, dialect):
 
 
 @pytest.mark.parametrize("dialect", LINES)
+def test_any_word_may_have_a_byte_that_is_not_utf_8(server, dialect):
+    """What a change has to say is stored with it, and the store takes only UTF-8."""
+    for line in LINES[dialect]:
+        with server.trial():
+            for at in (at for at in range(1, len(line)) if not line[at].startswith("-")):
+                words = [*line[:at], "\udcff" + line[at], *line[at + 1 :]]
+                server.run(*words, dialect=dialect, stdin="true", files=FILES)
+
+
+@pytest.mark.parametrize("dialect", LINES)
 def test_any_command_line_is_carried_out_or_refused(fuzz, server, dialect):
     def check(case):
         with server.trial():

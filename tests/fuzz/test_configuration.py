@@ -45,6 +45,20 @@ def test_a_resource_of_which_there_is_none_still_needs_a_fit_name(server):
     assert "no resource is called" in load(server, "-Mc", 'a"<b b INT <= YES YES 0 0').stderr
 
 
+def test_any_word_may_have_a_byte_that_is_not_utf_8(server):
+    def spoilt(text):
+        ends = (word.end() for word in re.finditer(r"\S+", text))
+        return (f"{text[:end]}\udcff{text[end:]}" for end in ends)
+
+    for text in samples.QMGR:
+        with server.trial():
+            server.run("qmgr", stdin="\n".join(spoilt(text)))
+    for option, text in samples.QCONF.items():
+        for each in spoilt(text):
+            with server.trial():
+                load(server, option, each)
+
+
 def test_the_samples_can_be_read(server):
     for text in samples.QMGR:
         with server.trial():

@@ -131,7 +131,7 @@ async def _switch(invocation: Invocation, entries: list[str], *, enable: bool) -
         old = cluster.site
         selection = Queues(old, entries)
         if unknown := selection.unmatched(cluster):
-            return old, [Reply(f'invalid queue "{entry}"', 1) for entry in unknown]
+            return old, [Reply(f'invalid queue "{printable(entry)}"', 1) for entry in unknown]
         chosen = instances(cluster, selection)
         others = set(instances(cluster)).difference(chosen)
         queues = selection.names(cluster) - {each.queue for each in others}
@@ -162,7 +162,7 @@ async def _switch(invocation: Invocation, entries: list[str], *, enable: bool) -
         return new, replies
 
     replies = await site.configure(session, edit, list[Reply])
-    invocation.write("".join(printable(reply.text) + "\n" for reply in replies))
+    invocation.write("".join(reply.text + "\n" for reply in replies))
     return max((reply.status for reply in replies), default=0)
 
 

@@ -125,7 +125,7 @@ def parse_target(word: str, server: str) -> Target:
         if re.match(r"[0-9]+\.", word):
             detail = f"ERROR! {quoted(word)} is an invalid job-task identifier; write 41 or 41.1-5"
             raise RefusedError(Fault.BAD_VALUE, detail) from None
-        return Target(word)
+        return Target(printable(word))
     return Target(number, None if task == WHOLE else IndexSet.of([range(task, task + 1)]))
 
 
@@ -229,7 +229,7 @@ async def act_on(
                 replies += act(cluster, target)
             except RefusedError as error:
                 replies.append(Reply(f"denied: job {target.job}: {error}", 1))
-        return replies
+        return [Reply(printable(text), status) for text, status in replies]
 
     if any(isinstance(target.job, str) for target in targets):
         named = list(dict.fromkeys(await by_name(session, targets, users)))
@@ -238,6 +238,6 @@ async def act_on(
     for start in range(0, len(targets), _JOBS_PER_COMMIT):
         piece = targets[start : start + _JOBS_PER_COMMIT]
         for reply in await session.once(partial(act_on_all, piece), list[Reply]):
-            invocation.write(printable(reply.text) + "\n")
+            invocation.write(reply.text + "\n")
             status = status or reply.status
     return status

@@ -137,7 +137,7 @@ class _Manager:
         site = cluster.site
         outcomes: list[Outcome] = []
         for statement in changes:
-            names, notices = ",".join(statement.names), list[str]()
+            names, notices = printable(",".join(statement.names)), list[str]()
             try:
                 after = changed(self._ready_for(site, statement), statement, notices)
                 operations.check(self._session, cluster, site, after)

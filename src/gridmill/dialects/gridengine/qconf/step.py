@@ -60,9 +60,9 @@ class Step:
             site = edit(cluster.site, report)
             warnings = advice.new_warnings(cluster.site, site)
             report.stderr.extend(f"qconf: warning: {warning}" for warning in warnings)
-            return site, report
+            return site, Report(*(list(map(printable, lines)) for lines in report))
 
         self.session.require(Verb.MANAGE)
         stdout, stderr = await operations.configure(self.session, act, Report)
-        self.invocation.write("".join(f"{printable(line)}\n" for line in stdout))
-        self.invocation.write_error("".join(f"{printable(line)}\n" for line in stderr))
+        self.invocation.write("".join(f"{line}\n" for line in stdout))
+        self.invocation.write_error("".join(f"{line}\n" for line in stderr))
