@@ -40,7 +40,9 @@ def test_with_no_jobs_there_is_no_table_but_there_is_a_document(shared):
 
 def test_the_default_layout(busy):
     def row(job, name, used, state):
-        return f"{job + '.' + busy.name:26.29} {name:16} {USER:15} {used:>8} {state} batch          "
+        return (
+            f"{job + '.' + busy.name:26.29} {name:16} {USER:15} {used:>8} {state} batch          "
+        )
 
     assert busy.ok("qstat").splitlines() == [
         "Job ID                    Name             User            Time Use S Queue",
@@ -192,6 +194,7 @@ def test_used_cpu_time_shows_while_the_job_runs(shared):
 
 
 @pytest.mark.parametrize("name", sorted({*COMMANDS, *CLASSIC_COMMANDS}))
+@pytest.mark.extended
 def test_every_command_is_installed_and_has_help_that_needs_no_server(new_cluster, name):
     assert name in COMMANDS
     assert f"usage: {name} " in new_cluster().ok(name, "--help")
