@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from grid.support import exactly, value
 from gridmill.grid import JdlError, Job, limits, remarks
 from gridmill.grid.classad.values import ERROR, UNDEFINED, Record
+from harness.fuzzing import cpu_limit
 
 T, F, U, E = True, False, UNDEFINED, ERROR
+EMPTY_STRINGS = "{" + ",".join(['""'] * 12_000) + "}"
 
 
 @pytest.mark.parametrize(
@@ -108,6 +110,22 @@ def test_a_list_too_long_to_be_a_string_is_an_error():
 def test_a_long_string_cannot_be_used_without_end(use):
     with pytest.raises(JdlError, match="over the limit of"):
         value("{" + "s, " * 1000 + "s}", f"s = {use}")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "||".join(f'RegExp("(.{{30}}){{30}}{number}", "a")' for number in range(3000)),
+        "||".join(f'RegExp("\\\\pL{{999}}{number}", "a") is true' for number in range(3000)),
+        f'anyCompare("==", {EMPTY_STRINGS}, "{"é" * 60_000}")',
+        f'fqanMember(":{"é" * 60_000}", {EMPTY_STRINGS})',
+        EMPTY_STRINGS + ".a" * 90,
+    ],
+    ids=["large patterns", "patterns too large", "anyCompare", "fqanMember", "selections"],
+)
+def test_terms_that_take_long_count_for_more(expression):
+    with cpu_limit(5), pytest.raises(JdlError, match="over the limit of"):
+        value(expression)
 
 
 def test_a_job_that_uses_itself_whole_many_times_is_read_in_linear_time():

@@ -13,8 +13,8 @@ from abc import ABC, abstractmethod
 from typing import Generic, Never, TypeVar
 
 from gridmill.grid import limits
-from gridmill.grid.classad import operators
-from gridmill.grid.classad.functions import FUNCTIONS, GANG_MATCHES, Operation, draw
+from gridmill.grid.classad import operators, patterns
+from gridmill.grid.classad.functions import FUNCTIONS, GANG_MATCHES, ITEM_BY_ITEM, Operation, draw
 from gridmill.grid.classad.parser import parse_expression
 from gridmill.grid.classad.syntax import (
     AdOf,
@@ -80,6 +80,7 @@ class Evaluator(ABC, Generic[Many]):
         self._target: Value | Many = other
         self._active: set[int] = set()
         """The ids of the definitions that are being evaluated."""
+        self._compiled: set[tuple[str, str]] = set()
         self._depth = 0
 
     @abstractmethod
@@ -144,6 +145,7 @@ class Evaluator(ABC, Generic[Many]):
         if isinstance(ad, Scope):
             return self._attribute(key, ad)
         if isinstance(ad, tuple):
+            self._spend(len(ad))
             return self.apply(operators.make_list, *[self.select(item, key) for item in ad])
         return self.apply(operators.select, ad, key)
 
@@ -165,8 +167,22 @@ class Evaluator(ABC, Generic[Many]):
         arguments = self.each(node.arguments, scope)
         if node.key == "random":
             return self.draw(arguments[0] if arguments else 1.0)
+        self._pay_for_call(node.key, arguments)
         result = self.apply(function.operation, *arguments)
         return self._evaluate_text(self.single(result), scope) if node.key == "eval" else result
+
+    def _pay_for_call(self, key: str, arguments: list[Value | Many]) -> None:
+        """Most functions take time in proportion to their arguments, which are paid for."""
+        if key in ITEM_BY_ITEM:
+            if steps := sum(weight(each) for each in arguments if isinstance(each, str)):
+                self._spend(steps * max(map(self.longest, arguments)))
+        elif key in patterns.OPTIONS_AT:
+            pattern, options, *_ = arguments[0], *arguments[patterns.OPTIONS_AT[key] :], ""
+            if not (isinstance(pattern, str) and isinstance(options, str)):
+                return
+            if (pattern, options) not in self._compiled:
+                self._compiled.add((pattern, options))
+                self._spend(patterns.steps_to_compile(pattern, options))
 
     def _spend(self, steps: int) -> None:
         self._budget.steps -= steps

@@ -40,6 +40,8 @@ TYPE_TESTS: dict[str, Operation] = {
     "isClassAd": lambda value: isinstance(value, Ad),
 }
 GANG_MATCHES = frozenset({"anymatch", "allmatch", "whichmatch"})
+ITEM_BY_ITEM = frozenset({"anycompare", "allcompare", "fqanmember"})
+"""The functions that go through a string again for each item of a list."""
 VOLATILE = frozenset({"random", "time"})
 """The functions whose results must not be remembered."""
 

@@ -19,6 +19,9 @@ _GROUP_REFERENCE = re.compile(rb"\\([0-9])")
 _CHARACTER_BY_NUMBER = re.compile(rb"\\[0-9x]")
 # No named class, such as \w or [:xdigit:], tells the characters of one of these apart.
 _KINDRED = (b"0123456789", b"abcdef", b"ghijklmnopqrstuvwxyz", b"ABCDEF", b"GHIJKLMNOPQRSTUVWXYZ")
+_INSTRUCTIONS_PER_STEP = 10
+_STEPS_FOR_A_BAD_PATTERN = 2_000
+"""RE2 finds that a pattern is too large only by compiling as much of it as fits."""
 
 OPTIONS_AT = {"regexp": 2, "regexpmember": 2, "regexps": 3}
 """The functions whose first argument is a pattern, and where each takes its options."""
@@ -44,6 +47,10 @@ class Pattern:
         flags = "".join(flag for flag in "ims" if flag in options)
         self._source = to_bytes(f"(?{flags}){pattern}" if flags else pattern)
         self._compiled = re2.compile(self._source, _PLAIN)
+
+    @property
+    def instructions(self) -> int:
+        return int(self._compiled.programsize)
 
     def is_in(self, text: str) -> bool:
         return self._compiled.search(to_bytes(text)) is not None
@@ -136,6 +143,13 @@ def compiled(pattern: str, options: str) -> Pattern | str:
         return Pattern(pattern, options)
     except re2.error as error:
         return printable(to_text(error.args[0])[:200])
+
+
+def steps_to_compile(pattern: str, options: str) -> int:
+    """A few characters, such as `.{900}`, can take milliseconds."""
+    if isinstance(found := compiled(pattern, options), str):
+        return _STEPS_FOR_A_BAD_PATTERN
+    return found.instructions // _INSTRUCTIONS_PER_STEP
 
 
 def regexp(pattern: Value, text: Value, options: Value = "") -> Value:
