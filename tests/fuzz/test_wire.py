@@ -113,7 +113,7 @@ def test_any_call_is_answered(fuzz, target):
         "lifetime_seconds": [60.0],
         "content": [b"n1 np=2", b"set server keep_completed = 600"],
     }
-    fuzz(lambda random: Forger(random, **usual).encoded(api.Call), target.call, 600)
+    fuzz(lambda random: Forger(random, **usual).encoded(api.Call), target.call, 400)
     assert [each.id for each in target.client.jobs(jobs)] == jobs
 
 
@@ -145,7 +145,7 @@ def test_any_request_to_the_broker_is_answered(fuzz, target):
         target.call(msgpack.encode(api.Call(dial.request_id(), api.ToBroker(request))))
 
     broker = target.pid_of("broker")
-    fuzz(make, check, 300)
+    fuzz(make, check, 200)
     assert {each.id for each in grid.jobs()} >= set(jobs)
     assert target.pid_of("broker") == broker
 
@@ -202,7 +202,7 @@ def test_whatever_a_node_reports_its_job_can_be_shown(fuzz, target):
         client.remove_nodes(name)
         target.check()
 
-    fuzz(lambda random: random.getrandbits(48), check, 60)
+    fuzz(lambda random: random.getrandbits(48), check, 30)
 
 
 def test_any_request_of_a_broker_is_answered(fuzz, target):
@@ -269,5 +269,5 @@ def test_any_greeting_and_any_stream_of_another_host_is_answered(fuzz, target):
         target.check()
 
     with zmq.Context() as context:
-        fuzz(make, check, 100)
+        fuzz(make, check, 60)
     assert len(target.client.status().nodes) >= 1

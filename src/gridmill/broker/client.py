@@ -12,6 +12,7 @@ from gridmill.broker import api, download
 from gridmill.broker.api import GridJob, GridState
 from gridmill.broker.slices import slices
 from gridmill.link.api import Reply, Request, ToBroker
+from gridmill.link.frames import encode_request
 from gridmill.link.results import Explanation
 from gridmill.model.errors import Fault, RefusedError
 
@@ -110,7 +111,7 @@ class GridClient:
 
         def request() -> ToBroker:
             left = None if timeout is None else max(start + timeout - time.monotonic(), 0)
-            return ToBroker(msgpack.encode(api.Wait(ids, left)))
+            return ToBroker(encode_request(api.Wait(ids, left)))
 
         if not self._call(request, _FLAG)[0]:
             raise TimeoutError(f"not ended after {timeout} s")
@@ -180,11 +181,11 @@ class GridClient:
 
     def publication(self) -> api.Publication:
         """Return the CEs that the broker knows of, other than this site's own."""
-        request = ToBroker(msgpack.encode(api.Publish()), starts_it=False)
+        request = ToBroker(encode_request(api.Publish()), starts_it=False)
         return next(iter(self._call(request, _PUBLICATION)), api.Publication([], []))
 
     def _ask(self, request: api.Request, decoder: msgpack.Decoder[Reply[Result]]) -> list[Result]:
-        return self._call(ToBroker(msgpack.encode(request)), decoder)
+        return self._call(ToBroker(encode_request(request)), decoder)
 
 
 def _pieces(items: list[Result]) -> Iterator[list[Result]]:

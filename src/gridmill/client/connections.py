@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from gridmill.link import api, dial
+from gridmill.link.frames import encode_request
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError, UnreachableError
 
@@ -32,7 +33,7 @@ class Connections:
         dialer = dial.Dialer(self._home, self._retry_seconds)
         while True:
             call = api.Call(request_id, request() if callable(request) else request)
-            body = dial.PROTOCOL + msgpack.encode(call)
+            body = dial.PROTOCOL + encode_request(call)
             limits.enforce(len(body), limits.REQUEST_BYTES, "bytes in one request")
             try:
                 connection = self._take_idle() or dialer.connect()

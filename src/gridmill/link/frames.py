@@ -5,7 +5,9 @@ from typing import Generic, TypeVar
 from msgspec import msgpack
 
 from gridmill.link.dial import LENGTH_BYTES
+from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.limits import REQUEST_BYTES
+from gridmill.model.text import quoted
 
 Message = TypeVar("Message")
 
@@ -36,6 +38,16 @@ def decoded(decoder: msgpack.Decoder[Message], body: bytes | bytearray) -> Messa
         return decoder.decode(body)
     except UNDECODABLE as error:
         raise ProtocolError(str(error)) from None
+
+
+def encode_request(request: object) -> bytes:
+    """Refuse what a caller has put in it that cannot travel, such as an argument in Latin-1."""
+    try:
+        return _encode(request)
+    except UnicodeEncodeError as error:
+        raise RefusedError(Fault.BAD_VALUE, f"{quoted(error.object)} is not UTF-8 text") from None
+    except OverflowError:
+        raise RefusedError(Fault.BAD_VALUE, "a number does not fit in 64 bits") from None
 
 
 class Unpacker(Generic[Message]):

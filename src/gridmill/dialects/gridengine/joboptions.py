@@ -64,8 +64,9 @@ def parse_tasks(text: str) -> tuple[int, int, int]:
     """Read `n[-m[:s]]` as the first index, the bound and the step."""
     span = parse_span(text) or refuse(text, "one range such as 1-100 or 2-20:2")
     (first, last), step = sorted(span[:2]), span[2]
-    if not first or last > limits.ARRAY_INDEX:
-        raise RefusedError(Fault.BAD_ARRAY, f"job rejected: {first and last} is an invalid task id")
+    if not first:
+        raise RefusedError(Fault.BAD_ARRAY, "job rejected: 0 is an invalid task id")
+    limits.enforce(last, limits.ARRAY_INDEX, "for a task's id")
     limits.enforce((last - first) // step + 1, limits.ARRAY_TASKS, "tasks")
     return first, last, step
 

@@ -49,7 +49,8 @@ class Report:
         if len(self.warnings) < limits.WARNINGS:
             self.warnings.append(Notice(place, detail))
         elif len(self.warnings) == limits.WARNINGS:
-            self.warnings.append(Notice(place, "no further warnings are recorded"))
+            detail = f"over the limit of {limits.WARNINGS:,} warnings; no more are recorded"
+            self.warnings.append(Notice(place, detail))
 
     def drop(self, place: Place, ce: str, reason: str) -> None:
         self.dropped.append(Dropped(place, ce, reason))
