@@ -131,6 +131,10 @@ SWEEP = f'{TRUE} JobType = "parametric";'
         (f"{DAG}; c = [ {TRUE} InputSandbox = root.nodes.a.OutputSandbox ] ]", "another node's"),
         (f'{DAG}; c = [ File = "none.jdl" ] ]', "no one such file"),
         (f"{DAG}; c = [ {SWEEP} Parameters = 2 ] ]", "in a node"),
+        (
+            f'Type = "dag"; Nodes = {{[{TRUE} NodeName = "node_1"], [{TRUE}]}}; Dependencies = 0',
+            "two nodes differ only",
+        ),
         ('Type = "collection"; Nodes = {}', "must be a list of jobs"),
     ],
 )

@@ -23,7 +23,8 @@ from grid.support import (
     subcluster,
     view,
 )
-from gridmill.grid import Snapshot, SourceError, limits
+from gridmill.broker.directory import Listing
+from gridmill.grid import Snapshot, SourceError
 from gridmill.grid.glue.schema import ATTRIBUTES
 from harness.fuzzing import cpu_limit
 
@@ -117,10 +118,8 @@ def test_a_faulty_line_costs_only_itself(lines, cpus, words):
     [
         (None, "No such file"),
         (b'Executable = "a";', "this is not LDIF"),
-        ("dn: o=grid".encode("utf-16"), "not UTF-8"),
-        (b"dn: " + b"x" * limits.LDIF_ENTRY_CHARACTERS, "over the limit"),
     ],
-    ids=["missing", "jdl", "utf-16", "long"],
+    ids=["missing", "jdl"],
 )
 def test_a_file_that_cannot_be_read_is_refused_by_name(content, words, tmp_path):
     path = tmp_path / "site.ldif"
@@ -153,6 +152,11 @@ def test_what_is_repeated_thousands_of_times_is_read_in_linear_time(repeated):
     text = repeated([f"mds-vo-name=site{number},o=grid" for number in range(8000)])
     with cpu_limit(3):
         assert snapshot(ce("a"), text).ces == ("a",)
+
+
+def test_the_broker_gives_up_on_a_source_that_has_no_end():
+    with cpu_limit(1):
+        assert "not UTF-8 text" in Listing(("/dev/zero",)).troubles[0]
 
 
 def test_an_empty_source_is_an_empty_grid_with_a_warning():

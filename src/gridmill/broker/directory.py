@@ -9,6 +9,7 @@ import time
 from functools import cached_property, partial
 
 from gridmill import grid
+from gridmill.grid.glue.sources import pieces_of
 from gridmill.link.threads import in_thread
 
 _FRESH_SECONDS = 120.0
@@ -24,7 +25,7 @@ class Listing:
         for name in names:
             try:
                 source = grid.LdifFile(name) if name.startswith("/") else grid.LdapServer(name)
-                self.texts[name] = "".join(source.read())
+                self.texts[name] = "".join(pieces_of(source))
             except grid.SourceError as error:
                 self.troubles.append(str(error))
 

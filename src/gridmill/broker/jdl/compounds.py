@@ -141,6 +141,8 @@ def successors(ad: Ad, names: Sequence[str]) -> dict[int, tuple[int, ...]]:
     index_of = {fold(name): index for index, name in enumerate(names)}
     pairs: list[tuple[int, int]] = []
     for holder in (each for each in holders if "dependencies" in each):
+        if len(index_of) < len(names):
+            raise holder.refusal("dependencies", "ignore case, but two nodes differ only in that")
         pairs += islice(_pairs(holder, index_of), limits.DEPENDENCIES + 1)
         enforce(len(pairs), limits.DEPENDENCIES, "dependencies")
         if cycle := _cycle(pairs):

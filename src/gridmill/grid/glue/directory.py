@@ -13,11 +13,10 @@ from msgspec import Struct
 
 from gridmill.grid import limits
 from gridmill.grid.classad.values import UNDEFINED, Value
-from gridmill.grid.errors import SourceError
 from gridmill.grid.glue.ldif import Entry, Rdn, entries, name_and_value, parent_and_path, split_dn
 from gridmill.grid.glue.report import Place, Report
 from gridmill.grid.glue.schema import ATTRIBUTES, Attribute
-from gridmill.grid.glue.sources import Source
+from gridmill.grid.glue.sources import Source, enforce
 from gridmill.grid.spelling import did_you_mean
 from gridmill.model.text import quoted
 
@@ -87,9 +86,8 @@ class Directory:
     def read(self, source: Source) -> None:
         for entry in entries(source, self.report):
             self._add(entry)
-            if len(self._unknown) > limits.ATTRIBUTE_NAMES:
-                limit = f"{limits.ATTRIBUTE_NAMES:,} attributes that are not GLUE's"
-                raise SourceError(f"{source.name}: over the limit of {limit}")
+            unknown = len(self._unknown)
+            enforce(source, unknown, limits.ATTRIBUTE_NAMES, "attributes that are not GLUE's")
 
     def shared(self, items: Iterable[Value]) -> tuple[Value, ...]:
         """Return the one tuple of these items, which must not be numbers."""

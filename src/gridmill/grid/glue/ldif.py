@@ -16,7 +16,7 @@ from msgspec import Struct
 from gridmill.grid import limits
 from gridmill.grid.errors import SourceError
 from gridmill.grid.glue.report import Place, Report
-from gridmill.grid.glue.sources import Source
+from gridmill.grid.glue.sources import Source, enforce, pieces_of
 from gridmill.model.text import quoted, to_bytes, to_text
 
 _ATTRIBUTE = re.compile(r"([A-Za-z][\w.-]*)(?:;[\w;-]+)?\s*:([:<]?)(.*)", re.ASCII | re.DOTALL)
@@ -110,20 +110,13 @@ def _with_care(
 
 def _paragraphs(source: Source) -> Iterator[str]:
     """Yield the text between one blank line and the next."""
-    unfinished, characters = "", 0
-    for piece in source.read():
-        if "\0" in piece:
-            raise SourceError(f"{source.name}: this is not UTF-8 text; unpack it, or save it so")
-        characters += len(piece)
+    unfinished = ""
+    for piece in pieces_of(source):
         # Files that have been joined with `cat` have byte-order marks in the middle.
         text = (unfinished + piece).replace("\r\n", "\n").replace("\ufeff", "")
         paragraphs = _BLANK_LINE.split(text)
-        for amount, limit, what in (
-            (characters, limits.LDIF_CHARACTERS, "characters"),
-            (max(map(len, paragraphs)), limits.LDIF_ENTRY_CHARACTERS, "characters in one entry"),
-        ):
-            if amount > limit:
-                raise SourceError(f"{source.name}: over the limit of {limit:,} {what}")
+        longest = max(map(len, paragraphs))
+        enforce(source, longest, limits.LDIF_ENTRY_CHARACTERS, "characters in one entry")
         unfinished = paragraphs.pop()
         yield from paragraphs
     yield unfinished

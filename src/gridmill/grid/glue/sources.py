@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Protocol
 
+from gridmill.grid import limits
 from gridmill.grid.errors import SourceError
 from gridmill.model.limits import MIB
 
@@ -23,6 +24,21 @@ class Source(Protocol):
 
     def read(self) -> Iterator[str]:
         """Yield the LDIF as it is now, in pieces of any size, or raise `SourceError`."""
+
+
+def pieces_of(source: Source) -> Iterator[str]:
+    """Yield what a source has, until that proves to be no text, or too much."""
+    characters = 0
+    for piece in source.read():
+        if "\0" in piece:
+            raise SourceError(f"{source.name}: this is not UTF-8 text; unpack it, or save it so")
+        enforce(source, characters := characters + len(piece), limits.LDIF_CHARACTERS, "characters")
+        yield piece
+
+
+def enforce(source: Source, amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise SourceError(f"{source.name}: over the limit of {limit:,} {what}")
 
 
 class LdifFile:
