@@ -1,8 +1,7 @@
 """Every stated limit, just below and just above, under a cap on CPU time and memory."""
 
 import re
-import socket
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from gridmill import GridmillError, State
 from harness.cluster import Cluster
 from harness.fuzzing import cpu_limit
 from harness.meter import metered
+from harness.ports import free_port
 from harness.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -42,15 +42,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("row", rows, ids=lambda row: row.name)
 
 
+@contextmanager
 def new_site():
     """Its node is large enough for any request, and its broker has started."""
-    site = Cluster()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    site.ok("gridmill", "up", "--slots", 4096, "--listen", address)
-    site.qmgr("set server login_shell = false")
-    site.client.grid.cancel(site.client.grid.submit(TRUE, register_only=True))
-    return closing(site)
+    with closing(Cluster()) as site:
+        site.ok("gridmill", "up", "--slots", 4096, "--listen", f"127.0.0.1:{free_port()}")
+        site.qmgr("set server login_shell = false")
+        site.client.grid.cancel(site.client.grid.submit(TRUE, register_only=True))
+        yield site
 
 
 @pytest.fixture(scope="module")

@@ -26,6 +26,7 @@ from harness.attempts import MYSELF
 from harness.cluster import Cluster, number
 from harness.fuzzing import mutated, mutated_bytes
 from harness.messages import Forger
+from harness.ports import free_port
 
 TRUE = 'Executable = "/bin/true";'
 WORK = {
@@ -37,8 +38,7 @@ WORK = {
 
 class Target(Cluster):
     def start(self):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_port()}"
         self.ok("gridmill", "up", "--slots", 2, "--listen", self.address)
         self.kill("agent")
         self._logged = {}

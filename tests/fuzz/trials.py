@@ -76,7 +76,7 @@ def variable(site, size):
 
 def staged_entries(site, _count, folder):
     job = site.qsub("true", "-W", f"stagein={folder}.copy@localhost:{folder}")
-    ended = site.wait_until_finished(job)
+    ended = site.client.wait(job)
     require(ended.exit_status == 0, ended.comment)
     assert len(os.listdir(f"{folder}.copy")) == len(os.listdir(folder))
 
