@@ -36,7 +36,7 @@ from gridmill.node import identity, shepherd
 from gridmill.node.containment import ground
 from gridmill.server import network, programs
 from simulation import sites
-from simulation.kernel import EPOCH, Process
+from simulation.kernel import EPOCH, Process, nothing
 from simulation.network import Socket
 from simulation.shepherd import STAND_INS, fork_shepherd
 
@@ -48,10 +48,10 @@ _real_close, _real_strftime = os.close, time.strftime
 def simulated():
     replacements = {**_clocks(), **_sockets(), **_files(), **_processes(), **_accounts()}
     replacements |= {
-        ground.settle: _nothing,
-        reserve.make_room: _nothing,
+        ground.settle: nothing,
+        reserve.make_room: nothing,
         programs.can_run: lambda _: False,  # There is no sendmail.
-        identity.become_shepherd: _nothing,
+        identity.become_shepherd: nothing,
         identity.acting_as: lambda *_: nullcontext(),
         network.take_office: sites.take_office,
         network.listen: sites.listen,
@@ -87,10 +87,6 @@ def _either(real, fake):
 
 def _world():
     return getcurrent().kernel.world
-
-
-def _nothing(*_, **__):
-    pass
 
 
 def _unsimulated(*_, **__):
@@ -227,7 +223,7 @@ def _files():
         locks.lock_holder: lock_holder,
         fcntl.flock: flock,
         os.close: close,
-        os.set_inheritable: _nothing,
+        os.set_inheritable: nothing,
         os.pipe2: lambda _: (next(getcurrent().descriptors), next(getcurrent().descriptors)),
         os.write: lambda descriptor, data: _world().disks.write(descriptor, data),
         os.fsync: lambda descriptor: _world().disks.sync(descriptor),
@@ -266,8 +262,8 @@ def _processes():
         os.sched_getaffinity: lambda _: {0},
         os.sysconf: pages.__getitem__,
         signal.signal: handle,
-        signal.set_wakeup_fd: _nothing,
-        **dict.fromkeys((gc.enable, gc.collect, gc.freeze, gc.set_threshold), _nothing),
+        signal.set_wakeup_fd: nothing,
+        **dict.fromkeys((gc.enable, gc.collect, gc.freeze, gc.set_threshold), nothing),
         **dict.fromkeys((os.killpg, os.posix_spawn, os.setresuid, os.chdir), _unsimulated),
     }
 

@@ -36,9 +36,8 @@ class Faults:
         kinds = [self._kill, self._stop, self._stall, self._reboot, self._cut_off, self._set_clock]
         kinds = chance.sample([*kinds, self._kill], 3)
         for _ in range(chance.randint(0, 8)):
-            self._kernel.after(
-                chance.uniform(0, _STORM_SECONDS), self._befall, chance.choice(kinds)
-            )
+            seconds = chance.uniform(0, _STORM_SECONDS)
+            self._kernel.after(seconds, self._befall, chance.choice(kinds))
         self._kernel.after(_STORM_SECONDS, self._calm)
 
     def _calm(self):

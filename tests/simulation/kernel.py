@@ -24,6 +24,10 @@ _FIRST_PID = 10_000_000
 """No real process has such a number."""
 
 
+def nothing(*_, **__):
+    """Stands for a call that has no part in any promise."""
+
+
 class WorldOver(SystemExit):
     """Unwinds a process at the very end. Unlike other exceptions, it gets past asyncio."""
 

@@ -16,7 +16,7 @@ from gridmill.node.launch import LaunchError
 from gridmill.node.shepherd import Shepherd
 from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.line import TransferError
-from simulation.kernel import Process
+from simulation.kernel import Process, nothing
 
 
 def fork_shepherd():
@@ -31,10 +31,6 @@ def fork_shepherd():
     return child.pid
 
 
-def _nothing(*_, **__):
-    pass
-
-
 class Warden:
     def containing(self, *_):
         return nullcontext(SimpleNamespace(usage=Usage()))
@@ -43,12 +39,12 @@ class Warden:
 class Switchboard:
     lacks_terminal = is_heard = False
     terminal = None
-    __init__ = open = tend = close = _nothing
+    __init__ = open = tend = close = nothing
 
 
 class Launch:
     outputs = output_starts = ()
-    spawn = tell = remove_transient_outputs = close = _nothing
+    spawn = tell = remove_transient_outputs = close = nothing
 
     def __init__(self, record, start, _spool, home):
         self._record, self._start, self._home = record, start, home
@@ -58,7 +54,7 @@ class Launch:
         self._payload, record = payload, self._record
         if record.sandbox:
             try:
-                folder = sandbox.unpack(self._home, record, account_of(record.owner), _nothing)
+                folder = sandbox.unpack(self._home, record, account_of(record.owner), nothing)
             except TransferError as error:
                 raise LaunchError(Cause.POSTPONED, "stage in", error) from None
             self._folder = Path(os.fsdecode(folder), "work")

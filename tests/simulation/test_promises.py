@@ -26,6 +26,13 @@ ENDS = {
     *(f"grid job {state}" for state in ("Done", "Cancelled", "Aborted")),
     "rerun",
 }
+TRACING = """
+import sys
+from simulation.calls import simulated
+from simulation.world import simulate
+with simulated():
+    print(sorted((seed, simulate(int(seed)).trace) for seed in sys.argv[1:]))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -55,15 +62,12 @@ def test_no_promise_is_broken_by_a_crash_at_any_commit_point(seed, committers):
     assert crashed >= set(committers)
 
 
-def test_a_seed_gives_the_same_trace_in_any_process():
-    program = """if True:
-        from simulation.calls import simulated
-        from simulation.world import simulate
-        with simulated():
-            traces = {seed: simulate(seed).trace for seed in range(8, 0, -1)}
-        print(sorted(traces.items()))"""
-    surroundings = {"PYTHONHASHSEED": "7", "PYTHONPATH": str(Path(__file__).parents[1])}
-    elsewhere = subprocess.check_output(
-        [sys.executable, "-c", program], env=os.environ | surroundings, text=True
-    )
-    assert elsewhere == f"{[(seed, simulate(seed).trace) for seed in range(1, 9)]}\n"
+def test_a_seed_gives_the_same_trace_whatever_the_hash_seed_and_whatever_ran_before():
+    def traces(seeds, hash_seed):
+        surroundings = {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parents[1])}
+        command = [sys.executable, "-c", TRACING, *seeds]
+        return subprocess.check_output(command, env=os.environ | surroundings, text=True)
+
+    first = traces("1234", "1")
+    assert " starts on " in first
+    assert traces("4321", "2") == first
