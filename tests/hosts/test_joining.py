@@ -65,6 +65,15 @@ def test_a_new_host_cannot_take_a_name_even_while_its_owner_is_down(lab, head):
     assert "no longer, one of the cluster's" in node.refused("gridmill", "up")
 
 
+def test_a_refused_rehearsal_of_a_real_hosts_node_changes_nothing(lab, head):
+    lab.member("n1")
+    (head.work / "nodes").write_text("n1 np=3\n")
+    before = head.ok("gridmill", "up")
+    for file in ([], ["nodes"]):
+        assert "has joined as n1" in head.refused("gridmill", "up", "--nodes", *file)
+    assert head.ok("gridmill", "up") == before
+
+
 def test_a_token_expires_and_may_be_saved_by_any_editor(lab, head):
     node = lab.host("n1", munge=False)
     joining = ["gridmill", "up", *lab.joining(node)]

@@ -67,6 +67,8 @@ class NodeInfo(Struct, frozen=True):
     note: str
     containment: str = ""
     """How it holds jobs to their limits: `cgroup v2`, `cgroup v1` or `polling`."""
+    has_joined: bool = False
+    """Its name belongs to a host's key."""
 
 
 class ServerInfo(Struct, frozen=True):

@@ -147,6 +147,7 @@ class Calls:
                 load.used_memory_bytes,
                 load.trouble or load.node.note,
                 cluster.conditions.of[name].containment,
+                name in cluster.site.trust.hosts,
             )
             for name, load in cluster.loads.items()
         ]

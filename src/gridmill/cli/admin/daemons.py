@@ -165,7 +165,11 @@ def _ensure_server(home: Home, before: Options, after: Options) -> None:
 
 def _change_nodes(home: Home, before: Options, after: Options) -> Options:
     found = _status(home) if after.has_server else ""
-    known = {node.name for node in found.nodes} if isinstance(found, Status) else set()
+    nodes = found.nodes if isinstance(found, Status) else []
+    for node in nodes:
+        if node.has_joined and node.name in after.rehearsal and node.name != after.node:
+            raise SetupError(f"a host has joined as {node.name}, so that node cannot be rehearsed")
+    known = {node.name for node in nodes}
     leaving = sorted((before.nodes.keys() - after.nodes.keys()) & known)
     leaving = [name for name in leaving if (home.nodes / name).exists()]
     _check_is_idle(home, before, leaving)
