@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from gridmill.model.errors import GridmillError
 
-_INTERRUPTED_STATUS = 130
+INTERRUPTED_STATUS = 130
 _BROKEN_PIPE_STATUS = 141
 
 
@@ -24,4 +24,4 @@ def exit_after(name: str, command: Callable[[], int]) -> NoReturn:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         sys.exit(f"{name}: {cause}")
     except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED_STATUS)
+        sys.exit(INTERRUPTED_STATUS)

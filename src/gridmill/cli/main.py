@@ -9,9 +9,9 @@ from gridmill import __version__
 from gridmill.cli.exiting import exit_after
 from gridmill.cli.options import daemons, site, views
 from gridmill.cli.options.backup import add_backup_options, add_restore_options
+from gridmill.cli.options.common import add_json_option
 from gridmill.cli.options.match import add_match_options
 from gridmill.cli.options.pairing import add_sites_options
-from gridmill.cli.options.site import add_json_option
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, redirect_stderr
+from contextlib import ExitStack
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -17,7 +17,7 @@ from gridmill.broker.api import GridJob
 from gridmill.cli.exiting import exit_after
 from gridmill.cli.grid import menu
 from gridmill.cli.options.glite import parser_for
-from gridmill.cli.printing import print_json
+from gridmill.cli.printing import logging_to, print_json
 from gridmill.cli.scripts import GLITE_JOB_COMMANDS
 from gridmill.client import Client
 from gridmill.dialects.glite import jobs as layouts
@@ -46,11 +46,8 @@ def _run(name: str, action: str, arguments: Namespace) -> int:
     output = arguments.output
     if action != "submit" and output and menu.begins_with(output, layouts.ID_FILE_HEADER):
         raise GridmillError(f"-o would replace the job ids in {printable(output)}; -i reads them")
-    with ExitStack() as stack:
-        if arguments.logfile:
-            log = stack.enter_context(open(arguments.logfile, "a", encoding="utf-8"))
-            stack.enter_context(redirect_stderr(log))
-        command = _Command(name, arguments, stack.enter_context(Client(on_notice=_note)))
+    with logging_to(arguments.logfile), Client(on_notice=_note) as client:
+        command = _Command(name, arguments, client)
         if arguments.delegation is not None or action == "delegate":
             _note("delegation has no effect: you are known by your Unix account")
         if arguments.debug:

@@ -2,7 +2,6 @@
 
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from contextlib import ExitStack, redirect_stderr
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -11,6 +10,7 @@ from gridmill import __version__
 from gridmill.cli.exiting import exit_after
 from gridmill.cli.grid import match
 from gridmill.cli.options.match import add_match_options
+from gridmill.cli.printing import logging_to
 from gridmill.dialects.glite.listmatch import LAYOUTS, Layout
 from gridmill.model.text import printable
 
@@ -46,10 +46,7 @@ def parser_for(layout: Layout) -> ArgumentParser:
 
 def _list_match(layout: Layout, arguments: Namespace) -> int:
     sources = match.sources(arguments)
-    with ExitStack() as stack:
-        if arguments.logfile:
-            log = stack.enter_context(open(arguments.logfile, "a", encoding="utf-8"))
-            stack.enter_context(redirect_stderr(log))
+    with logging_to(arguments.logfile):
         if arguments.delegation is not None:
             print("note: -a and -d have no effect: listing needs no delegation", file=sys.stderr)
         matches = match.find_matches(arguments, sources)

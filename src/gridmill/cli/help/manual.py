@@ -11,10 +11,10 @@ from pathlib import Path
 from gridmill import __version__
 from gridmill.cli import installation, scripts
 from gridmill.cli.help import reference
+from gridmill.cli.printing import DIALECT_NAMES
 from gridmill.model.errors import GridmillError, suggestion
 from gridmill.model.text import quoted
 
-_DIALECT_NAMES = {"torque": "TORQUE", "pbspro": "PBS PRO", "sge": "GRID ENGINE"}
 _ENVIRONMENT = {
     "GRIDMILL_HOME": "The installation's folder, if it is not the usual one.",
     "GRIDMILL_DIALECT": "torque, pbspro or sge. Without it, an option that only one dialect has "
@@ -66,7 +66,8 @@ def _roff(name: str, page: Page) -> str:
         f".SH NAME\n{_escaped(name)} \\- {_escaped(summary[0].lower() + summary[1:])}",
     ]
     for dialect, parser in page.items():
-        lines += _sections(parser, f" IN {_DIALECT_NAMES[dialect]}" if len(page) > 1 else "")
+        where = f" IN {DIALECT_NAMES[dialect].upper()}" if len(page) > 1 else ""
+        lines += _sections(parser, where)
     lines.append(".SH ENVIRONMENT")
     for variable, meaning in _ENVIRONMENT.items():
         if variable != "GRIDMILL_DIALECT" or len(page) > 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from gridmill.cli.printing import print_json
+from gridmill.cli.printing import DIALECT_NAMES, print_json
 from gridmill.client import Client
 from gridmill.client.scripts import check_request
 from gridmill.link.results import Asked, Checked, Remark
@@ -18,7 +18,6 @@ from gridmill.model.text import printable
 _BATCH_BYTES = 8 * limits.MIB
 _BATCH_FILES = 1000
 _PATIENCE_SECONDS = 1
-_DIALECT_NAMES = {"torque": "Torque", "pbspro": "PBS Pro", "sge": "Grid Engine"}
 _VERDICTS = {True: "can run", False: "cannot run", None: "no fault found"}
 
 _Script = tuple[str, bytes]
@@ -104,7 +103,7 @@ def _with_paths_checked(result: Checked) -> Checked:
 
 
 def _lines(result: Checked) -> Iterator[str]:
-    dialect = f" ({_DIALECT_NAMES[result.dialect]})" if result.dialect else ""
+    dialect = f" ({DIALECT_NAMES[result.dialect]})" if result.dialect else ""
     yield f"{result.file}{dialect}: {_VERDICTS[result.can_run]}"
     if result.asks:
         yield f"  asks for: {', '.join(_wishes(result.asks)) or 'the defaults'}"

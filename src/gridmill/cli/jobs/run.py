@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from gridmill.cli.admin import daemons
 from gridmill.cli.admin.delegation import is_ours
+from gridmill.cli.exiting import INTERRUPTED_STATUS
 from gridmill.cli.jobs.tail import Tail
 from gridmill.cli.printing import tell
 from gridmill.client import Client
@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> int:
         except (KeyboardInterrupt, BrokenPipeError):
             client.cancel(job_id)
             tell(f"job {job_id} has been cancelled")
-            return _SHELL_SIGNALLED + signal.SIGINT
+            return INTERRUPTED_STATUS
     status = job.exit_status or 0
     if job.comment:
         tell(f"job {job_id}: {job.comment}")

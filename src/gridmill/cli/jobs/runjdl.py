@@ -4,7 +4,6 @@ A plain job's output is shown live if its folder is on this host. Any other come
 """
 
 import os
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from gridmill.broker import download
 from gridmill.broker.api import USUAL_REASONS, GridJob, GridState
 from gridmill.broker.jdl.reader import Choices, Reader
+from gridmill.cli.exiting import INTERRUPTED_STATUS
 from gridmill.cli.jobs.tail import Tail
 from gridmill.cli.printing import tell
 from gridmill.client import Client
@@ -54,7 +54,7 @@ def run(client: Client, path: Path) -> int:
     except (KeyboardInterrupt, BrokenPipeError):
         grid.cancel(job_id)
         tell(f"job {job_id} has been cancelled")
-        return 128 + signal.SIGINT
+        return INTERRUPTED_STATUS
     job = grid.job(job_id)
     members = grid.nodes(job_id) if job.nodes else [job]
     names = {name for each in members for name, _ in each.outputs}

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from gridmill import __version__
 from gridmill.broker.api import EventKind, GridState
+from gridmill.cli.options.common import add_json_option
 
 _NO_PROXIES = "has no effect: you are known by your Unix account"
 _TIME = re.compile(r"(?:([0-9]{1,2}):([0-9]{1,2}):)?([0-9]{1,2}):([0-9]{2})(?::([0-9]{2,4}))?")
@@ -58,7 +59,7 @@ def _submit(parser: ArgumentParser) -> None:
     until("--to", type=_to_come, metavar=_TIME_FORM, help="until when it may wait for a CE")
     add("--register-only", action="store_true", help="keep it until --start")
     add("--nomsg", action="store_true", help="print just the id")
-    _add_json(parser)
+    add_json_option(parser)
 
 
 def _status(parser: ArgumentParser) -> None:
@@ -86,12 +87,12 @@ def _output(parser: ArgumentParser) -> None:
     add("--nosubdir", action="store_true", help="write into that folder itself")
     add("--nopurge", action="store_true", help="leave the files at the broker too")
     add("--list-only", action="store_true", help="only list the files")
-    _add_json(parser)
+    add_json_option(parser)
 
 
 def _cancel(parser: ArgumentParser) -> None:
     _add_output(parser)
-    _add_json(parser)
+    add_json_option(parser)
 
 
 def _add_listing_options(parser: ArgumentParser, what: str) -> None:
@@ -100,15 +101,11 @@ def _add_listing_options(parser: ArgumentParser, what: str) -> None:
     add("--from", type=_moment, dest="since", metavar=_TIME_FORM, help=f"only {what} since")
     add("--to", type=_moment, dest="until", metavar=_TIME_FORM, help=f"only {what} before")
     _add_output(parser)
-    _add_json(parser)
+    add_json_option(parser)
 
 
 def _add_output(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write the result to this file")
-
-
-def _add_json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _from_now(text: str) -> float:

@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser
 
+from gridmill.cli.options.common import add_json_option
+
 
 def add_match_options(parser: ArgumentParser) -> None:
     parser.add_argument("jdl", metavar="JDL", help="the job's file, or - for standard input")
@@ -30,5 +32,5 @@ def add_match_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--vo", help="apply this VO's access rules, whatever the JDL says")
     parser.add_argument("--fqan", help="match as a member of this group, such as /demo/Role=admin")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json_option(parser)
     parser.add_argument("--debug", action="store_true", help="show every warning about the sources")

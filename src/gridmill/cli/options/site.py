@@ -3,11 +3,9 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from datetime import datetime
 
+from gridmill.cli.options.common import add_json_option, parse_seconds
+
 _GROUPINGS = ("user", "group", "account", "queue")
-
-
-def add_json_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def add_why_options(parser: ArgumentParser) -> None:
@@ -88,9 +86,3 @@ def _moment(text: str) -> float:
         raise ArgumentTypeError(
             f"{text!r} is not a date such as 2027-01-31 or 2027-01-31T14:00"
         ) from None
-
-
-def parse_seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal():
-        raise ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return float(text)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import TYPE_CHECKING
 
-from gridmill.cli.options.site import add_json_option, parse_seconds
+from gridmill.cli.options.common import add_json_option, parse_seconds
 from gridmill.model.errors import GridmillError
 
 if TYPE_CHECKING:

@@ -1,10 +1,10 @@
 """`gridmill usage`."""
 
 import csv
-import json
 import sys
 from argparse import Namespace
 
+from gridmill.cli.printing import print_json
 from gridmill.client import Client
 
 _HOUR_SECONDS = 3600
@@ -29,7 +29,7 @@ def usage(arguments: Namespace) -> int:
     ]
     rows = sorted(zip(names, amounts, strict=True))
     if arguments.json:
-        print(json.dumps([dict(zip(titles, [*left, *right], strict=True)) for left, right in rows]))
+        print_json([dict(zip(titles, [*left, *right], strict=True)) for left, right in rows])
     elif arguments.csv:
         cells = (
             [*map(_as_text, left), runs, f"{slot:.6f}", f"{cpu:.6f}"]
