@@ -18,6 +18,8 @@ _PROMPT = re.compile(r"(?:(?P<user>\w+)@)?(?P<host>\w*)(?P<sign>[$#]) (?P<comman
 _LINE = re.compile(r"(?:.*\\\n)*.*\n")
 _ONLY_SHOWN = ("", "text", "json")
 _VARYING = re.compile(r"(\.\.\.|\d\d:\d\d:\d\d|\d{4}-\d\d-\d\d|\d\d/\d\d/\d{4})")
+_PATIENCE = re.compile(r"^gridmill: job \S+ waits: .*\n", re.MULTILINE)
+"""`gridmill run` says this or not, by how busy the machine is."""
 
 
 class Step(NamedTuple):
@@ -30,7 +32,8 @@ class Step(NamedTuple):
     """Why it cannot be run."""
 
     def agrees_with(self, output):
-        lines = "".join(line.rstrip() + "\n" for line in output.rstrip().splitlines())
+        printed = _PATIENCE.sub("", output).rstrip().splitlines()
+        lines = "".join(line.rstrip() + "\n" for line in printed)
         pattern = "".join(map(_line_pattern, self.shown.rstrip().splitlines()))
         return not self.shown or bool(re.fullmatch(pattern, lines))
 
