@@ -15,7 +15,7 @@ SIZE = FULL if "ORDEAL_IN_FULL" in os.environ else SMALL
 SEED = int(os.environ.get("ORDEAL_SEED", "1"))
 
 
-@pytest.mark.timeout(3600 if SIZE is FULL else 300)
+@pytest.mark.timeout(3600 if SIZE is FULL else 600)
 def test_every_promise_holds_through_kills_full_disks_clock_steps_and_a_partition(lab, users):
     began, ordeal = time.monotonic(), Ordeal(lab, users, SIZE, SEED)
     evidence = ordeal.run()

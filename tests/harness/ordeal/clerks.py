@@ -50,10 +50,13 @@ class Clerk:
         self.receipts.append(Receipt(number, order, self.user, ids, refusal))
         return self.receipts[-1]
 
-    def is_idle(self):
+    def check(self):
         """Raise whatever has gone wrong with an order."""
         while self._pending and self._pending[0].done():
             self._pending.pop(0).result()
+
+    def is_idle(self):
+        self.check()
         return not self._pending
 
     def close(self):

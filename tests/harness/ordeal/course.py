@@ -20,6 +20,8 @@ _OPEN_HOSTS, _LOCKED_HOSTS = frozenset({"head", "n1"}), frozenset({"n2"})
 _DAEMONS = ("server", "agent", "launcher", "broker")
 _KINDS = (*_DAEMONS, "shepherd")
 _STEP_SECONDS = 3600
+_TRESPASS = orders.Order("api", 1, queue=orders.LOCKED_QUEUE)
+"""From a user who is not in the lab. If it is accepted, it breaks the lock wherever it runs."""
 _SETTINGS = """
     set server login_shell = false, node_check_rate = 3, node_lost_time = 30:00
     set node head,n1 properties = general
@@ -56,6 +58,7 @@ class Ordeal:
         self._starts = self._handed = 0
         head, node = (victim.host for victim in self.victims[:2])
         places = ((head, users.ana), (node, users.ana), (node, users.ben), (head, users.cyd))
+        # The prober submits from this thread, for the faults that need an answer.
         self._prober, *self._clerks = (
             lab.closing.enter_context(closing(Clerk(host, user, self._log)))
             for host, user in ((head, users.ben), *places)
@@ -80,7 +83,7 @@ class Ordeal:
         for spell, kinds in rounds:
             goal = self._handed + portion * self._chance.uniform(-0.5, 0.5)
             self._hand_out(portion)
-            self._prober.submit(orders.Order("api", 1, queue=orders.LOCKED_QUEUE))  # Not for him.
+            self._prober.submit(_TRESPASS)
             eventually(lambda goal=goal: self._started() >= goal)
             with ExitStack() as stack:
                 if spell:
@@ -136,7 +139,7 @@ class Ordeal:
 
     def _started(self):
         for clerk in self._clerks:
-            clerk.is_idle()
+            clerk.check()
         self._starts += self._marks.read().count(b"+")
         return self._starts
 
@@ -155,6 +158,7 @@ class Ordeal:
 
     @contextmanager
     def _full_server(self, portion):
+        """SQLite writes over its old log for a while, which large scripts soon use up."""
         self.faults["full disks under the server"] += 1
         with ExitStack() as stack:
             for clerk in self._clerks:
@@ -195,6 +199,7 @@ class Ordeal:
             yield
 
     def _feed(self):
+        """See that some jobs are on their way to the nodes."""
         if not self._client.status().jobs.get(State.QUEUED):
             self._prober.submit(orders.Order("array", 20))
 
