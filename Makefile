@@ -17,10 +17,10 @@ demo: .venv/installed
 	@echo 'To stop it:                                         .venv/bin/gridmill down'
 
 test: .venv/complete
-	$(PYTEST) --numprocesses 4 -m 'not extended' $(PYTEST_OPTIONS)
+	$(PYTEST) --numprocesses 3 -m 'not extended' $(PYTEST_OPTIONS)
 
 test-extended: .venv/complete
-	$(PYTEST) --numprocesses 5 -m extended $(PYTEST_OPTIONS)
+	$(PYTEST) --numprocesses 4 -m extended $(PYTEST_OPTIONS)
 
 test-clients: .venv/complete .venv-clients/complete
 	$(BIN)/python -m pytest --numprocesses 6 --no-skips tests/clients $(PYTEST_OPTIONS)
