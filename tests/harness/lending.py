@@ -4,8 +4,11 @@ import re
 import shutil
 from contextlib import contextmanager
 
+from gridmill.link.api import SiteFile
 from harness.waiting import eventually
 
+_KEEPING_NONE = SiteFile("qmgr", "harness", b"set server keep_completed = 0")
+"""Empties the listing, at less cost than another `qmgr` after every test."""
 _PRINT = "print server; print node @default"
 _SETTING = re.compile(r"set (.+?) \+?= .*")
 
@@ -31,9 +34,10 @@ class Lender:
             cluster.client.wait_all(unfinished, timeout=60)
         for path in {*cluster.root.iterdir(), *cluster.work.iterdir()} - self._files:
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-        printed = cluster.qmgr("set server keep_completed = 0; " * bool(jobs) + _PRINT)
-        eventually(lambda: not cluster.client.jobs())
-        self._undo(_statements(printed))
+        if jobs:
+            cluster.client.adopt([_KEEPING_NONE], apply=True)
+            eventually(lambda: not cluster.client.jobs())
+        self._undo(_statements(cluster.qmgr(f"unset server keep_completed; {_PRINT}")))
 
     def _undo(self, found):
         if found != self._configuration:

@@ -7,10 +7,12 @@ from gridmill.node.processes import inspect
 
 def eventually(condition, seconds=90):
     """Return the first true value of `condition()`. The time allows for an emulated machine."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s"
+        # Many a condition runs a command, which would otherwise keep a CPU busy.
+        time.sleep(min(0.01 + waited / 10, 0.25))
     return value
 
 
