@@ -5,6 +5,8 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from gridmill import Client
 from harness.jdl import ended, outputs, paired, shell, until_state
 from harness.waiting import eventually
@@ -14,6 +16,7 @@ def sweep(command, count, more=""):
     return shell(command, f'JobType = "parametric"; Parameters = {count}; {more}')
 
 
+@pytest.mark.extended
 def test_broker_killed_again_and_again_runs_each_job_once(cluster):
     log, each, generator = cluster.work / "log", 25, random.Random(8)
     log.touch()
@@ -37,6 +40,7 @@ def test_broker_killed_again_and_again_runs_each_job_once(cluster):
     assert len(cluster.client.jobs()) == 8 * each
 
 
+@pytest.mark.extended
 def test_job_that_ends_while_the_server_and_its_broker_are_down_is_followed_up(cluster):
     gate = cluster.gate()
     job = cluster.client.grid.submit(shell(f"{gate.wait_command}; echo late; exit 3"))
@@ -76,6 +80,7 @@ def test_site_that_is_out_of_touch_is_skipped_and_a_cancellation_waits_for_it(
     assert (ended(cluster, given_up).exit_code, ended(cluster, given_up).site) == (0, "")
 
 
+@pytest.mark.extended
 def test_attempt_that_a_restored_site_does_not_know_is_a_deep_failure(cluster):
     cluster.ok("gridmill", "down")
     before = cluster.home.database.read_bytes()

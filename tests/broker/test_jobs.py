@@ -91,6 +91,7 @@ def test_retries_avoid_the_ce_that_failed_until_their_counts_are_hit(cluster):
     assert "its prologue exited with status 1" in cluster.ok("gridmill", "why", hopeless)
 
 
+@pytest.mark.extended
 def test_job_waits_for_a_live_ce_and_never_goes_to_one_known_from_ldif(cluster):
     cluster.qmgr(f"set server grid_sources = {SITE_LDIF}")
     text = shell("echo $PBS_QUEUE", 'Requirements = RegExp("grid2000", other.GlueCEUniqueID)')
@@ -152,6 +153,7 @@ def test_jobs_and_sandboxes_are_their_owners_and_vos_are_checked(site, users):
     assert ended(site, job).exit_code == 0
 
 
+@pytest.mark.extended
 def test_backup_holds_waiting_jobs_and_unfetched_output(cluster, new_cluster):
     done = submit(cluster, shell("echo before"))
     ended(cluster, done)
@@ -165,6 +167,7 @@ def test_backup_holds_waiting_jobs_and_unfetched_output(cluster, new_cluster):
     assert (outputs(moved, done), outputs(moved, held)) == ({"out": "before\n"}, {"out": "kept"})
 
 
+@pytest.mark.extended
 def test_state_of_a_later_version_is_left_alone_and_said_so(cluster):
     ended(cluster, submit(cluster, shell("true")))
     cluster.ok("gridmill", "down")

@@ -103,6 +103,7 @@ def test_option_without_effect_says_so_or_leaves_a_listing_as_it_is(shared, dial
 
 
 @each_command_with(Support.FULL)
+@pytest.mark.extended
 def test_supported_option_is_never_disclaimed(scratch, dialect, syntax):
     """Its value may well be refused: what each option does is for the command's own tests."""
     operands = held_job_for(scratch, syntax)
@@ -115,6 +116,7 @@ def test_supported_option_is_never_disclaimed(scratch, dialect, syntax):
 
 
 @pytest.mark.parametrize("dialect", SAMPLES)
+@pytest.mark.extended
 def test_supported_option_of_qsub_shows_in_the_job(cluster, dialect):
     cluster.qmgr("set server sendmail_path = /bin/true, next_job_number = 7654321")
     cluster.qmgr("set queue batch started = false")

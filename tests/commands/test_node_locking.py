@@ -105,6 +105,7 @@ def test_no_way_of_asking_gets_round_the_lock(locked, users):
     assert locked.output(mine).strip() in OLD
 
 
+@pytest.mark.extended
 def test_a_rehearsal_can_be_changed_and_ended(cluster):
     def nodes():
         return {node.name: node.slots for node in cluster.client.status().nodes}

@@ -226,6 +226,7 @@ def test_no_manager_can_have_a_program_run_as_someone_else(site, users):
     assert not (site.work / "ran").exists()
 
 
+@pytest.mark.extended
 def test_other_nodes_run_the_parallel_scripts_and_can_abort_the_job(new_cluster):
     cluster = new_cluster().rehearse("n1\nn2\n")
     cluster.qmgr(f"set server prologue_folder = {cluster.root}")

@@ -85,6 +85,7 @@ def test_a_long_grace_is_no_way_out_of_an_operators_suspension(shared):
     assert shared.wait_until_finished(killed).cause is Cause.EXITED
 
 
+@pytest.mark.extended
 def test_an_operators_suspension_stops_the_walltime_and_outlasts_every_daemon(cluster):
     job, gate, pids = _started(cluster)
     cluster.ok("qsig", "-s", "suspend", job)
@@ -125,6 +126,7 @@ def test_only_an_operator_resumes_what_an_operator_has_suspended(site, users):
     assert site.attributes(job)["job_state"] == "S"
 
 
+@pytest.mark.extended
 def test_an_operators_suspension_puts_off_the_warning_of_s_rt(shared):
     def submit(command):
         script = f"trap 'echo warned; exit' USR1; {command}; sleep 600 & wait"

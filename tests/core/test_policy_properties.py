@@ -158,6 +158,7 @@ def test_no_job_is_ever_placed_against_its_queues_rules(seed):
 
 
 @pytest.mark.parametrize("seed", range(25))
+@pytest.mark.extended
 def test_backfill_never_delays_the_first_waiting_job(seed):
     """The latest time by which it is sure to start, worked out by brute force, never grows."""
     chance, world = random.Random(seed), new_world()

@@ -8,6 +8,7 @@ import time
 from http.client import HTTPConnection
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gridmill.cli.views import metrics
@@ -158,6 +159,7 @@ def test_a_line_that_comes_while_a_full_log_is_set_aside_is_kept(tmp_path):
     assert sorted(each["message"] for each in entries(path)) == ["first", "second"]
 
 
+@pytest.mark.extended
 def test_processes_that_share_a_log_keep_it_bounded_and_every_line_json(tmp_path):
     path = tmp_path / "log"
     run_logging_to(path, _FLOOD)
