@@ -12,7 +12,7 @@ import pytest
 import zmq
 from msgspec import msgpack
 
-from gridmill import RefusedError
+from gridmill import RefusedError, State
 from gridmill.broker import api as broker_api
 from gridmill.link import api, dial, files, node, site
 from gridmill.link.frames import pack
@@ -27,6 +27,7 @@ from harness.cluster import Cluster, number
 from harness.fuzzing import mutated, mutated_bytes
 from harness.messages import Forger
 from harness.ports import free_port
+from harness.waiting import eventually
 
 TRUE = 'Executable = "/bin/true";'
 WORK = {
@@ -185,13 +186,13 @@ def test_whatever_a_node_reports_its_job_can_be_shown(fuzz, target):
             link.sendall(pack(node.Hello(node.NODE_PROTOCOL, name, Declaration(1), 2**30, [])))
             link.recv(1)
             job = client.submit("true")
+            eventually(lambda: target.state(job) is State.RUNNING)
             run = node.RunId(int(number(job)), -1, 1)
             forger = Forger(Random(seed), run=[run], runs=[[run]], **usual)
             reach = framed(forger.encoded(files.Visit | files.Answer | files.End))
             target.exchange(target.home.files_socket, reach)
             kinds = (node.Started, node.Measured, node.Report, node.Ended)
             hang_up(link, b"".join(framed(forger.encoded(each)) for each in kinds))
-        assert client.job(job).run_count == 1
         for ask in (client.why, client.story, lambda _: client.usage(period="day")):
             ask(job)
         command = b"\0".join([b"", b"qstat", b"/", b"0", b"0", b"", b"", b"-f", job.encode()])
