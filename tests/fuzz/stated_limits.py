@@ -412,6 +412,7 @@ BROKER = [
         "broker.INPUT_BYTES_PER_USER",
         "user's input files | {}.",
         trials.users_inputs,
+        margin=100 * MIB,  # A smaller trial comes first, and its last file stays.
         heavy=Heavy.BOTH,
         megabytes=400,
     ),

@@ -74,11 +74,12 @@ def variable(site, size):
     assert site.output(job) == f"{size - 1}\n"
 
 
-def staged_entries(site, _count, folder):
-    job = site.qsub("true", "-W", f"stagein={folder}.copy@localhost:{folder}")
+def staged_entries(site, count, folder):
+    """Anywhere but in $TMPDIR each file is synced, and this would time the disk."""
+    job = site.qsub("find $TMPDIR/in | wc -l", "-W", f"stagein=$TMPDIR/in@localhost:{folder}")
     ended = site.client.wait(job)
     require(ended.exit_status == 0, ended.comment)
-    assert len(os.listdir(f"{folder}.copy")) == len(os.listdir(folder))
+    assert site.output(job) == f"{count}\n"
 
 
 def node_with(site, setting):
@@ -172,10 +173,9 @@ def dag(site, dependencies):
 
 def users_inputs(site, total):
     """A file counts in full from its first chunk, so the rest need not be sent."""
-    sizes = parts(total - CHUNK_BYTES, limits.SANDBOX_BYTES)
     chunks = [
-        InputChunk(at.to_bytes(32), size, 0, bytes(CHUNK_BYTES))
-        for at, size in enumerate([*sizes[:-1], sizes[-1] + CHUNK_BYTES])
+        InputChunk(at.to_bytes(16) + size.to_bytes(16), size, 0, bytes(min(size, CHUNK_BYTES)))
+        for at, size in enumerate(parts(total, limits.SANDBOX_BYTES))
     ]
     site.client.grid._ask(Upload(chunks), msgpack.Decoder(api.Reply[None]))
 
