@@ -104,6 +104,7 @@ def test_root_backs_up_and_restores_as_the_servers_account(pair, users):
     assert {path.lstat().st_uid for path in server.home.path.rglob("*")} == {users.cyd.uid}
     with server.popen("gridmill", "server") as daemon, ExitStack() as stack:
         stack.callback(daemon.terminate)
+        eventually(server.home.socket.exists)
         assert pair.attributes(held)["job_state"] == "H"
         assert "scheduling = False" in pair.qmgr("list server")
 
