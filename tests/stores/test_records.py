@@ -1,6 +1,8 @@
 """A job comes back from its record as it was, and a restart sees it as the last server did."""
 
+import gc
 import random
+import weakref
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -82,3 +84,14 @@ def test_jobs_that_are_taken_up_in_groups_stand_as_if_each_had_been_put():
         return list(table), counts, lines, ends
 
     assert standing(loaded) == standing(put)
+
+
+def test_the_jobs_of_a_state_that_is_replaced_are_freed_without_the_collector():
+    """A server hides what it has loaded from the collector, and reloads if a commit fails."""
+    queued = (job for job in jobs_at_rest(20) if job.spec.queue == "batch")
+    gc.disable()
+    try:
+        table = weakref.ref(Cluster(new_site("head"), queued, 21, lambda _: None).jobs)
+        assert table() is None
+    finally:
+        gc.enable()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import nsmallest
 from math import inf
 from typing import NamedTuple, Protocol
@@ -92,8 +93,8 @@ class Scheduler:
         limited = {name for name, each in site.environments.items() if each.slots is not None}
         if self._order_settings != (site.settings.priority_weight, named, limited):
             self._order_settings = (site.settings.priority_weight, named, limited)
-            self._limited_environments = limited
-            self._named_accounts = named
+            # A method would make a cycle, and so keep every job of a state that has been replaced.
+            self.ranked_party = partial(_ranked_party, named, limited)
             self.weights = Weights(site.settings.priority_weight)
             self.backlog = Backlog(self.weights, self.ranked_party)
             for job in filter(is_candidate, self.jobs):
@@ -111,13 +112,6 @@ class Scheduler:
             self.backlog.add(new)
         elif new.state is State.RUNNING:
             self._count_run(new, 1)
-
-    def ranked_party(self, job: Job) -> Party:
-        """An account or environment with no terms makes no difference, and so no party."""
-        account, named = job.spec.account, self._named_accounts
-        account = account if account in named or "DEFAULT" in named else ""
-        environment = job.spec.environment * (job.spec.environment in self._limited_environments)
-        return Party(job.owner.name, job.owner.group, account, job.spec.queue, environment)
 
     def profile(self, party: Party) -> Profile:
         profile = self._profiles.get(party)
@@ -213,6 +207,14 @@ class Scheduler:
         else:
             end = self.pool.give_back(job.key, job.run.shares, request.countables)
         self.ledger.count_running(job, started_at, end, sign)
+
+
+def _ranked_party(accounts: set[str], environments: set[str], job: Job) -> Party:
+    """An account or environment with no terms makes no difference, and so no party."""
+    spec = job.spec
+    account = spec.account if spec.account in accounts or "DEFAULT" in accounts else ""
+    environment = spec.environment * (spec.environment in environments)
+    return Party(job.owner.name, job.owner.group, account, spec.queue, environment)
 
 
 def is_candidate(job: Job) -> bool:
