@@ -17,7 +17,7 @@ from gridmill.link.home import Home
 from gridmill.link.node import Item, RunId
 from gridmill.model import limits
 from gridmill.model.attempt import FILE_NAME
-from gridmill.model.outcome import DECLINED, Outcome
+from gridmill.model.outcome import DECLINED, Cause, Outcome
 from gridmill.model.text import printable, to_text
 from gridmill.node.identity import Account, account_of, acting_as
 from gridmill.node.records import RunRecord
@@ -51,7 +51,7 @@ def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome, pause: Callable
     while True:
         try:
             if outcome.cause not in DECLINED:
-                _hand_over(parcel, record)
+                _hand_over(parcel, record, outcome.cause)
             trouble = ""
         except OSError as error:
             if error.errno == errno.ENOSPC and pause():
@@ -62,9 +62,11 @@ def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome, pause: Callable
         return trouble
 
 
-def _hand_over(parcel: Parcel, record: RunRecord) -> None:
+def _hand_over(parcel: Parcel, record: RunRecord, cause: Cause) -> None:
     assert record.sandbox is not None
     with _in_folder(record) as folder:
+        if cause is Cause.REBOOT and not os.path.exists(folder):
+            return  # It may have been packed up before, and an empty harvest would replace that.
         try:
             _send(parcel.home, record.run, harvest(folder, record.sandbox.outputs))
         except TransferError:
