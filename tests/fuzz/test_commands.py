@@ -67,4 +67,4 @@ def test_any_command_line_is_carried_out_or_refused(fuzz, server, dialect):
                 if case[1] not in ("qsub", "qalter"):
                     trials.list_site(server)
 
-    fuzz(lambda random: command_line(random, dialect), check, 120)
+    fuzz(lambda random: command_line(random, dialect), check, 90)

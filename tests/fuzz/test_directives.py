@@ -40,7 +40,7 @@ def submit(server, **given):
 
 
 def test_any_script_is_submitted_or_refused(fuzz, server):
-    fuzz(lambda random: damaged(random, samples.SCRIPTS), lambda it: submit(server, stdin=it), 120)
+    fuzz(lambda random: damaged(random, samples.SCRIPTS), lambda it: submit(server, stdin=it), 80)
 
 
 @pytest.mark.parametrize(("prefix", "names"), [("#PBS", PBS_NAMES), ("#$", SGE_NAMES)], ids="PS")

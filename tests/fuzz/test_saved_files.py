@@ -1,13 +1,12 @@
 """Every file that users write gives the same result, however an editor has saved it."""
 
 import re
-from contextlib import closing
 
 import pytest
 
 from gridmill.link import api
 from gridmill.model.text import to_bytes, to_text
-from harness import samples, trials
+from harness import samples
 
 PBS = "#!/bin/sh\n#PBS -N name\n#PBS -l nodes=1:ppn=2,\\\nwalltime=60\n\necho hello\n"
 SGE = "#!/bin/sh\n#$ -N name\n#$ -l h_rt=60 -pe smp 2\n\necho hello\n"
@@ -66,12 +65,6 @@ WAYS = {
     "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "a comment in Latin-1": lambda text: text + to_text("# Zürich\n".encode("latin-1")),
 }
-
-
-@pytest.fixture
-def server():
-    with closing(trials.small_site()) as embedded:
-        yield embedded
 
 
 @pytest.mark.parametrize("file", FILES)
