@@ -206,7 +206,12 @@ class GridUser(User):
             if wishes[0].is_held and not all(each.is_deleted for each in wishes):
                 for wish in wishes:
                     wish.is_held = False
-                self._insist(grid.start, job_id)
+                try:
+                    self._insist(grid.start, job_id)
+                except RefusedError as error:  # Cancelling one node of a DAG can end them all.
+                    is_over = error.fault is Fault.WRONG_STATE
+                    is_excused = is_over and any(each.is_deleted for each in wishes)
+                    self._require(is_excused, "a job is lost", error)
         for job in self._insist(grid.wait_all, self._jobs):
             members = self._insist(grid.nodes, job.id) if job.nodes else [job]
             told = dict(zip(self._jobs[job.id], members, strict=True))
