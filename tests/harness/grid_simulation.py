@@ -16,7 +16,7 @@ from gridmill.dialects.glite import glue1
 from gridmill.link.broker import Standing
 from gridmill.model.attempt import Ending, Report, Terms, Verdict
 from gridmill.model.offer import Load, NodeSet, Offer, QueueOffer, Wait
-from gridmill.model.site import SiteDetails
+from gridmill.model.settings import SiteDetails
 from gridmill.server.store import StoreError
 from gridmill.server.store.sqlite import Sqlite
 

@@ -6,7 +6,7 @@ from gridmill.dialects.torque.config.edits import revived
 from gridmill.link.node import RunId
 from gridmill.model.errors import SetupError
 from gridmill.model.job import Owner
-from gridmill.model.site import Settings
+from gridmill.model.settings import Settings
 from gridmill.node.journal import Journal
 from gridmill.node.records import RunRecord
 

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from gridmill.dialects.syntax import Syntax
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.site import DIALECTS
+from gridmill.model.settings import DIALECTS
 from gridmill.model.text import quoted
 from gridmill.server.invocation import Invocation
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gridmill.model.site import SiteDetails
+from gridmill.model.settings import SiteDetails
 
 
 class Wait(Struct, frozen=True):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job
-from gridmill.model.site import Settings
+from gridmill.model.settings import Settings
 from gridmill.scheduler.parties import EVERYONE, Party, Scope, party_of, scopes_of
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gridmill.model.job import Job
-from gridmill.model.site import Site, Terms
+from gridmill.model.settings import Terms
+from gridmill.model.site import Site
 
 Scope = tuple[str, ...]
 """What usage is added up by, such as `("user", "ana")` or `("queue", "long", "user", "ana")`."""

@@ -13,7 +13,8 @@ from msgspec import Struct
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
 from gridmill.model.resources import Request, is_built_in
-from gridmill.model.site import Settings, Site
+from gridmill.model.settings import Settings
+from gridmill.model.site import Site
 from gridmill.scheduler.amounts import UNLIMITED_SECONDS
 from gridmill.scheduler.backlog import Backlog, stays_in_place
 from gridmill.scheduler.forecast import Claim, Forecasts

@@ -9,7 +9,8 @@ from gridmill.link.results import Adoption, Checked
 from gridmill.model.details import Details
 from gridmill.model.job import Job
 from gridmill.model.record import Record
-from gridmill.model.site import Settings, Site
+from gridmill.model.settings import Settings
+from gridmill.model.site import Site
 from gridmill.server.draft import Draft
 from gridmill.server.invocation import Invocation
 from gridmill.server.programs import Mail

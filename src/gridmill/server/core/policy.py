@@ -18,7 +18,8 @@ from gridmill.model.resources import (
     merged,
     request_of,
 )
-from gridmill.model.site import Guarded, Queue, Site
+from gridmill.model.settings import Guarded
+from gridmill.model.site import Queue, Site
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.views import Empty

@@ -12,7 +12,8 @@ from gridmill.dialects.gridengine.config.records import NONE, Entry
 from gridmill.dialects.gridengine.resources import NAMES
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.resources import is_built_in
-from gridmill.model.site import Settings, Site
+from gridmill.model.settings import Settings
+from gridmill.model.site import Site
 from gridmill.scheduler.state import countables
 
 GPUS = ("gpu", "gpus", "ngpus")

@@ -13,7 +13,8 @@ from gridmill.dialects.torque.config.statements import Assignment
 from gridmill.model import limits
 from gridmill.model.configuration import items_of
 from gridmill.model.errors import Fault, RefusedError, suggestion
-from gridmill.model.site import Configurable, Guarded, Site
+from gridmill.model.settings import Configurable, Guarded
+from gridmill.model.site import Site
 from gridmill.model.text import quoted
 
 Note = Callable[[str], None]

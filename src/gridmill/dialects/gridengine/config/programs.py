@@ -4,7 +4,7 @@ import re
 
 from gridmill.dialects.gridengine.config.kind import Note, put
 from gridmill.dialects.torque.config.edits import Target
-from gridmill.model.site import Rules
+from gridmill.model.settings import Rules
 
 PROGRAMS = ("prolog", "epilog")
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from gridmill.dialects.gridengine.config.kind import Kind, Note, put, refuse_if_used
 from gridmill.dialects.gridengine.config.records import NONE
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.site import Guarded, Site
+from gridmill.model.settings import Guarded
+from gridmill.model.site import Site
 from gridmill.model.text import quoted
 
 

@@ -5,7 +5,8 @@ from itertools import compress
 
 from gridmill.model import acl
 from gridmill.model.resources import is_built_in
-from gridmill.model.site import Queue, Rules, Site
+from gridmill.model.settings import Rules
+from gridmill.model.site import Queue, Site
 from gridmill.scheduler.locks import lock_of
 from gridmill.server.core.policy import admits_host
 from gridmill.server.core.wording import some_of

@@ -15,7 +15,8 @@ from gridmill.dialects.torque.config.statements import Assignment
 from gridmill.model import configuration
 from gridmill.model.errors import Fault, RefusedError, suggestion
 from gridmill.model.resources import DERIVED, HOOKS, STORED_ONLY, is_built_in, magnitude
-from gridmill.model.site import Node, ParallelEnvironment, Queue, Settings
+from gridmill.model.settings import Settings
+from gridmill.model.site import Node, ParallelEnvironment, Queue
 from gridmill.model.text import quoted
 from gridmill.server.operations.site import checked_note
 
