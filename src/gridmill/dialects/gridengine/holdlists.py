@@ -20,9 +20,9 @@ def awaited(session: Session, references: list[str]) -> list[Job]:
     numbers = {int(found[1]) for found in map(_ID.fullmatch, references) if found}
     names = {reference for reference in references if not reference.isdecimal()}
     if names:
-        patterns, uid = Patterns(names), session.caller.uid
-        own = (job for job in listed.values() if job.owner.uid == uid and not job.outcome)
-        numbers.update(job.key.number for job in own if patterns.matching(job.spec.name))
+        meant = Patterns(names).expanded(job.spec.name for job in listed.values())
+        named = [job for job in listed.values() if job.spec.name in meant]
+        numbers.update(job.key.number for job in named if job.owner.uid == session.caller.uid)
     jobs = filter(None, map(listed.get, sorted(numbers)))
     unfinished = [job for job in jobs if not job.outcome]
     limits.enforce(len(unfinished), limits.DEPENDENCIES, "jobs to wait for")

@@ -56,6 +56,11 @@ class Patterns:
             self._found[value] = found + [value] * (value in self._names)
         return self._found[value]
 
+    def expanded(self, values: Iterable[str]) -> set[str]:
+        """Return the names, and the values that match. With no wildcard, none is looked at."""
+        distinct = set(values) if self._wild else set()
+        return self._names.union(*(filter(fits, distinct) for fits in self._wild.values()))
+
 
 class Users:
     """Names, patterns and `@group`s."""
