@@ -1,4 +1,6 @@
-"""What an explanation tells those who may list a job but not inspect it."""
+"""What an explanation gives away, and what it holds on to."""
+
+import weakref
 
 from msgspec.structs import replace
 
@@ -18,3 +20,11 @@ def test_why_a_start_was_put_off_is_told_only_to_those_who_may_inspect():
     assert job.state is State.DEFERRED
     assert Explainer(world.core, lambda _: True, lambda _: True).explain(job).details == [reason]
     assert Explainer(world.core, lambda _: True, lambda _: False).explain(job).details == []
+
+
+def test_an_explainer_is_freed_without_the_collector():
+    """It holds every job, even those of a state that the server has replaced."""
+    explainer = Explainer(Simulation(ModelNode("a", 1)).core, lambda _: True)
+    reference = weakref.ref(explainer)
+    del explainer
+    assert reference() is None

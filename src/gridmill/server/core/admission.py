@@ -90,12 +90,11 @@ def examined(cluster: Cluster, submission: Submission) -> Job:
 
 def has_room_now(cluster: Cluster, job: Job) -> bool:
     """Tell whether the nodes could take a job at once, if no other were ahead of it."""
-    scheduler = cluster.scheduler
+    scheduler, queue = cluster.scheduler, cluster.site.queues[job.spec.queue]
+    if queue.is_delegated:
+        return queue.started and cluster.delegated.free_slots(queue) >= job.request.slots
     demands = [scheduler.claim(job).starting_at(cluster.now)]
-    is_started = cluster.site.queues[job.spec.queue].started
-    if (queue := cluster.site.queues[job.spec.queue]).is_delegated:
-        return is_started and cluster.delegated.free_slots(queue) >= job.request.slots
-    return is_started and place(scheduler.pool, Now(scheduler.pool), demands) is not None
+    return queue.started and place(scheduler.pool, Now(scheduler.pool), demands) is not None
 
 
 def _new_job(cluster: Cluster, submission: Submission, admitted: dict[Hashable, Job]) -> Job:

@@ -3,8 +3,9 @@
 It is put to the same checks as in a pass, so the reason given is the real one.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -28,8 +29,18 @@ from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.wording import counted, some_of
 
 
-class Namer(Protocol):
-    def __call__(self, key: JobKey, prefix: str = "") -> str: ...
+@dataclass(frozen=True)
+class Namer:
+    """Gives away the ids of only those jobs that `may_see` allows."""
+
+    cluster: Cluster
+    may_see: Callable[[Job], bool]
+
+    def __call__(self, key: JobKey, prefix: str = "") -> str:
+        job = self.cluster.jobs.find(key)
+        if job and self.may_see(job):
+            return prefix + job.id(self.cluster.site.name)
+        return "another user's job"
 
 
 class Contention:

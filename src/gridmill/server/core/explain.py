@@ -11,7 +11,7 @@ from gridmill.model.units import format_time
 from gridmill.server.core import delegation, dependencies, overruns, routing
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.comments import run_comment
-from gridmill.server.core.contention import Contention
+from gridmill.server.core.contention import Contention, Namer
 from gridmill.server.core.wording import counted, some_of
 
 _HOLDS = {"u": "user", "o": "operator", "s": "system"}
@@ -46,6 +46,7 @@ class Explainer:
         self._cluster = cluster
         self._may_see = may_see
         self._may_inspect = may_inspect
+        self._name = Namer(cluster, may_see)
         self._contention = Contention(cluster, self._name)
 
     def comment(self, job: Job) -> str:
@@ -202,14 +203,6 @@ class Explainer:
         if job.spec.dialect == "sge":
             remedy = f"drop its dependencies with: qalter -hold_jid NONE {_task_id(job.key)}"
         return Explanation(reasons[0], reasons[1:], remedy)
-
-    def _name(self, key: JobKey, prefix: str = "") -> str:
-        job = self._cluster.jobs.find(key)
-        return (
-            prefix + job.id(self._cluster.site.name)
-            if job and self._may_see(job)
-            else "another user's job"
-        )
 
 
 def _task_id(key: JobKey) -> str:
