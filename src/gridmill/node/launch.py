@@ -89,7 +89,8 @@ class Launch:
         try:
             self._spool.fill(payload.script, account.uid, layout)
             if command.stdin:
-                self._stdin = self._open_stdin(command.stdin)
+                commands = self._spool.open_input(command.stdin)
+                self._stdin = self._inputs.enter_context(commands).fileno()
             with acting_as(account, payload.umask):
                 scratch.make(self._record.scratch)
                 folder = self._open_files(account, payload, variables, is_stopped)
@@ -188,9 +189,6 @@ class Launch:
             "stderr": outputs[-1],
         }
         return {name: paths[place] for name, place in self._start.layout.places.items()}
-
-    def _open_stdin(self, content: bytes) -> int:
-        return self._inputs.enter_context(open(self._spool.add_input(content), "rb")).fileno()
 
     def _open_files(
         self, account: Account, payload: Payload, variables: Environment, is_stopped: IsStopped

@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import suppress
+from typing import BinaryIO
 
 from gridmill.link.home import Home
 from gridmill.link.node import Layout, Place
@@ -32,10 +33,13 @@ class Spool:
         for name, content in layout.files.items():
             _write(self.folder + b"/" + name, content, 0o644, self._own_uid)
 
-    def add_input(self, content: bytes) -> bytes:
-        """Return its path."""
+    def open_input(self, content: bytes) -> BinaryIO:
+        """The file is never reused: a job may have handed it to a process that outlasts it."""
         _write(path := self.folder + b"/stdin", content, 0o600, self._own_uid)
-        return path
+        try:
+            return open(path, "rb")
+        finally:
+            os.unlink(path)
 
     def variables(self, layout: Layout) -> Environment:
         """Return those by which a run finds these files, and its installation."""
