@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from msgspec import msgpack
 
@@ -32,6 +32,8 @@ from gridmill.model.offer import Offer
 if TYPE_CHECKING:
     from gridmill.broker.client import GridClient
     from gridmill.link.outputs import Excerpt, Stream
+
+Word = TypeVar("Word", bound=str)
 
 _SUBMITTED = msgpack.Decoder(api.Reply[Submitted])
 _CHECKED = msgpack.Decoder(api.Reply[list[Checked]])
@@ -157,14 +159,14 @@ class Client:
 
     def usage(
         self,
-        by: Iterable[api.Grouping] = ("user",),
+        by: api.Grouping | Iterable[api.Grouping] = "user",
         *,
         period: api.Period | None = None,
         since: float | None = None,
         until: float | None = None,
     ) -> list[UsageRow]:
         """Add up the runs that ended between two times, to the quarter of an hour."""
-        return self._call(api.GetUsage(list(by), period, since, until), _USAGE)[0]
+        return self._call(api.GetUsage(_as_list(by), period, since, until), _USAGE)[0]
 
     def drain(
         self, nodes: str | Iterable[str], *, note: str = "", timeout: float | None = None
@@ -291,8 +293,8 @@ def _countdown(seconds: float | None) -> Callable[[], float | None]:
     return lambda: None if seconds is None else start + seconds - time.monotonic()
 
 
-def _as_list(job_ids: str | Iterable[str]) -> list[str]:
-    return [job_ids] if isinstance(job_ids, str) else list(job_ids)
+def _as_list(words: Word | Iterable[Word]) -> list[Word]:
+    return [words] if isinstance(words, str) else list(words)
 
 
 def _warn(notice: str) -> None:
