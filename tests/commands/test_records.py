@@ -140,6 +140,7 @@ def test_old_jobs_and_their_scripts_are_dropped_and_nothing_else(cluster):
     eventually(lambda: is_forgotten(old) and is_forgotten(task(old, 1)))
     assert cluster.client.job(task(unfinished, 1)).exit_status == 0
     assert cluster.client.usage()[0].runs == 4
+    assert cluster.client.usage("queue") == cluster.client.usage(["queue"])
     cluster.ok("gridmill", "down")
     with closing(sqlite3.connect(cluster.home.database)) as database:
         assert not any(
@@ -149,6 +150,18 @@ def test_old_jobs_and_their_scripts_are_dropped_and_nothing_else(cluster):
     cluster.qmgr("unset server job_history_duration")
     cluster.ok("qrls", unfinished)
     assert cluster.output(task(unfinished, 2)) == "kept\n"
+
+
+def test_mail_that_is_waiting_goes_out_before_the_server_stops(cluster):
+    gate, mail = cluster.gate(), cluster.work / "mail"
+    sendmail = cluster.program("sendmail", f"{gate.wait_command}; echo sent >> {mail}")
+    cluster.qmgr(f"set server sendmail_path = {sendmail}")
+    cluster.wait_until_finished(cluster.qsub("true", "-m", "be"))
+    with cluster.popen("gridmill", "down") as down:
+        eventually(lambda: "waiting for mail" in (cluster.home.state / "server.log").read_text())
+        gate.open()
+        assert down.wait() == 0
+    assert mail.read_text() == "sent\n" * 2
 
 
 def test_mail_goes_out_at_the_points_asked_for(cluster):

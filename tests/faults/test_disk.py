@@ -78,6 +78,21 @@ def test_a_full_disk_gives_a_clear_refusal_and_no_damage(small_disk):
     assert entries == sorted((kind, job) for job in (running, *accepted) for kind in "QSE")
 
 
+def test_jobs_can_be_deleted_while_the_disk_is_full(small_disk):
+    cluster, reserve = small_disk, small_disk.seen_from_outside / "state" / "reserve"
+    held, whole_bytes = [cluster.qsub("true", "-h") for _ in range(3)], reserve.stat().st_size
+    for job in held[:2]:
+        fill(cluster.seen_from_outside)
+        script = f"true # {os.urandom(200_000).hex()}"
+        assert "disk is full" in cluster.refused("qsub", stdin=script)
+        cluster.ok("qdel", job)
+    assert cluster.ok("qselect", "-s", "C").split() == held[:2]
+
+    (cluster.seen_from_outside / "filler").unlink()
+    eventually(lambda: cluster.run("qdel", held[2]).returncode == 0)
+    assert reserve.stat().st_size == whole_bytes
+
+
 def test_a_server_and_its_broker_start_on_a_full_disk_to_list_and_delete_jobs(small_disk):
     cluster = small_disk
     held, grid = cluster.qsub("true", "-h"), jdl.submit(cluster, jdl.shell(":"), "--register-only")

@@ -15,7 +15,7 @@ from gridmill.link.accounts import Accounts
 from gridmill.link.descriptors import raise_file_limit
 from gridmill.link.home import Home
 from gridmill.link.locks import lock_holder, readiness, take_lock
-from gridmill.link.reserve import make_room
+from gridmill.link.reserve import KEPT_FOR_STARTS_BYTES, make_room
 from gridmill.link.sockets import BACKLOG, listen_at
 from gridmill.link.systemd import announce_started
 from gridmill.model.errors import SetupError
@@ -80,7 +80,11 @@ async def _run(home: Home, role: Role, dialects: Dialects, delegate: Delegate) -
         stack.callback(asyncio.create_task(delegate(links, programs, home, role)).cancel)
         take_lock(readiness(home.server_lock))
         announce_started()
-        await asyncio.Future()
+        try:
+            await asyncio.Future()
+        except asyncio.CancelledError:
+            await programs.finish_mail()
+            raise
 
 
 async def _open(
@@ -113,6 +117,7 @@ async def _open(
         lines.tasks,
         links.ask,
         Turns(engine),
+        partial(make_room, home, KEPT_FOR_STARTS_BYTES),
     )
     broker = stack.enter_context(closing(BrokerLink(home)))
     clients = Clients(services, dialects, Calls(dialects, links.agent_pid, broker, home.path))

@@ -91,6 +91,7 @@ class Engine:
         self._awaiting_commit: list[asyncio.Future[str]] = []
         """So are these, which unlike a shield of that take no further turn of the loop."""
         self._timer: asyncio.TimerHandle | None = None
+        self._next_probe: asyncio.TimerHandle | None = None
         self.fresh_details: set[bytes] | None = None
         """While unused blobs are being looked for, collects the details of jobs that change."""
         self._waiters = Waiters()
@@ -159,6 +160,14 @@ class Engine:
             self._announce(changes)
             self._recorder.after_commit(changes.records, lines, site)
             self._set_timer()
+
+    def resume(self) -> None:
+        """Take changes again, if they have been refused since a commit failed."""
+        if self._next_probe:
+            self._next_probe.cancel()
+            self._next_probe, self.trouble = None, ""
+            self.edit()
+            self.nodes.start_afresh()
 
     def stop(self) -> None:
         """Commit what has changed, and then change nothing more."""
@@ -290,18 +299,16 @@ class Engine:
         self._end_turn()
         self.nodes.start_afresh()
         self.cluster = self._load()
-        self._loop.call_later(_PROBE_SECONDS, self._probe)
+        self._next_probe = self._loop.call_later(_PROBE_SECONDS, self._probe)
 
     def _probe(self) -> None:
         try:
             self.store.probe()
         except StoreError:
-            self._loop.call_later(_PROBE_SECONDS, self._probe)
+            self._next_probe = self._loop.call_later(_PROBE_SECONDS, self._probe)
         else:
             log.info("the store can be written again")
-            self.trouble = ""
-            self.edit()
-            self.nodes.start_afresh()
+            self.resume()
 
 
 def digest_of(data: bytes) -> bytes:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _NODE_SECONDS, _NODE_POLL_SECONDS = 10.0, 0.05
 _FILTERS_PER_USER = 4
 _MAILS_WAITING = 10_000
+_LAST_MAIL_SECONDS = 5.0
+"""Half of the time that `gridmill down` gives the server."""
 # The shell enters the user's folder, because root must not.
 _IN_FOLDER = ["/bin/sh", "-c", 'cd -- "$0" 2>/dev/null; exec "$@"']
 
@@ -59,11 +61,18 @@ class Programs:
         return ran.stdout, ran.stderr
 
     def post(self, sendmail: str, mail: Mail) -> None:
-        """Send mail in the background, one at a time. It is lost if the server stops first."""
+        """Send mail in the background, one at a time."""
         if len(self._mails) < _MAILS_WAITING:
             self._mails.append((sendmail, mail))
         if self._postman is None or self._postman.done():
             self._postman = asyncio.create_task(self._deliver())
+
+    async def finish_mail(self) -> None:
+        if self._postman and not self._postman.done():
+            log.info("waiting for mail to go out")
+            await asyncio.wait([self._postman], timeout=_LAST_MAIL_SECONDS)
+        if self._mails:
+            log.warning("%d mails have not been sent", len(self._mails))
 
     async def _deliver(self) -> None:
         while self._mails:

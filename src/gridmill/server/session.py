@@ -51,6 +51,8 @@ class Services(NamedTuple):
     task_lines: "Callable[[], TaskLines]"
     ask_node: Callable[[str, Confirm, float], Awaitable[object]]
     turns: Turns
+    make_room: Callable[[], bool]
+    """Draws on the reserve if the disk is full, and tells whether it did."""
 
 
 class Failure(NamedTuple):

@@ -51,6 +51,8 @@ async def cancel(
             if purge:
                 loss.purge(cluster, job, session.caller.name, running_too=session.may(Verb.OPERATE))
 
+    if session.services.make_room():
+        session.services.engine.resume()
     return await _each(session, job_ids, act)
 
 
