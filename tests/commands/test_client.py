@@ -154,3 +154,11 @@ def test_a_script_like_the_last_gets_its_own_notices(shared):
         ["the", "script", "has", "DOS/Windows"],
         ["line", "2:", "ignoring", "#PBS"],
     ]
+
+
+def test_a_key_gives_its_job_even_if_the_site_would_now_refuse_the_script(cluster):
+    job = cluster.client.submit("true", key="k", hold=True)
+    cluster.qmgr(f"set server submit_filter = {cluster.program('filter', 'exit 1')}")
+    assert cluster.client.submit("true", key="k", hold=True) == job
+    with pytest.raises(RefusedError, match="submit filter"):
+        cluster.client.submit("true", key="other", hold=True)

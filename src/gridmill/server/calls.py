@@ -112,26 +112,39 @@ class Calls:
 
     async def _submit(self, session: Session, request: api.Submit) -> Submitted:
         limits.enforce(len(request.scripts), limits.JOBS_PER_REQUEST, "jobs in one request")
-        read = self._dialects.drafter(request, session)
-        drafts = {}
-        for position, script in enumerate(request.scripts):
-            if script not in drafts:
-                try:
-                    drafts[script] = await read(script)
-                except RefusedError as error:
-                    where = f"scripts[{position}]: " if len(request.scripts) > 1 else ""
-                    raise RefusedError(error.fault, where + error.detail) from None
-                if len(drafts) % _SCRIPTS_PER_TURN == 0:
-                    await asyncio.sleep(0)
         # Where the caller is, and its own environment, may well differ when it tries again.
         words = request.keywords + request.options
         asked = (request.scripts, words, sorted(request.variables.items()))
         fingerprint = digest_of(_encode(asked)) if request.key else b""
-        in_order = [drafts[script] for script in request.scripts]
+        batch, notices = submitting.Batch(session), []
+        try:
+            notices = await self._read_into(batch, session, request)
+        except RefusedError:
+            # The jobs of an earlier try exist, even if the site would no longer take them.
+            if not session.is_repeat(request.key):
+                raise
         request.scripts.clear()  # The jobs can have the memory of all those copies.
-        ids = await submitting.submit(session, in_order, request.key, fingerprint)
-        notices = dict.fromkeys(notice for draft in drafts.values() for notice in draft.notices)
-        return Submitted(ids, list(map(printable, notices)))
+        return Submitted(await batch.submit(request.key, fingerprint), notices)
+
+    async def _read_into(
+        self, batch: submitting.Batch, session: Session, request: api.Submit
+    ) -> list[str]:
+        """Return the notices, each once."""
+        read = self._dialects.drafter(request, session)
+        positions, notices = dict[bytes, int](), dict[str, None]()
+        for position, script in enumerate(request.scripts):
+            if (first := positions.setdefault(script, position)) != position:
+                batch.repeat(first)
+                continue
+            try:
+                batch.add(draft := await read(script))
+            except RefusedError as error:
+                where = f"scripts[{position}]: " if len(request.scripts) > 1 else ""
+                raise RefusedError(error.fault, where + error.detail) from None
+            notices |= dict.fromkeys(draft.notices)
+            if len(positions) % _SCRIPTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return list(map(printable, notices))
 
     def _status(self, session: Session) -> Status:
         cluster = session.cluster()

@@ -108,6 +108,7 @@ class Clients:
             call = _decode_call(memoryview(body)[1:])
         except UNDECODABLE as error:
             raise RefusedError(Fault.USAGE, f"malformed request: {error}") from None
+        del body  # It can be large, and the answer long in coming.
         await self._calls.answer(connection, self._session(caller, call.request_id), call.request)
         return True
 

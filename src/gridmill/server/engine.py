@@ -181,6 +181,9 @@ class Engine:
         self._attachments.blobs[digest] = data
         return digest
 
+    def attach_all(self, blobs: dict[bytes, bytes]) -> None:
+        self._attachments.blobs |= blobs
+
     def write(self, *writes: Write) -> None:
         """Have these made with the next commit, in their order."""
         self.edit()

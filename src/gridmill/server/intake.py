@@ -10,24 +10,15 @@ from gridmill.link.accounts import Account
 from gridmill.model import limits
 from gridmill.model.details import Environment, unpack_environment
 from gridmill.model.errors import Fault, RefusedError
-from gridmill.model.job import Owner
+from gridmill.model.job import Owner, Spec
 from gridmill.model.site import Site
 from gridmill.model.text import quoted, to_text
 from gridmill.server.core.admission import Submission
 from gridmill.server.draft import Draft
-from gridmill.server.engine import Engine, digest_of
 
 
-def submission_of(engine: Engine, draft: Draft, owner: Owner) -> Submission:
-    return _submission(engine.attach, draft, owner)
-
-
-def trial_of(draft: Draft, owner: Owner) -> Submission:
-    """Return a submission that can be checked, but not made: nothing goes to the store."""
-    return _submission(digest_of, draft, owner)
-
-
-def _submission(attach: Callable[[bytes], bytes], draft: Draft, owner: Owner) -> Submission:
+def submission_of(attach: Callable[[bytes], bytes], draft: Draft, owner: Owner) -> Submission:
+    """`attach` takes what is to be stored, and returns its digest."""
     details = draft.details
     if draft.script is not None:
         limits.enforce(len(draft.script), limits.SCRIPT_BYTES, "bytes of script")
@@ -36,7 +27,7 @@ def _submission(attach: Callable[[bytes], bytes], draft: Draft, owner: Owner) ->
         details = replace(details, environment=attach(_packed(draft.environment)))
     return Submission(
         owner,
-        draft.spec,
+        replace(_shared(replace(draft.spec, name="")), name=draft.spec.name),
         attach(msgpack.encode(details)),
         draft.holds,
         draft.indices,
@@ -68,6 +59,12 @@ def other_groups(site: Site, account: Account, own_group: str) -> tuple[str, ...
     named = {entry.lstrip("+-") for queue in site.queues.values() for entry in queue.acl_groups}
     named.update(each[1:] for each in site.members(site.settings.access_lists) if "@" in each)
     return tuple(sorted(named.intersection(account.groups) - {own_group}))
+
+
+@lru_cache(maxsize=256)
+def _shared(spec: Spec) -> Spec:
+    """Jobs that differ only in their names need all the rest only once in memory."""
+    return spec
 
 
 def _packed(environment: Environment) -> bytes:

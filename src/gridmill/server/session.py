@@ -231,8 +231,8 @@ class Session:
         If this step of this request has been taken before, or anything has under this `key`,
         the result is that of the first time, and nothing changes.
         """
+        name = self._next_receipt(key)
         self._steps += 1
-        name = b"k" + key.encode() if key else b"r%b/%d" % (self.request_id, self._steps)
         if receipt := self._engine.receipt(name, self.caller.uid):
             try:
                 result = msgpack.decode(receipt.reply, type=result_type)
@@ -250,6 +250,13 @@ class Session:
             if not self._engine.receipt(name, self.caller.uid):
                 raise
         return result
+
+    def is_repeat(self, key: str | None = None) -> bool:
+        """Tell whether the next `once` will only return what it did before."""
+        return self._engine.receipt(self._next_receipt(key), self.caller.uid) is not None
+
+    def _next_receipt(self, key: str | None) -> bytes:
+        return b"k" + key.encode() if key else b"r%b/%d" % (self.request_id, self._steps + 1)
 
     def _as_shown(self, jobs: list[Job]) -> list[Job]:
         return [self._as_its_tasks_are(job) if job.array else job for job in jobs]

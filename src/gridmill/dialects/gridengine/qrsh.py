@@ -37,7 +37,7 @@ async def _run(invocation: Invocation, arguments: Arguments) -> int:
     form = await _read(invocation, arguments)
     for notice in form.draft.notices:
         invocation.warn(notice)
-    (job_id,) = await submitting.submit(session, [form.draft])
+    job_id = await submitting.submit(session, form.draft)
     job, is_verbose = session.job(job_id), name == "qlogin" or arguments.has({"verbose"})
     if is_verbose:
         invocation.write(f'Your job {job.key.number} ("{job.spec.name}") has been submitted\n')

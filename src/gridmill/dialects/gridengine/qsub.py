@@ -32,7 +32,7 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
         invocation.warn(notice)
     if form.verification in ("v", "p"):
         return _verify(invocation, form)
-    (job_id,) = await submitting.submit(session, [draft])
+    job_id = await submitting.submit(session, draft)
     job = session.job(job_id)
     invocation.write(_reply(job, draft, terse=form.switches.get("terse", False)))
     if form.switches.get("now") and not await _has_started(invocation, job):

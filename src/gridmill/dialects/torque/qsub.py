@@ -151,7 +151,7 @@ async def submit(invocation: Invocation, reading: Reading) -> str:
         await invocation.check_folder(draft.details.start_folder)
     for notice in draft.notices:
         invocation.warn(notice)
-    (job_id,) = await submitting.submit(invocation.session, [draft])
+    job_id = await submitting.submit(invocation.session, draft)
     if draft.spec.interactive:
         invocation.write(f"qsub: waiting for job {job_id} to start\n")
         invocation.attach(job_id)

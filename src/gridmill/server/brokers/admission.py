@@ -149,7 +149,7 @@ class Admission:
 
         def act(cluster: Cluster) -> None:
             submissions = [
-                intake.submission_of(self._engine, self._draft(attempt, host), owner)
+                intake.submission_of(self._engine.attach, self._draft(attempt, host), owner)
                 for attempt, owner, host in vetted
             ]
             jobs = admission.submit(cluster, submissions)

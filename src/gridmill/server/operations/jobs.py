@@ -139,7 +139,7 @@ async def alter(
         if draft.environment:
             draft.environment = engine.environment(details) | draft.environment
         check_targets(session, cluster, draft)
-        return intake.submission_of(engine, draft, job.owner)
+        return intake.submission_of(engine.attach, draft, job.owner)
 
     def act(cluster: Cluster, job: Job) -> None:
         alike: dict[Hashable, Submission] = {}

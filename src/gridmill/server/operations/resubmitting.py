@@ -39,7 +39,7 @@ async def rerun(session: Session, request: Rerun) -> str | None:
             draft.indices = IndexSet.of_ascending(await failed_indices(session, job))
     elif job.is_task:
         draft.indices = IndexSet.of_ascending([job.key.task])
-    return (await submitting.submit(session, [draft]))[0]
+    return await submitting.submit(session, draft)
 
 
 def _entrance(session: Session, job: Job) -> str:

@@ -1,6 +1,6 @@
 """Submitting jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from gridmill.server.core import admission
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
+from gridmill.server.engine import digest_of
 from gridmill.server.session import Session
 
 
@@ -31,72 +32,102 @@ async def filtered(
     return await session.services.programs.filter_script(program, owner, script, arguments, folder)
 
 
-async def submit(
-    session: Session, drafts: Sequence[Draft], key: str | None = None, fingerprint: bytes = b""
-) -> list[str]:
-    """Submit all or none. A `key` makes that happen once for good, for one `fingerprint`."""
-    session.require(Verb.SUBMIT)
-    if key is not None:
-        limits.enforce(len(key), limits.TEXT_CHARACTERS, "characters in a key")
-        if not key:
-            raise RefusedError(Fault.BAD_VALUE, "the key is empty")
+class Batch:
+    """Jobs to be submitted together. Each is packed at once, as a draft is several times as big."""
 
-    def act(cluster: Cluster) -> tuple[bytes, list[str]]:
-        distinct = {id(draft): draft for draft in drafts}
-        prepared = {name: _prepare(session, cluster, draft) for name, draft in distinct.items()}
-        jobs = admission.submit(cluster, [prepared[id(draft)] for draft in drafts])
-        return fingerprint, [job.id(cluster.site.name) for job in jobs]
+    def __init__(self, session: Session) -> None:
+        session.require(Verb.SUBMIT)
+        self._session = session
+        self._submissions: list[Submission] = []
+        self._blobs: dict[bytes, bytes] = {}
 
-    submitted, ids = await session.once(act, tuple[bytes, list[str]], key)
-    if submitted != fingerprint:
-        raise RefusedError(
-            Fault.KEY_REUSED,
-            f"the key {quoted(key or '')} was used for other scripts or options: "
-            f"{', '.join(ids[:3])}",
+    def add(self, draft: Draft) -> None:
+        self._submissions.append(_packed(self._session, draft, self._attach))
+
+    def repeat(self, position: int) -> None:
+        self._submissions.append(self._submissions[position])
+
+    async def submit(self, key: str | None = None, fingerprint: bytes = b"") -> list[str]:
+        """Submit all or none. A `key` makes that happen once for good, for one `fingerprint`."""
+        if key is not None:
+            limits.enforce(len(key), limits.TEXT_CHARACTERS, "characters in a key")
+            if not key:
+                raise RefusedError(Fault.BAD_VALUE, "the key is empty")
+        submitted, ids = await self._session.once(
+            lambda cluster: (fingerprint, self._admit(cluster)), tuple[bytes, list[str]], key
         )
-    return ids
+        if submitted != fingerprint:
+            raise RefusedError(
+                Fault.KEY_REUSED,
+                f"the key {quoted(key or '')} was used for other scripts or options: "
+                f"{', '.join(ids[:3])}",
+            )
+        return ids
+
+    def _attach(self, data: bytes) -> bytes:
+        digest = digest_of(data)
+        self._blobs[digest] = data
+        return digest
+
+    def _admit(self, cluster: Cluster) -> list[str]:
+        self._session.require(Verb.SUBMIT)
+        jobs = admission.submit(cluster, _vetted(self._session, cluster, self._submissions))
+        self._session.services.engine.attach_all(self._blobs)
+        self._submissions, self._blobs = [], {}
+        return [job.id(cluster.site.name) for job in jobs]
+
+
+async def submit(session: Session, draft: Draft) -> str:
+    batch = Batch(session)
+    batch.add(draft)
+    return (await batch.submit())[0]
 
 
 def rehearse(session: Session, draft: Draft) -> None:
     """Make every check that `submit` makes, and change nothing."""
     session.require(Verb.SUBMIT)
     cluster = session.services.engine.cluster
-    owner = _vetted(session, cluster, draft)
-    admission.checked(cluster, [intake.trial_of(draft, owner)])
+    admission.checked(cluster, _vetted(session, cluster, [_packed(session, draft, digest_of)]))
 
 
 def examine(session: Session, draft: Draft) -> bool:
     """Refuse a job that `submit` would. Else tell whether its nodes have room for it now."""
     session.require(Verb.SUBMIT)
-    assert session.caller.account is not None
-    cluster = session.services.engine.cluster
-    owner = intake.owner_for(cluster.site, session.caller.account, draft.group)
+    cluster, owner = session.services.engine.cluster, _owner(session, draft.group)
     spec = replace(draft.spec, submit_host=session.caller.host)
     job = admission.examined(cluster, Submission(owner, spec, b"", indices=draft.indices))
     return admission.has_room_now(cluster, job)
 
 
-def check_targets(session: Session, cluster: Cluster, draft: Draft) -> None:
+def check_targets(session: Session, cluster: Cluster, asked: Draft | Submission) -> None:
     """To depend on a job is to learn how it ends."""
-    targets = [condition.target for condition in (*draft.depends.conditions, *draft.precedes)]
-    for target in (*targets, *map(JobKey, draft.paired_arrays)):
+    targets = [condition.target for condition in (*asked.depends.conditions, *asked.precedes)]
+    for target in (*targets, *map(JobKey, asked.paired_arrays)):
         if job := cluster.jobs.find(target):
             session.require(Verb.LIST, job)
 
 
-def _prepare(session: Session, cluster: Cluster, draft: Draft) -> Submission:
-    owner = _vetted(session, cluster, draft)
-    return intake.submission_of(session.services.engine, draft, owner)
-
-
-def _vetted(session: Session, cluster: Cluster, draft: Draft) -> Owner:
-    """Check what depends on the caller, note its host, and return who the job is to run as."""
-    account = session.caller.account
-    assert account is not None
-    owner = intake.owner_for(cluster.site, account, draft.group)
-    if owner.gid != account.owner.gid:
-        session.require(Verb.CHOOSE_GROUP)
-    check_targets(session, cluster, draft)
+def _packed(session: Session, draft: Draft, attach: Callable[[bytes], bytes]) -> Submission:
     if session.caller.host:
         draft.spec = replace(draft.spec, submit_host=session.caller.host)
-    return owner
+    return intake.submission_of(attach, draft, _owner(session, draft.group))
+
+
+def _vetted(session: Session, cluster: Cluster, submissions: list[Submission]) -> list[Submission]:
+    """Check what depends on the caller, by a site that may have changed since they were packed."""
+    assert session.caller.account is not None
+    groups = {each.owner.group for each in submissions}
+    owners = {group: _owner(session, group) for group in groups}
+    if any(owner.gid != session.caller.account.owner.gid for owner in owners.values()):
+        session.require(Verb.CHOOSE_GROUP)
+    vetted = []
+    for each in submissions:
+        check_targets(session, cluster, each)
+        owner = owners[each.owner.group]
+        vetted.append(each if each.owner == owner else each._replace(owner=owner))
+    return vetted
+
+
+def _owner(session: Session, group: str) -> Owner:
+    assert session.caller.account is not None
+    return intake.owner_for(session.latest_site, session.caller.account, group)

@@ -186,7 +186,7 @@ class Store:
         if lines := attachments.accounting:
             yield "INSERT INTO accounting_lines VALUES (?, ?, ?)", [(next(self._turns), *lines)]
         if blobs := attachments.blobs:
-            yield _PUT_BLOB, list(blobs.items())
+            yield _PUT_BLOB, blobs.items()
         if receipts := attachments.receipts:
             self._note_keys(key for key, _ in receipts)
             yield _PUT_RECEIPT, [(*key, *receipt) for key, receipt in receipts.items()]
