@@ -162,3 +162,12 @@ def test_a_key_gives_its_job_even_if_the_site_would_now_refuse_the_script(cluste
     assert cluster.client.submit("true", key="k", hold=True) == job
     with pytest.raises(RefusedError, match="submit filter"):
         cluster.client.submit("true", key="other", hold=True)
+
+
+def test_each_job_of_a_large_submission_has_its_own_script(cluster):
+    scripts = [f"#PBS -N job{number}\necho {number}\n" for number in range(1200)]
+    ids = cluster.client.submit_many([*scripts, scripts[1]], hold=True, cwd=cluster.work)
+    assert [job.name for job in cluster.client.jobs(ids)] == [f"job{n}" for n in [*range(1200), 1]]
+    chosen = [ids[0], ids[700], ids[1199], ids[1200]]
+    cluster.client.release(chosen)
+    assert [cluster.output(job) for job in chosen] == ["0\n", "700\n", "1199\n", "1\n"]

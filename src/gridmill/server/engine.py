@@ -22,6 +22,7 @@ from gridmill.server.core import clock, dispatch
 from gridmill.server.core.cluster import Changes, Cluster, Effect
 from gridmill.server.recorder import Recorder
 from gridmill.server.store import Attachments, Receipt, Store, StoreError
+from gridmill.server.store.bundles import Bundles
 from gridmill.server.store.database import Write
 from gridmill.server.usage import BUCKET_SECONDS
 
@@ -133,6 +134,8 @@ class Engine:
         """Return once all changes so far are on disk, or refuse if they have been undone."""
         if self._commit:
             self._awaiting_commit.append(own := self._loop.create_future())
+            if self._attachments.bundles:
+                self.flush()
             if trouble := await own:
                 raise _unwritable(trouble)
 
@@ -181,8 +184,10 @@ class Engine:
         self._attachments.blobs[digest] = data
         return digest
 
-    def attach_all(self, blobs: dict[bytes, bytes]) -> None:
-        self._attachments.blobs |= blobs
+    def attach_all(self, bundles: Bundles) -> None:
+        """`committed` must follow in the same turn, since `blob` does not look into bundles."""
+        self._attachments.blobs |= bundles.loose()
+        self._attachments.bundles += bundles.compressed
 
     def write(self, *writes: Write) -> None:
         """Have these made with the next commit, in their order."""

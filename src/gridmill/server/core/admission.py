@@ -1,6 +1,6 @@
 """Checking a new job, or a change to one, and taking it in."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
@@ -46,28 +46,34 @@ class Submission(NamedTuple):
     paired_arrays: tuple[int, ...] = ()
 
 
-def submit(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
+def submit(cluster: Cluster, submissions: Iterable[Submission]) -> list[Job]:
     """Take in all of the jobs, or refuse them all."""
-    jobs = checked(cluster, submissions)
+    jobs, precedes = checked(cluster, submissions)
     cluster.next_number += len(jobs)
-    for position, submission in enumerate(submissions):
-        lifecycle.wait(cluster, jobs[position])
-        job = jobs[position] = cluster.jobs[jobs[position].key]
+    for position, new in enumerate(jobs):
+        lifecycle.wait(cluster, new)
+        job = jobs[position] = cluster.jobs[new.key]
         cluster.record(Happening.QUEUED, job)
-        link(cluster, job.key, submission.precedes)
+        link(cluster, job.key, precedes[position])
     return jobs
 
 
-def checked(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
-    """Return the jobs that `submit` would make, or refuse as it would. Nothing is changed."""
-    templates: dict[int, Job] = {}
+def checked(
+    cluster: Cluster, submissions: Iterable[Submission]
+) -> tuple[list[Job], list[tuple[Condition, ...]]]:
+    """Return the jobs that `submit` would make and what each precedes, or refuse as it would."""
+    templates: dict[int, tuple[Job, Submission]] = {}
     admitted: dict[Hashable, Job] = {}
     arrivals, joining = Arrivals(), list[JobKey]()
-    jobs = []
+    jobs, precedes = [], []
     for number, submission in enumerate(submissions, cluster.next_number):
         if id(submission) not in templates:
-            templates[id(submission)] = _new_job(cluster, submission, admitted)
-        job = replace(templates[id(submission)], key=JobKey(number))
+            if len(templates) == _MOST_ADMITTED:
+                templates.clear()
+            # While a submission is kept here, no other can have its id.
+            templates[id(submission)] = _new_job(cluster, submission, admitted), submission
+        job = replace(templates[id(submission)][0], key=JobKey(number))
+        precedes.append(submission.precedes)
         queue, size = cluster.site.queues[job.spec.queue], policy.size_of(job)
         policy.check_room(cluster, job, queue, arrivals, is_new=True)
         for scope in ((queue.name, None), (queue.name, job.owner.uid), (None, job.owner.uid)):
@@ -78,7 +84,7 @@ def checked(cluster: Cluster, submissions: Sequence[Submission]) -> list[Job]:
         jobs.append(job if depends is NO_DEPENDS else replace(job, depends=depends))
         if submission.paired_arrays:
             pairing.check(cluster, jobs[-1], submission.paired_arrays)
-    return jobs
+    return jobs, precedes
 
 
 def examined(cluster: Cluster, submission: Submission) -> Job:

@@ -1,6 +1,6 @@
 """Submitting jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
 from gridmill.server.engine import digest_of
 from gridmill.server.session import Session
+from gridmill.server.store.bundles import Bundles
 
 
 async def filtered(
@@ -39,7 +40,7 @@ class Batch:
         session.require(Verb.SUBMIT)
         self._session = session
         self._submissions: list[Submission] = []
-        self._blobs: dict[bytes, bytes] = {}
+        self._blobs = Bundles()
 
     def add(self, draft: Draft) -> None:
         self._submissions.append(_packed(self._session, draft, self._attach))
@@ -66,14 +67,13 @@ class Batch:
 
     def _attach(self, data: bytes) -> bytes:
         digest = digest_of(data)
-        self._blobs[digest] = data
+        self._blobs.add(digest, data)
         return digest
 
     def _admit(self, cluster: Cluster) -> list[str]:
         self._session.require(Verb.SUBMIT)
         jobs = admission.submit(cluster, _vetted(self._session, cluster, self._submissions))
         self._session.services.engine.attach_all(self._blobs)
-        self._submissions, self._blobs = [], {}
         return [job.id(cluster.site.name) for job in jobs]
 
 
@@ -113,19 +113,23 @@ def _packed(session: Session, draft: Draft, attach: Callable[[bytes], bytes]) ->
     return intake.submission_of(attach, draft, _owner(session, draft.group))
 
 
-def _vetted(session: Session, cluster: Cluster, submissions: list[Submission]) -> list[Submission]:
-    """Check what depends on the caller, by a site that may have changed since they were packed."""
+def _vetted(
+    session: Session, cluster: Cluster, submissions: list[Submission]
+) -> Iterator[Submission]:
+    """Check what depends on the caller, by a site that may have changed since they were packed.
+
+    The list is emptied on the way, so that the jobs can have its memory.
+    """
     assert session.caller.account is not None
     groups = {each.owner.group for each in submissions}
     owners = {group: _owner(session, group) for group in groups}
     if any(owner.gid != session.caller.account.owner.gid for owner in owners.values()):
         session.require(Verb.CHOOSE_GROUP)
-    vetted = []
-    for each in submissions:
-        check_targets(session, cluster, each)
+    submissions.reverse()
+    while submissions:
+        check_targets(session, cluster, each := submissions.pop())
         owner = owners[each.owner.group]
-        vetted.append(each if each.owner == owner else each._replace(owner=owner))
-    return vetted
+        yield each if each.owner == owner else each._replace(owner=owner)
 
 
 def _owner(session: Session, group: str) -> Owner:

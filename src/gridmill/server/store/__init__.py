@@ -3,6 +3,7 @@
 database    what the store needs of a database
 schema      the tables, and the migrations that build them
 records     jobs as they are stored
+bundles     many blobs on their way to the store
 state       `Store`: every query of the server's, written once for both databases
 attempts    `Store.attempts`: what is kept for brokers
 sqlite      `open_file`

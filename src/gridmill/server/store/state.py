@@ -22,6 +22,7 @@ from gridmill.model.units import DAY_SECONDS
 from gridmill.scheduler.parties import Party
 from gridmill.server.core.cluster import Changes
 from gridmill.server.store.attempts import Attempts
+from gridmill.server.store.bundles import blobs_in
 from gridmill.server.store.database import Database, Write
 from gridmill.server.store.records import decode_job, decode_jobs, encode_job
 from gridmill.server.store.schema import migrate, readable_version
@@ -84,6 +85,7 @@ class Attachments:
     """What goes into a commit besides the core's changes."""
 
     blobs: dict[bytes, bytes] = field(default_factory=dict)
+    bundles: list[bytes] = field(default_factory=list)
     receipts: dict[tuple[bytes, int], Receipt] = field(default_factory=dict)
     accounting: Lines | None = None
     writes: list[Write] = field(default_factory=list)
@@ -187,6 +189,7 @@ class Store:
             yield "INSERT INTO accounting_lines VALUES (?, ?, ?)", [(next(self._turns), *lines)]
         if blobs := attachments.blobs:
             yield _PUT_BLOB, blobs.items()
+        yield from ((_PUT_BLOB, blobs_in(bundle)) for bundle in attachments.bundles)
         if receipts := attachments.receipts:
             self._note_keys(key for key, _ in receipts)
             yield _PUT_RECEIPT, [(*key, *receipt) for key, receipt in receipts.items()]
