@@ -17,6 +17,7 @@ from gridmill.model.record import Happening, Record
 from gridmill.model.site import new_site
 from gridmill.scheduler.parties import Party
 from gridmill.server.store import Lines, Receipt, StoreError
+from gridmill.server.store.bundles import Bundles
 from gridmill.server.store.schema import SCHEMA_VERSION
 from gridmill.server.usage import Used
 from stores.support import SITE, commit, job, numbers
@@ -45,6 +46,16 @@ def test_all_of_a_commit_is_there_for_the_next_server(place):
     assert store.receipt(b"\0key", 2**32 - 2) == Receipt(None, b"reply")
     assert store.receipt(b"\0key", 0) is None
     assert store.accounting_lines() == [Lines("20270101", b"line\n")]
+
+
+def test_blobs_that_come_in_bundles_are_stored_each_by_itself(store):
+    blobs, bundles = {b"%d" % number: b"x" * 4 * number for number in range(2500)}, Bundles()
+    for digest, data in blobs.items():
+        bundles.add(digest, data)
+        bundles.add(b"1", blobs[b"1"])
+    assert len(bundles.compressed) == 2
+    commit(store, job(1), blobs=bundles.loose(), bundles=bundles.compressed)
+    assert store.blobs(blobs) == blobs
 
 
 def test_a_commit_of_many_jobs_keeps_each_as_it_is(store):
