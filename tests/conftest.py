@@ -61,6 +61,8 @@ def pytest_collection_modifyitems(items):
         has_needs = "root" in item.fixturenames or item.get_closest_marker("needs")
         if has_needs or folder not in EVERYDAY_FOLDERS:
             item.add_marker("extended")
+    # The longest go first, or one worker would still be at them when the others have finished.
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 def pytest_collection_finish():

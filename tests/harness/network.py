@@ -19,13 +19,14 @@ from pathlib import Path
 
 _BOOT = """
 import fcntl, os, socket, struct, subprocess, sys
-name, address, etc, local, channel = sys.argv[1:]
+name, address, local, channel = sys.argv[1:]
 tap = os.open("/dev/net/tun", os.O_RDWR)
 fcntl.ioctl(tap, 0x400454CA, struct.pack("16sH22x", b"eth0", 0x1002))  # TUNSETIFF: a plain TAP.
 socket.sethostname(name)
 subprocess.run(["sh", "-ec", f'''
     ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 mtu 9000 up
-    cp -a /etc {etc}; mount --bind {etc} /etc; mount -t tmpfs -o mode=1777,size=200m none {local}
+    mount -t tmpfs none {local}; cp -a /etc/. {local}; mount --move {local} /etc
+    mount -t tmpfs -o mode=1777,size=200m none {local}
 '''], check=True)
 with socket.socket(fileno=int(channel)) as channel:
     socket.send_fds(channel, [b"up"], [tap])
@@ -37,10 +38,9 @@ class Machine:
     def __init__(self, network, name, address):
         self.name = name
         self.address = address
-        self.etc = network.folder / f"etc-{name}"
         self._channel, theirs = socket.socketpair()
         with theirs:
-            arguments = [name, address, self.etc, network.local, str(theirs.fileno())]
+            arguments = [name, address, network.local, str(theirs.fileno())]
             self._process = subprocess.Popen(
                 ["unshare", "--net", "--uts", "--mount", sys.executable, "-c", _BOOT, *arguments],
                 pass_fds=[theirs.fileno()],
@@ -48,6 +48,7 @@ class Machine:
         _, (self.tap,), _, _ = socket.recv_fds(self._channel, 2, 1)
         os.set_inheritable(self.tap, False)
         self.prefix = ["nsenter", f"--target={self._process.pid}", "--net", "--uts", "--mount"]
+        self.etc = self.path("/etc")
 
     def path(self, path):
         """Return how the test can reach what this machine has at a path."""
