@@ -46,6 +46,8 @@ A request needs several turns to be read, and several more to be answered. On a 
 would otherwise wait for a sync in each of them, and few requests would share one. Long work
 goes on meanwhile, a slice each turn, so that its slices share a sync too.
 """
+_ENOUGH_SHARERS = 16
+"""Until so many requests await a commit, it counts its turns anew with each that joins them."""
 _SLICES_SECONDS = 0.005
 """After this much of that work no slice begins until the commit, since replies wait for both."""
 
@@ -212,13 +214,15 @@ class Engine:
         while (job := self.view().jobs.find(key)) and job.state is not State.FINISHED:
             await self._waiters.wait(key.number)
 
-    def _gather(self, commit: asyncio.Future[str], turns: int) -> None:
+    def _gather(self, commit: asyncio.Future[str], turns: int, sharers: int = 1) -> None:
         if commit.done():
             return
+        if sharers < len(self._awaiting_commit) < _ENOUGH_SHARERS:
+            turns, sharers = _GATHERING_TURNS, len(self._awaiting_commit)
         if not turns:
             self.flush()
             return
-        self._loop.call_soon(self._gather, commit, turns - 1)
+        self._loop.call_soon(self._gather, commit, turns - 1, sharers)
         try:
             if self._is_unfinished:
                 self._advance()
