@@ -9,7 +9,7 @@ from harness.systems.base import Executor
 
 class HyperQueue(Executor):
     title = "HyperQueue"
-    array_slots = (8, 64, 512)
+    array_slots = (8, 64)  # With 512 it stalls under the limit on open files.
 
     def __init__(self) -> None:
         import hyperqueue  # Only its own environment has it.
