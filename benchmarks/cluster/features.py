@@ -145,6 +145,7 @@ def _at_size(lab: Lab, size: int) -> Iterator[tuple[Feature, float]]:
         eventually(lambda: tally.greeted >= nodes, 120)
         site.fill(nodes)
         eventually(lambda: tally.forgotten == nodes, 120)  # Each node's first job ends.
+        CALLS["submit, wait"](site)  # It returns once the cluster has filled.
         for title, call in CALLS.items():
             yield Feature("API", title), _median_seconds(_call, call, site)
         with closing(Web(from_outside(head))) as web:
