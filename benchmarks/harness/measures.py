@@ -253,10 +253,14 @@ def polled(system: System, jobs: int) -> Figures:
 MEASURES: dict[str, Callable[[System, int], Figures]] = {
     measure.__name__: measure
     for measure in (
-        *(array, wrapped_array, separate, submissions, sandboxes, latency, commands, listing),
+        *(array, separate, submissions, sandboxes, latency, commands, listing),
         *(dialect_commands, full_listing, named_listing, polled, tasks),
     )
-} | {"slurm_16": array, "slurm_64": array, "slurm_512": array, "slurm_separate": separate}
+} | {
+    **dict.fromkeys(["slurm_16", "slurm_64", "slurm_512"], array),
+    "wrapped_array": wrapped_array,  # Straight after the figure that it is compared with.
+    "slurm_separate": separate,
+}
 
 
 def _time_array(system: Executor, tasks: int) -> Figures:
