@@ -53,8 +53,9 @@ def paired(hub, far, name, user, account, slots=2, prefix=()):
     far.ok("gridmill", "up", "--slots", slots, "--listen", address)
     far.qmgr(f"set server login_shell = false, ce_prefix = {name}:2119/jobmanager-gridmill-")
     token = far.client.invite_broker("hub")
+    far.client.map_user("hub", user, account)  # Now, so that the first offer tells of it.
     hub.ok(
         "gridmill", "sites", "pair", name, address, "--token-file", "-", stdin=token, prefix=prefix
     )
-    far.client.map_user("hub", user, account)
+    eventually(lambda: name in dict(hub.client.grid.publication().texts))
     return far
