@@ -5,9 +5,12 @@ import time
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from gridmill import RefusedError
-from gridmill.broker import intake
+from gridmill.broker import api, intake
+from gridmill.broker.circles import find_circle
+from gridmill.broker.jdl.reader import Choices, Reader
 from gridmill.broker.requests import Requests
 from gridmill.model.attempt import Ending, Refusal, Verdict
 from gridmill.model.errors import Fault
@@ -136,6 +139,29 @@ def dag(nodes, pairs, more=""):
     listed = "".join(f"n{n} = [ {TRUE} ];" for n in range(nodes))
     order = ", ".join(f"{{n{before}, n{after}}}" for before, after in pairs)
     return f'Type = "dag"; {more} Nodes = [{listed}]; Dependencies = {{{order}}}'
+
+
+@pytest.mark.parametrize("successors", [{0: (0,)}, {0: (1,), 1: (2,), 2: (3, 1)}])
+def test_dag_that_goes_in_a_circle_is_refused_whichever_client_made_it(successors):
+    grid, reader = SimulatedGrid(a=terms("a", 1)), Reader(Choices())
+    reader.add(dag(4, []))
+    circular = replace(reader.descriptions[0], successors=successors)
+    with pytest.raises(RefusedError, match="go in a circle"):
+        grid.take(api.Submit([circular], list(reader.demands)))
+    assert not grid.engine.store.jobs(range(100))
+
+
+def test_long_dag_whose_paths_part_and_meet_again_is_no_circle():
+    successors = {n: (n + 1, n + 2) for n in range(5000)}
+    assert find_circle(successors) == []
+    assert find_circle(successors | {5001: (4998,)}) == [4998, 4999, 5001, 4998]
+
+
+def test_request_cannot_store_more_demands_than_it_has_jobs():
+    grid, reader = SimulatedGrid(a=terms("a", 1)), Reader(Choices())
+    reader.add(TRUE)
+    with pytest.raises(RefusedError, match="malformed"):
+        grid.take(api.Submit(reader.descriptions, list(reader.demands) * 2))
 
 
 def test_starting_a_large_job_holds_up_no_one_and_is_completed_after_a_crash():

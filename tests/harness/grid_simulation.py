@@ -82,7 +82,9 @@ class SimulatedGrid:
         reader = Reader(Choices())
         for text in texts:
             reader.add(text)
-        request = api.Submit(reader.descriptions, list(reader.demands), **options)
+        return self.take(api.Submit(reader.descriptions, list(reader.demands), **options), uid)
+
+    def take(self, request, uid=1):
         standing = Standing(uid, f"user{uid}", "", "", True, False, None)
         taking = Intake(self.engine, "hub").take(standing, b"%d" % next(self._requests), request)
         return asyncio.run(taking)

@@ -10,6 +10,7 @@ from msgspec import Raw, msgpack
 
 from gridmill.broker import api, limits
 from gridmill.broker.api import Event, GridState
+from gridmill.broker.circles import find_circle
 from gridmill.broker.core.job import TOKEN_BYTES, Batch, Job, Want
 from gridmill.broker.engine import Engine, give_way
 from gridmill.link.broker import Standing
@@ -35,11 +36,9 @@ class Intake:
         for each in request.descriptions:
             _require(len(each.plans) >= 1 if each.is_compound else len(each.plans) == 1)
         sizes = [len(each.plans) + each.is_compound for each in request.descriptions]
-        enforce(
-            sum(len(each.plans) for each in request.descriptions),
-            JOBS_PER_REQUEST,
-            "jobs in one request",
-        )
+        plans = sum(len(each.plans) for each in request.descriptions)
+        enforce(plans, JOBS_PER_REQUEST, "jobs in one request")
+        _require(len(request.demands) <= plans)
         if not sizes:
             return []
         store = self._engine.store
@@ -130,6 +129,9 @@ class _Drafts:
         enforce(sum(map(len, successors.values())), limits.DEPENDENCIES, "dependencies")
         blockers = Counter(chain.from_iterable(successors.values()))
         _require(all(0 <= index < nodes for index in chain(successors, blockers)))
+        if circle := find_circle(successors):
+            path = quoted(" > ".join(map(str, circle)))
+            raise RefusedError(Fault.BAD_VALUE, f"the dependencies go in a circle: nodes {path}")
         # Under a limit, the ledger lets them go one by one.
         are_free = not (self._is_held or family.max_running)
         parent = self._blank(number, is_free=not self._is_held)

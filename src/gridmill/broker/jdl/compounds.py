@@ -1,11 +1,11 @@
 """The nodes of parametric jobs, collections and DAGs, and a DAG's dependencies."""
 
 from collections.abc import Iterator, Sequence
-from graphlib import CycleError, TopologicalSorter
 from itertools import groupby, islice, product
 from typing import NamedTuple
 
 from gridmill.broker import limits
+from gridmill.broker.circles import find_circle
 from gridmill.broker.jdl.ad import Ad, Source
 from gridmill.broker.jdl.files import Files, read_source
 from gridmill.grid.classad.syntax import AdOf, ListOf, Literal, Name, Node
@@ -140,27 +140,18 @@ def successors(ad: Ad, names: Sequence[str]) -> dict[int, tuple[int, ...]]:
         holders.append(Ad.of(nodes, ad.sources["nodes"], ad))
     index_of = {fold(name): index for index, name in enumerate(names)}
     pairs: list[tuple[int, int]] = []
+    found: dict[int, tuple[int, ...]] = {}
     for holder in (each for each in holders if "dependencies" in each):
         if len(index_of) < len(names):
             raise holder.refusal("dependencies", "ignore case, but two nodes differ only in that")
         pairs += islice(_pairs(holder, index_of), limits.DEPENDENCIES + 1)
         enforce(len(pairs), limits.DEPENDENCIES, "dependencies")
-        if cycle := _cycle(pairs):
-            path = quoted(" > ".join(names[index] for index in cycle))
+        groups = groupby(sorted(set(pairs)), key=lambda pair: pair[0])
+        found = {before: tuple(after for _, after in group) for before, group in groups}
+        if circle := find_circle(found):
+            path = quoted(" > ".join(names[index] for index in circle))
             raise holder.refusal("dependencies", f"go in a circle: {path}")
-    groups = groupby(sorted(set(pairs)), key=lambda pair: pair[0])
-    return {before: tuple(after for _, after in group) for before, group in groups}
-
-
-def _cycle(pairs: list[tuple[int, int]]) -> list[int]:
-    graph: TopologicalSorter[int] = TopologicalSorter()
-    for before, after in pairs:
-        graph.add(after, before)
-    try:
-        graph.prepare()
-    except CycleError as error:
-        return list(error.args[1])
-    return []
+    return found
 
 
 def _pairs(ad: Ad, index_of: dict[str, int]) -> Iterator[tuple[int, int]]:
