@@ -14,7 +14,7 @@ from gridmill.broker.jdl.ad import Ad, Source
 from gridmill.broker.jdl.compounds import Member
 from gridmill.broker.jdl.demand import demand_text, settings_text
 from gridmill.broker.jdl.files import Files, read_source, source_of
-from gridmill.broker.jdl.work import job_types, read_work, without_effect
+from gridmill.broker.jdl.work import check_storage, job_types, read_work, without_effect
 from gridmill.grid.classad.syntax import AdOf
 from gridmill.grid.classad.values import fold, literal
 from gridmill.grid.lint import misspellings
@@ -68,6 +68,7 @@ class Reader:
         if kind == "job" and self._defaults:
             ad = ad.over(self._defaults)
         if kind != "job":
+            check_storage(ad)
             self._add_compound(
                 ad, map(_plain, compounds.members(ad, self.files)), has_dependencies=True
             )

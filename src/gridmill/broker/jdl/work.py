@@ -14,6 +14,7 @@ from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
 
 _JOB_TYPES = ("normal", "parametric", "mpich")
+_ON_THE_NODE = ("stdinput", "stdoutput", "stderror", "outputsandbox")
 _DESTINATIONS = ("outputsandboxdesturi", "outputsandboxbasedesturi")
 _KEEP_IT_HERE = "gsiftp://localhost"
 _CATALOGUED = ("inputdata", "datarequirements", "outputdata", "outputse")
@@ -45,7 +46,10 @@ def without_effect(ad: Ad) -> list[str]:
 
 
 def read_work(ad: Ad, files: Files) -> Work:
-    _check_storage(ad)
+    check_storage(ad)
+    for key in _ON_THE_NODE:
+        for uri in filter(URI.match, ad.texts(key)):
+            raise ad.refusal(key, f"names {quoted(uri)}, which gridmill cannot reach; give a path")
     inputs = files.sandbox(ad)
     program = _program(ad, "executable", "arguments", inputs)
     if program is None:
@@ -104,7 +108,7 @@ def _outputs(ad: Ad) -> tuple[str, ...]:
     return paths
 
 
-def _check_storage(ad: Ad) -> None:
+def check_storage(ad: Ad) -> None:
     for key in ad.definitions.keys() & _CATALOGUED:
         raise ad.refusal(key, "needs a file catalogue, and gridmill has none; use the sandboxes")
     for key in ad.definitions.keys() & _DESTINATIONS:
