@@ -61,6 +61,7 @@ Submitted:          """ in cluster.ok("glite-wms-job-status", "-i", "ids")
     kinds = [kind for kind in re.findall("Event: (.*)", log) if kind != "Running"]
     assert kinds == ["RegJob", "EnQueued", "Match", "Transfer", "Done", "Clear"]
     assert "- Result                     =    OK\n" in log
+    assert "Event: Clear\n" in cluster.ok("edg-job-get-logging-info", job)
 
     assert f"broker: running (pid {cluster.pid_of('broker')})" in cluster.ok("gridmill", "status")
     cluster.ok("gridmill", "down")

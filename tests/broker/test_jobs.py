@@ -27,6 +27,7 @@ def test_shared_input_is_stored_once_and_large_files_come_back_whole(hub):
     data = os.urandom(400_000).hex()
     written(hub, data, "in/large.dat")
     written(hub, "", "in/empty.dat")
+    hub.client.grid.summary()  # The broker makes its tables when it is first needed.
     before = stored(hub, "SELECT total(length(data)) FROM broker_input_chunks")
     text = """JobType = "parametric"; Parameters = {red, "a $b"}; InputSandbox = "in/*.dat";
         Executable = "/bin/sh"; Arguments = "-c 'echo $ParameterValue > mine.dat'";
@@ -101,6 +102,8 @@ def test_job_waits_for_a_live_ce_and_never_goes_to_one_known_from_ldif(cluster):
     said = cluster.ok("gridmill", "why", job)
     assert '1 of 1 ruled out by RegExp("grid2000"' in said
     assert "lcgpbs-grid2000, but a CE that is known only from LDIF" in said
+    listed = "ce.example.org:2119/jobmanager-lcgpbs-grid2000"
+    assert "not a CE of this site" in cluster.refused("edg-job-submit", "-r", listed, "job.jdl")
 
     add_queue(cluster, "grid2000", "started = false")
     cluster.qmgr("set queue grid2000 started = true")

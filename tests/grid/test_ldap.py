@@ -9,6 +9,8 @@ from grid import openldap
 from grid.support import SITE, memory_job
 from gridmill.grid import LdapServer, Snapshot, SourceError
 from gridmill.grid.glue import ldap
+from harness.jdl import shell, submit
+from harness.waiting import eventually
 
 pytest.importorskip("ldap3", reason="ldap3 (the extra 'ldap') is not installed")
 
@@ -89,3 +91,12 @@ def test_a_server_that_does_not_answer_is_an_error(listens):
 def test_a_url_of_another_form_is_refused(url):
     with pytest.raises(SourceError, match=r"ldap://HOST\[:PORT\]"):
         LdapServer(url)
+
+
+@openldap.needs_slapd
+def test_the_broker_lists_a_servers_ces_and_sends_them_nothing(bdii, cluster):
+    cluster.qmgr(f"set server grid_sources = {bdii}")
+    job = submit(cluster, shell("true", 'Requirements = other.GlueCEName == "grid2000"'))
+    assert "lcgpbs-grid2000" in cluster.ok("glite-wms-job-list-match", "job.jdl")
+    eventually(lambda: cluster.client.grid.job(job).reason == "no compatible resources")
+    assert "known only from LDIF or LDAP" in cluster.ok("gridmill", "why", job)
