@@ -75,7 +75,6 @@ def variable(site, size):
 
 
 def staged_entries(site, count, folder):
-    """Each file is synced, so this takes as long as the disk does: minutes, at the limit."""
     job = site.qsub("find $TMPDIR/in | wc -l", "-W", f"stagein=$TMPDIR/in@localhost:{folder}")
     ended = site.client.wait(job)
     require(ended.exit_status == 0, ended.comment)

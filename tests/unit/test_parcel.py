@@ -34,7 +34,8 @@ def test_parcel_that_cannot_be_synced_is_still_to_be_delivered(parcel):
         assert parcel.seal()
 
 
-def test_sandbox_that_was_packed_up_before_a_reboot_is_not_replaced(parcel, tmp_path):
+@pytest.mark.parametrize("cause", [Cause.REBOOT, Cause.UNKNOWN, Cause.WALLTIME])
+def test_sandbox_that_an_earlier_shepherd_packed_up_is_not_replaced(parcel, tmp_path, cause):
     with patch.object(sandbox, "_in_folder", lambda _: nullcontext(bytes(tmp_path / "gone"))):
-        assert not sandbox.pack_up(parcel, RECORD, Outcome(Cause.REBOOT, 0), lambda: False)
+        assert not sandbox.pack_up(parcel, RECORD, Outcome(cause, 0), lambda: False)
     assert (parcel.folder / "stageout-0").read_bytes() == b"results"

@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
 from gridmill.broker.api import GridJob
-from gridmill.link.durable import sync
+from gridmill.link.durable import sync_all
 from gridmill.model.attempt import FILE_NAME
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
@@ -58,10 +57,7 @@ def write(chunks: Iterable[tuple[GridJob, str, bytes]], places: Mapping[str, Pat
         paths.append(places[job.id] / name)
         with _create(paths[-1]) as file:
             file.writelines(data for _, _, data in parts)
-    folders = {path.parent for path in paths}
-    for path in (*paths, *folders, *{folder.parent for folder in folders}):
-        with suppress(PermissionError):  # A folder may be open to writing and not to reading.
-            sync(path)
+    sync_all([*map(bytes, paths), *{bytes(path.parent) for path in paths}])
     return paths
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from gridmill.link import files
+from gridmill.link.durable import sync_all
 from gridmill.link.home import Home
 from gridmill.link.node import Attend
 from gridmill.link.process import wait_until
@@ -28,7 +29,7 @@ def attend(home: Home, order: Attend) -> None:
             account = account_of(order.owner)
             if not (order.is_submit_host or account.can_log_in):
                 raise PermissionError(f"{order.owner.name} cannot log in to that host")
-            with acting_as(account, order.umask):
+            with acting_as(account, order.umask), trees.refusing_depth(path):
                 path = _path_of(order, account)
                 if order.harvest is not None:
                     sandbox.hand_in(line, sandbox.harvest(os.path.realpath(path), order.harvest))
@@ -111,7 +112,7 @@ def _take_tree(line: Line, path: bytes) -> None:
     line.expect(files.Prepare)
     line.send(files.Prepared(path, is_folder=trees.is_folder(path)))
     into = line.expect(files.Put).into
-    trees.write_tree(line.until_end(), path, into=into)
+    sync_all(trees.write_tree(line.until_end(), path, into=into))
     line.send(files.End())
 
 

@@ -39,7 +39,10 @@ def divert(
     host, visit = start.output_hosts[position], files.Visit(start.run, Item("output", position))
     if not host or _is_device(path):
         return None
-    folder, below = _nearest_folder(path)
+    try:
+        folder, below = _nearest_folder(path)
+    except RecursionError:
+        return None  # The kernel refuses so many links too, and says so.
     # A network file system of which one folder is shared with a host is most likely shared whole.
     mount = network_mount(Path(os.fsdecode(folder)))
     findings = [_finding(home, b"%d %b" % (start.owner.uid, folder), host)]

@@ -5,6 +5,7 @@ job wrote it, or a staged tree as messages. Beside each is a note of how far it 
 makes a second attempt harmless. A folder that is gone has been delivered.
 """
 
+import errno
 import fcntl
 import os
 import shutil
@@ -17,7 +18,6 @@ from typing import BinaryIO, get_args
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gridmill.link import files
 from gridmill.link.durable import sync, write_durably
@@ -143,7 +143,7 @@ class Parcel:
         )
         prepared = line.expect(files.Prepared)
         if not prepared.digest or prepared.digest != digest_of(file.fileno(), 0, size):
-            self._write_note(item, _Note(prepared=prepared))
+            self._note_progress(item, prepared)
             line.send_all(chunks_of(file.fileno(), size))
         line.send(files.End())
         line.expect(files.End)
@@ -152,7 +152,7 @@ class Parcel:
         line.send(files.Prepare())
         note, prepared = self._note(item), line.expect(files.Prepared)
         if note.prepared is None:
-            self._write_note(item, replace(note, prepared=prepared))
+            self._note_progress(item, prepared)
         line.send(files.Put((note.prepared or prepared).is_folder))
         line.send_all(_stored_tree(file))
         line.send(files.End())
@@ -175,6 +175,14 @@ class Parcel:
             stored = self._content(item).with_suffix(".note").read_bytes()
             return msgspec.json.decode(stored, type=_Note)
         return _Note()
+
+    def _note_progress(self, item: Item, prepared: files.Prepared) -> None:
+        """Only this delivery may free a full disk, which is worth the risk of a repeat."""
+        try:
+            self._write_note(item, _Note(prepared=prepared))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
 
     def _write_note(self, item: Item, note: _Note) -> None:
         write_durably(self._content(item).with_suffix(".note"), msgspec.json.encode(note))

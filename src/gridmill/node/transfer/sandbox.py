@@ -7,9 +7,9 @@ import errno
 import glob
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import chain
 
 from gridmill.link import files
 from gridmill.link.frames import pack
@@ -24,11 +24,13 @@ from gridmill.node.records import RunRecord
 from gridmill.node.transfer.line import Line, TransferError, chunks_of, meeting
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import IsStopped, stage_in
+from gridmill.node.transfer.trees import matches, refusing_depth
 from gridmill.node.userfiles import remove_scratch
 
 _ANSWER_SECONDS = 15.0
 _FAILURE_BYTES = 1024
 _TROUBLES_SHOWN = 5
+_NOT_PLAIN = "it is not a plain file"
 _READ_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
 
 
@@ -65,7 +67,7 @@ def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome, pause: Callable
 def _hand_over(parcel: Parcel, record: RunRecord, cause: Cause) -> None:
     assert record.sandbox is not None
     with _in_folder(record) as folder:
-        if cause is Cause.REBOOT and not os.path.exists(folder):
+        if cause is not Cause.EXITED and not os.path.exists(folder):
             return  # It may have been packed up before, and an empty harvest would replace that.
         try:
             _send(parcel.home, record.run, harvest(folder, record.sandbox.outputs))
@@ -94,22 +96,25 @@ def hand_in(line: Line, messages: Iterable[files.Message]) -> None:
     line.expect(files.End)
 
 
-def harvest(folder: bytes, patterns: Iterable[bytes]) -> Iterator[files.Message]:
+def harvest(folder: bytes, patterns: Collection[bytes]) -> Iterator[files.Message]:
     """Yield the plain files in `work` that match, as far as the limits allow, and a `Remarks`."""
     work, troubles = os.path.join(folder, b"work"), list[str]()
     taken: dict[bytes, bytes] = {}
     room_bytes = limits.SANDBOX_BYTES
     for path in _matches(work, patterns):
-        name, real = os.path.basename(path), os.path.realpath(os.path.join(work, path))
-        if taken.get(name) == real or os.path.isdir(real):
-            continue
         try:
+            with refusing_depth(path):
+                name, real = os.path.basename(path), os.path.realpath(os.path.join(work, path))
+            if os.path.isdir(real) and path in patterns:
+                raise OSError(errno.EISDIR, _NOT_PLAIN)
+            if taken.get(name) == real or os.path.isdir(real):
+                continue
             if reason := _objection(name, real.startswith(work + b"/"), taken):
                 raise OSError(errno.EINVAL, reason)
             with open(os.open(real, _READ_FLAGS), "rb", buffering=0) as file:
                 found = os.fstat(file.fileno())
                 if not stat.S_ISREG(found.st_mode):
-                    raise OSError(errno.EINVAL, "it is not a plain file")
+                    raise OSError(errno.EINVAL, _NOT_PLAIN)
                 if found.st_size > room_bytes:
                     raise OSError(errno.EFBIG, f"over the limit of {limits.SANDBOX_BYTES:,} bytes")
                 taken[name], room_bytes = real, room_bytes - found.st_size
@@ -134,10 +139,9 @@ def _folder(record: RunRecord, account: Account) -> bytes:
 def _matches(work: bytes, patterns: Iterable[bytes]) -> Iterator[bytes]:
     """A plain name is yielded even if nothing has it, so that its absence is told."""
     for pattern in patterns:
-        if glob.escape(pattern) == pattern or os.path.lexists(os.path.join(work, pattern)):
-            yield pattern
-        else:
-            yield from sorted(islice(glob.iglob(pattern, root_dir=work), limits.STAGED_ENTRIES))
+        for path in matches(pattern, work):
+            if glob.escape(path) == path or os.path.lexists(os.path.join(work, path)):
+                yield path
 
 
 def _objection(name: bytes, is_within: bool, taken: dict[bytes, bytes]) -> str:

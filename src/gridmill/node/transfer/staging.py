@@ -1,7 +1,10 @@
 """Staging a run's files in before it starts, and into its parcel once it has ended."""
 
+import errno
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from gridmill.link import files
@@ -39,7 +42,12 @@ def stage_in(
     """Call it with the owner's rights. It raises `OSError` or `TransferError`."""
     with meeting(home, files.Visit(run, Item("stagein", position))) as line:
         messages = _unless(is_stopped, line.until_end())
-        trees.write_tree(messages, path, into=trees.is_folder(path), is_scratch=is_scratch)
+        first, into = next(messages, files.End()), trees.is_folder(path)
+        messages = chain([first], messages)
+        if _is_one_folder(first) and not (into or os.path.lexists(path)):
+            trees.write_new_folder(messages, path)
+        else:
+            trees.write_tree(messages, path, into=into, is_scratch=is_scratch)
 
 
 def stage_out(parcel: Parcel, owner: Owner, is_stopped: IsStopped) -> Shortfall:
@@ -52,7 +60,7 @@ def stage_out(parcel: Parcel, owner: Owner, is_stopped: IsStopped) -> Shortfall:
                 acting_as(account),
                 parcel.adding_tree(position) as file,
             ):
-                tree = trees.read_tree(source, on_error=errors.append)
+                tree = _noting_namesakes(trees.read_tree(source, errors.append), errors)
                 file.writelines(map(pack, _unless(is_stopped, tree)))
         except OSError as error:
             errors.append(OSError(error.errno, error.strerror or str(error), source))
@@ -64,6 +72,25 @@ def stage_out(parcel: Parcel, owner: Owner, is_stopped: IsStopped) -> Shortfall:
         said.append(f"nor {len(errors) - _TROUBLES_SHOWN:,} more")
     has_leftovers = not all(isinstance(error, FileNotFoundError) for error in errors)
     return Shortfall(printable("; ".join(said)), has_leftovers)
+
+
+def _is_one_folder(first: files.Message) -> bool:
+    return (
+        isinstance(first, files.Entry) and stat.S_ISDIR(first.mode) and not first.is_one_of_several
+    )
+
+
+def _noting_namesakes(
+    tree: Iterable[files.Message], errors: list[OSError]
+) -> Iterator[files.Message]:
+    """Of a pattern's matches that have one name, only the last will be there in the end."""
+    names = set()
+    for message in tree:
+        if isinstance(message, files.Entry) and not stat.S_ISDIR(message.mode):
+            if message.path in names:
+                errors.append(OSError(errno.EEXIST, "another match has that name", message.path))
+            names.add(message.path)
+        yield message
 
 
 def _unless(is_stopped: IsStopped, messages: Iterable[files.Message]) -> Iterator[files.Message]:

@@ -4,17 +4,20 @@ Everything here is called with the owner's rights, and raises `OSError`.
 """
 
 import errno
+import filecmp
 import glob
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import BinaryIO
 
 from gridmill.link import files
+from gridmill.link.durable import sync_all
 from gridmill.model import limits
 from gridmill.node.transfer.line import chunks_of
+from gridmill.node.userfiles import remove_scratch
 
 _Found = tuple[bytes, bytes, os.stat_result]
 """A path, its name in the tree, and what it is."""
@@ -24,18 +27,43 @@ def _fail(error: OSError) -> None:
     raise error
 
 
+@contextmanager
+def refusing_depth(path: bytes) -> Iterator[None]:
+    """`makedirs` recurses for each folder that it makes, and `realpath` for each link."""
+    try:
+        yield
+    except RecursionError:
+        raise OSError(errno.ELOOP, "it has too many folders or links", path) from None
+
+
+def matches(pattern: bytes, folder: bytes | None = None) -> list[bytes]:
+    """Return the path if it exists or matches nothing, and else what it matches.
+
+    Brackets are first taken as they are, since an array task has them in its id.
+    """
+    if not os.path.lexists(os.path.join(folder or b"", pattern)):
+        for reading in dict.fromkeys((pattern.replace(b"[", b"[[]"), pattern)):
+            with suppress(RecursionError):
+                found = islice(glob.iglob(reading, root_dir=folder), limits.STAGED_ENTRIES + 1)
+                if paths := sorted(found):
+                    return paths
+    return [pattern]
+
+
 def read_tree(
     pattern: bytes, on_error: Callable[[OSError], None] = _fail
 ) -> Iterator[files.Message]:
     """Yield what a path names or, if there is no such, what it matches. Links are followed.
 
-    What cannot be read inside a folder is given to `on_error`, and left out if that returns.
+    A match or a part of a folder that cannot be read goes to `on_error`, which may leave it out.
     """
-    sources = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern)) or [pattern]
+    sources = matches(pattern)
+    if sources == [pattern]:
+        os.stat(pattern)
     # All is listed first, since the copy may be going into one of these very folders.
-    listing = chain.from_iterable(_listing(source, on_error) for source in sources)
+    listing = _listing(sources, on_error)
     listed = list(islice(listing, limits.STAGED_ENTRIES + 1))
-    if len(listed) > limits.STAGED_ENTRIES:
+    if max(len(sources), len(listed)) > limits.STAGED_ENTRIES:
         reason = f"over the limit of {limits.STAGED_ENTRIES:,} files and folders; use tar"
         raise OSError(errno.E2BIG, reason, pattern)
     if not listed:
@@ -62,10 +90,13 @@ def is_folder(destination: bytes) -> bool:
 
 def write_tree(
     messages: Iterable[files.Message], destination: bytes, *, into: bool, is_scratch: bool = False
-) -> None:
-    """Each file appears whole and synced, or not at all; unless it is in a run's new folder."""
-    writing = _creating if is_scratch else _replacing
-    with ExitStack() as current:
+) -> list[bytes]:
+    """Each file appears whole or not at all, unless it is in a run's new folder.
+
+    Return the files and folders, none of which is synced: the sender still has them.
+    """
+    written = []
+    with refusing_depth(destination), ExitStack() as current:
         file = None
         for message in messages:
             if isinstance(message, files.Chunk) and file:
@@ -75,34 +106,56 @@ def write_tree(
                 target, file = _target(message, destination, into=into), None
                 if stat.S_ISDIR(message.mode):
                     os.makedirs(target, message.mode & 0o777 | 0o700, exist_ok=True)
+                elif is_scratch:
+                    file = current.enter_context(_creating(target, message))
+                elif os.path.exists(target) and not os.path.isfile(target):  # Such as /dev/null.
+                    flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
+                    file = current.enter_context(open(os.open(target, flags), "wb"))
+                    continue
                 else:
-                    file = current.enter_context(writing(target, message))
+                    file = current.enter_context(_replacing(target := _place(target), message))
+                written.append(target)
+    return written
 
 
-def _listing(source: bytes, on_error: Callable[[OSError], None]) -> Iterator[_Found]:
-    """Leave out what has no content: sockets, links to nothing, and links to a folder above."""
-    top = (source, os.path.basename(os.path.abspath(source)), os.stat(source))
-    unvisited: list[tuple[_Found, tuple[tuple[int, int], ...]]] = [(top, ())]
-    while unvisited:
-        (path, name, found), above = unvisited.pop()
-        identity = (found.st_dev, found.st_ino)
-        if stat.S_ISREG(found.st_mode):
-            yield path, name, found
-        elif stat.S_ISDIR(found.st_mode) and identity not in above:
-            yield path, name, found
-            unvisited += [(each, (*above, identity)) for each in _children(path, name, on_error)]
+def write_new_folder(messages: Iterable[files.Message], destination: bytes) -> None:
+    """It appears whole and synced, or not at all.
 
-
-def _children(path: bytes, name: bytes, on_error: Callable[[OSError], None]) -> Iterator[_Found]:
-    try:
-        children = sorted(os.listdir(path), reverse=True)
-    except OSError as error:
-        on_error(error)
-        return
-    for child in children:
-        below = os.path.join(path, child)
+    A second try, or another job, would take half of it for the folder to copy into.
+    """
+    with refusing_depth(destination):
+        destination = _place(destination)
+        draft = _draft_beside(destination)
         try:
-            yield below, os.path.join(name, child), os.stat(below)
+            sync_all(write_tree(messages, draft, into=False))
+            try:
+                os.rename(draft, destination)
+            except OSError:  # Another job has made it meanwhile.
+                write_tree(read_tree(draft), destination, into=False)
+        finally:
+            with suppress(OSError):
+                remove_scratch(draft)
+
+
+def _listing(sources: list[bytes], on_error: Callable[[OSError], None]) -> Iterator[_Found]:
+    """Leave out what has no content: sockets, links to nothing, and links to a folder above."""
+    unvisited: list[tuple[bytes, bytes, tuple[tuple[int, int], ...]]] = [
+        (each, os.path.basename(os.path.abspath(each)), ()) for each in reversed(sources)
+    ]
+    while unvisited:
+        path, name, above = unvisited.pop()
+        try:
+            found = os.stat(path)
+            identity = (found.st_dev, found.st_ino)
+            if stat.S_ISREG(found.st_mode):
+                yield path, name, found
+            elif stat.S_ISDIR(found.st_mode) and identity not in above:
+                yield path, name, found
+                above = (*above, identity)
+                unvisited += (
+                    (os.path.join(path, child), os.path.join(name, child), above)
+                    for child in sorted(os.listdir(path), reverse=True)
+                )
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ELOOP):
                 on_error(error)
@@ -123,24 +176,39 @@ def _creating(target: bytes, entry: files.Entry) -> BinaryIO:
     return open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, entry.mode & 0o777), "wb")
 
 
+def _place(target: bytes) -> bytes:
+    """Return a path that is no link, in a folder that exists."""
+    if os.path.islink(target) or not os.path.isdir(os.path.dirname(target)):
+        target = os.path.realpath(target)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+    return target
+
+
+def _draft_beside(target: bytes) -> bytes:
+    return os.path.join(os.path.dirname(target), b".gridmill-" + os.urandom(8).hex().encode())
+
+
 @contextmanager
 def _replacing(target: bytes, entry: files.Entry) -> Iterator[BinaryIO]:
-    target = os.path.realpath(target)
-    if os.path.exists(target) and not os.path.isfile(target):  # Such as /dev/null.
-        with open(os.open(target, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY), "wb") as file:
-            yield file
-        return
-    folder = os.path.dirname(target)
-    os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, b".gridmill-" + os.urandom(8).hex().encode())
+    draft = _draft_beside(target)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with _creating(draft, entry) as file:
             yield file
             file.flush()
             os.fchmod(file.fileno(), entry.mode & 0o777)
             os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
-            os.fsync(file.fileno())
-        os.rename(draft, target)
+        if not _holds(target, entry, draft):
+            os.rename(draft, target)
     finally:
         with suppress(OSError):
             os.unlink(draft)
+
+
+def _holds(target: bytes, entry: files.Entry, draft: bytes) -> bool:
+    """In a shared folder it may be the original, which must not give way to an unsynced copy."""
+    try:
+        found = os.stat(target)
+        is_alike = (found.st_mode, found.st_mtime_ns) == (entry.mode, entry.modified_ns)
+        return is_alike and filecmp.cmp(target, draft, shallow=False)
+    except OSError:
+        return False
