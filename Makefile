@@ -51,11 +51,11 @@ lint: .venv/complete
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The engines' scripts are fragments, whose variables another part sets or reads.
 lint-scripts: .venv-deno/complete
 	shellcheck --external-sources --severity warning .ci/* examples/grid/*.sh \
 		$(filter-out %.md,$(wildcard benchmarks/peers/*))
-	shellcheck --shell bash --severity error src/gridmill/engines/*.sh
+	cd src/gridmill/engines && ! cat slurm.pl seldom.pl wrapper.pl | \
+		perl -Mstrict -Mwarnings -M-warnings=shadow -c 2>&1 | grep -v 'syntax OK'
 	DENO_NO_UPDATE_CHECK=1 .venv-deno/bin/deno lint src/gridmill/web/page
 
 compatibility: .venv/installed

@@ -1,25 +1,13 @@
-"""Users' text on its way to an engine's node, and what comes back from there."""
-
-import subprocess
+"""What comes back from an engine and from its nodes."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from gridmill.engines import scripts, slurm
+from gridmill.engines import slurm
 from gridmill.engines.marks import Mark
+from gridmill.model.ids import JobKey
+from gridmill.model.job import Job, Owner, Spec
 from gridmill.model.limits import MIB
 from gridmill.model.outcome import Cause
-
-TEXTS = st.lists(st.sampled_from([bytes([byte]) for byte in b"a '\"$`\\\n!*{};\x01\x7f\xff"]))
-
-
-@settings(max_examples=20)
-@given(st.lists(TEXTS.map(b"".join), min_size=1))
-def test_any_text_reaches_the_node_as_it_is(texts):
-    line = scripts._line(b"printf", rb"%s\0", *texts, scripts.HOST.encode() + texts[0])
-    printed = subprocess.check_output(["bash", "-s"], input=b"host=n1\n" + line)
-    assert printed.split(b"\0")[:-1] == [*texts, b"n1" + texts[0]]
 
 
 def test_only_a_run_that_was_withdrawn_goes_anew():
@@ -44,14 +32,22 @@ def test_partitions_are_read_with_their_gpus_limits_and_nodes_out_of_service():
 
 
 @pytest.mark.parametrize(
-    ("complaint", "state", "expected"),
+    ("notes", "state", "expected"),
     [
-        (b"", "FAILED", (Cause.EXITED, 137)),
-        (b"line 9: 7 Killed\n", "FAILED", (Cause.EXITED, -9)),
-        (b"line 9: 7 Killed\n", "OUT_OF_MEMORY", (Cause.MEMORY, -9)),
+        (b"status=137\0\0signal=0", "FAILED", (Cause.EXITED, 137)),
+        (b"status=0\0\0signal=9", "FAILED", (Cause.EXITED, -9)),
+        (b"status=0\0\0signal=9", "OUT_OF_MEMORY", (Cause.MEMORY, -9)),
     ],
 )
-def test_status_signal_and_lack_of_memory_are_told_apart(complaint, state, expected):
-    mark = Mark(b"\0begin=\0\0kilobytes=9\0%b\0status=137\0\0ended=15\0" % complaint)
+def test_status_signal_and_lack_of_memory_are_told_apart(notes, state, expected):
+    mark = Mark(b"\0%b\0\0ended=15\0" % notes)
     outcome = mark.outcome(slurm._standing("1", state, ""), "Slurm", 20.0)
     assert (outcome.cause, outcome.returncode) == expected
+
+
+def test_mark_of_a_run_that_was_handed_over_by_0_3_0_is_read():
+    notes = b"hosts=n1|slots=1|started=12.5|begin=|status=3|times=0m0.1s 0m0.2s\n1m2.5s 0m0.5s\n"
+    mark = Mark(b"\0%b\0\0ended=15\0" % notes.replace(b"|", b"\0\0"))
+    run = mark.run(Job(JobKey(1), Owner(1, 1, "ana", "ana"), Spec("a"), b"", 10.0, 10.0), 20.0)
+    assert (run.usage.wall_seconds, run.usage.cpu_seconds) == (2.5, 63)
+    assert mark.outcome(None, "Slurm", 20.0).returncode == 3

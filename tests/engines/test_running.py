@@ -1,8 +1,11 @@
 """What carries over when a queue's jobs run on Slurm."""
 
 import os
+import re
+import shutil
 import signal
 from contextlib import ExitStack
+from pathlib import Path
 
 from gridmill.model.attempt import Submitter, Verdict
 from harness.attempts import Sender
@@ -77,10 +80,31 @@ def test_job_is_killed_at_its_walltime_and_a_signal_is_told_from_a_status(site, 
         "trap '' TERM; x=$(head -c 20M /dev/zero | tr '\\0' x); sleep 60; :", "-l", "walltime=2"
     )
     killed = ana.qsub("sleep 1.5; kill -KILL $$")  # By then its memory has been noted.
+    mimic = ana.qsub(f"exit {128 + signal.SIGINT}")
     assert site.wait_until_finished(killed).exit_status == 256 + signal.SIGKILL
+    assert site.wait_until_finished(mimic).exit_status == 128 + signal.SIGINT
     assert "job killed: walltime 3 exceeded limit 2" in site.output(late, 1)
     assert site.wait_until_finished(late).exit_status == -11
     assert site.wait_until_finished(late).peak_memory_bytes > 0
+
+
+def test_limits_on_processes_and_cpu_time_hold(site, ana):
+    limited = ana.qsub("#!/bin/bash\nulimit -f; ulimit -Hf; ulimit -t", "-l", "file=8kb,pcput=50")
+    busy = ana.qsub("(while :; do :; done) & (while :; do :; done)", "-l", "cput=1")
+    assert site.output(limited).split() == ["8", "8", "50"]
+    assert re.search(r"job killed: cput \d+ exceeded limit 1\n", site.output(busy, 1))
+
+
+def test_script_has_a_login_shell_of_either_family_and_only_its_own_descriptors(site, ana):
+    (site.work / "input").write_text("read\n")
+    (site.work / "input").chmod(0o644)
+    script = "#!/bin/sh\ncat; grep -E 'SigIgn|SigBlk' /proc/self/status; exec ls /proc/self/fd"
+    site.qmgr("set server login_shell = true")
+    for shell in ("/bin/bash", "/bin/tcsh"):
+        job = ana.qsub(script, "-terse", "-cwd", "-S", shell, "-i", "input")
+        *_, word, _, blocked, _, ignored, a, b, c, listed = site.output(job).split()
+        assert (word, a, b, c, listed) == ("read", "0", "1", "2", "3")
+        assert (int(blocked, 16), int(ignored, 16) & 0xFFFF) == (0, 0)  # tcsh ignores higher ones.
 
 
 def test_job_that_cannot_start_says_why(site, ana):
@@ -102,6 +126,18 @@ def test_files_are_staged_in_and_out(site, ana):
     job = ana.qsub("cd $TMPDIR; tee a.out b.out <in", "-W", staging[0], "-W", staging[1])
     assert site.output(job) == "text"
     assert [path.read_text() for path in (site.work / "results").iterdir()] == ["text"] * 2
+
+
+def test_what_cannot_be_staged_is_said_and_what_is_left_is_kept(site, ana):
+    lacking = ana.qsub("true", "-W", f"stagein=$TMPDIR/in@{site.name}:{site.work}/none")
+    stuck = ana.qsub(
+        "echo $TMPDIR; echo kept >$TMPDIR/a", "-W", f"stageout=$TMPDIR/a@{site.name}:/proc/no/a"
+    )
+    assert re.search("stage in .*/in: No such file", site.wait_until_finished(lacking).comment)
+    assert re.search("stage out .*/a: No such file", site.wait_until_finished(stuck).comment)
+    scratch = Path(site.output(stuck).strip())
+    assert (scratch / "a").read_text() == "kept\n"
+    shutil.rmtree(scratch)
 
 
 def test_jdl_job_has_its_sandboxes(site, ana):

@@ -113,7 +113,7 @@ def test_a_damaged_line_of_the_journal_costs_only_itself(fuzz, tmp_path):
 def test_whatever_an_owner_writes_in_a_mark_stays_within_the_job(fuzz):
     job = Job(JobKey(1), OWNER, Spec("a"), b"", 10.0, 10.0, (("procs", "4"),))
     notes = (
-        "hosts=n1 n2|slots=3 1|started=12|pid=77|output3=/o|start3=5|output4=/e|begin=|Killed|"
+        "hosts=n1 n2|slots=3 1|started=12|pid=77|output3=/o|start3=5|output4=/e|signal=9|cpu=1|"
         "kilobytes=9|status=137|times=0m0.1s 0m0.2s\n1m2.5s 0m0.5s|walltime=over|ended=15"
     )
     marks = ["".join(f"\0{note}\0" for note in notes.split("|")), "\0withdrawn=\0"]

@@ -55,7 +55,7 @@ class BatchEngine(Protocol):
     """Each method raises `EngineError`."""
 
     prelude: bytes
-    """The start of the wrapper, which tells the rest where it is: see `wrapper.sh`."""
+    """The start of the wrapper, which tells the rest where it is: see `wrapper.pl`."""
 
     async def survey(self) -> dict[str, Partition]:
         """Return the partitions by name, and the default one under the empty name too."""

@@ -7,7 +7,6 @@ owner's job.
 import re
 from contextlib import suppress
 from math import isfinite
-from signal import SIGINT, SIGPIPE, SIGTERM
 
 from gridmill.engines.interface import Standing
 from gridmill.model import limits
@@ -20,22 +19,18 @@ WITHDRAWN = "withdrawn"
 MISSING = "missing"
 UNREAD = "unread"
 """What stands for a mark whose bundle has gone, and for one that cannot be read now."""
-_SHELL_SIGNALLED = 128
-_SILENT_SIGNALS = (SIGINT, SIGPIPE, SIGTERM)
-"""Bash does not complain of a child that one of these has ended."""
 _LARGEST_NUMBER = 1e15
 _CPU_TIME = re.compile(rb"([0-9]{1,9})m([0-9]{1,2}\.[0-9]{1,6})s")
+"""In the note `times`, which the wrappers of 0.3.0 leave in place of `cpu`."""
 _OWN_CAUSES = (Cause.NO_OUTPUT, Cause.LAUNCH_FAILED, Cause.WALLTIME, Cause.CPU_TIME)
 
 
 class Mark:
-    """Notes of the form `NUL name=value NUL`. Between them may be what bash has complained of."""
+    """Notes of the form `NUL name=value NUL`."""
 
     def __init__(self, data: bytes) -> None:
         notes = (each.partition(b"=") for each in data.split(b"\0"))
         self._notes = {to_text(name): value for name, equals, value in notes if equals}
-        while_running = data.partition(b"\0begin=\0")[2].partition(b"\0status=")[0]
-        self._was_signalled = any(while_running.split(b"\0")[::2])
 
     @property
     def is_withdrawn(self) -> bool:
@@ -53,21 +48,22 @@ class Mark:
 
     def run(self, job: Job, now: float) -> Run | None:
         """Return None if it has not started."""
-        started_at = self._time("started", now)
+        started_at = self._number("started")
         if not started_at:
             return None
-        wall_seconds = min((self._time("ended", now) or now) - started_at, now - job.submitted_at)
+        wall_seconds = (self._number("ended") or now) - started_at
+        wall_seconds = max(min(wall_seconds, now - job.submitted_at), 0.0)
         times = _CPU_TIME.findall(self._notes.get("times", b""))[2:4]
         usage = Usage(
-            max(wall_seconds, 0.0),
-            sum(60 * int(minutes) + float(seconds) for minutes, seconds in times),
+            wall_seconds,
+            self._number("cpu") + sum(60 * int(whole) + float(part) for whole, part in times),
             int(self._number("kilobytes")) * limits.KIB,
         )
         paths = (self._notes.get(name, b"")[: limits.PATH_BYTES] for name in ("output3", "output4"))
         outputs = tuple(filter(None, paths))
         starts = tuple(int(self._number(name)) for name in ("start3", "start4"))[-len(outputs) :]
         return Run(
-            started_at,
+            min(started_at, now - wall_seconds),
             self._shares(job),
             int(self._number("pid")),
             outputs,
@@ -84,7 +80,7 @@ class Mark:
             return None
         fate = standing.fate if standing and self.needs_engine else None
         said = f"{engine} ended job {standing.engine_id}: {standing.words}" if standing else ""
-        ended_at, returncode = self._time("ended", now) or now, self._returncode
+        ended_at, returncode = min(self._number("ended") or now, now), self._returncode
         if self.is_missing:
             detail = f"{self._text(MISSING)} has been removed, so its exit status is unknown"
             return Outcome(Cause.UNKNOWN, now, detail=detail)
@@ -106,10 +102,7 @@ class Mark:
     def _returncode(self) -> int | None:
         if "status" not in self._notes:
             return None
-        status = int(self._number("status")) % 256
-        number = status - _SHELL_SIGNALLED
-        is_signal = number > 0 and (self._was_signalled or number in _SILENT_SIGNALS)
-        return -number if is_signal else status
+        return -(int(self._number("signal")) % 128) or int(self._number("status")) % 256
 
     def _shares(self, job: Job) -> tuple[Share, ...]:
         left, shares = job.request.slots, []
@@ -129,17 +122,14 @@ class Mark:
                 return min(max(number, 0.0), _LARGEST_NUMBER)
         return 0.0
 
-    def _time(self, name: str, now: float) -> float:
-        """Nothing has happened in the future, and a date far enough into it cannot be printed."""
-        return min(self._number(name), now)
-
     def _text(self, name: str, most: int | None = limits.PATH_BYTES) -> str:
         return printable(to_text(self._notes.get(name, b"")[:most]))
 
 
 def _without_run(fate: Cause | None, said: str, now: float) -> Outcome:
     if fate is Cause.LAUNCH_FAILED:
-        return Outcome(fate, now, detail=f"{said}; its node must share the owner's home folder")
+        needs = "its node must have perl, and share the owner's home folder"
+        return Outcome(fate, now, detail=f"{said}; {needs}")
     if fate is Cause.CANCELLED:
         return Outcome(fate, now, detail=said)
     return Outcome(Cause.NOT_STARTED, now)

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
-from gridmill.engines import bundles, sandboxes, scripts
+from gridmill.engines import bundles, orders, sandboxes
 from gridmill.engines.interface import BatchEngine, EngineError
 from gridmill.link.home import Home
 from gridmill.link.threads import in_thread
@@ -20,7 +20,7 @@ from gridmill.server.engine import Engine
 from gridmill.server.nodelink import NodeLinks
 from gridmill.server.programs import Programs
 
-_WRAPPER, _SELDOM = ((files(__package__) / f).read_bytes() for f in ("wrapper.sh", "seldom.sh"))
+_WRAPPER, _SELDOM = ((files(__package__) / f).read_bytes() for f in ("wrapper.pl", "seldom.pl"))
 _FOR_ANYONE = b"/var/tmp"
 _BUNDLES_AT_ONCE, _SCRIPTS_AT_ONCE = 32, 100
 _BYTES_AT_ONCE = 4 * (limits.SCRIPT_BYTES + limits.ENVIRONMENT_BYTES)
@@ -124,19 +124,19 @@ class Packer(NamedTuple):
         return self.links.engine.details(job.details)
 
     def _files(self, bundle: Bundle, account: Account) -> Iterable[tuple[bytes, bytes]]:
-        orders, folder, settings = self.links.orders, bundle.folder, dict[bytes, scripts.Setting]()
+        starts, folder, settings = self.links.orders, bundle.folder, dict[bytes, orders.Setting]()
         yield folder + b"/wrapper", self.engine.prelude + _WRAPPER
         yield folder + b"/seldom", _SELDOM
-        for position, job in enumerate(map(scripts.as_running, bundle.lot.jobs)):
+        for position, job in enumerate(map(orders.as_running, bundle.lot.jobs)):
             if job.details not in settings:
-                payload, details = orders.payload(job.details), self._details(job)
-                setting = scripts.Setting(folder, position, payload, details, account, self.home)
+                payload, details = starts.payload(job.details), self._details(job)
+                setting = orders.Setting(folder, position, payload, details, account, self.home)
                 settings[job.details] = setting
                 yield setting.path(b"script"), payload.script
-                yield setting.path(b"shared"), scripts.shared_script(setting)
-            start = orders.start(job, scripts.HOST, "")
-            script = scripts.run_script(job, position, start, settings[job.details])
-            yield b"%b/%d" % (folder, position), script
+                yield setting.path(b"shared"), orders.shared_variables(setting)
+            start = starts.start(job, orders.HOST, "")
+            packed = orders.orders_for(job, position, start, settings[job.details])
+            yield b"%b/%d" % (folder, position), packed
 
 
 def _account_of(owner: Owner) -> Account:

@@ -54,7 +54,7 @@ _FINAL_COMPLAINT = re.compile(
 
 
 class Slurm:
-    prelude = (files(__package__) / "slurm.sh").read_bytes()
+    prelude = (files(__package__) / "slurm.pl").read_bytes()
 
     def __init__(self, programs: Programs, observer: Owner) -> None:
         """The `observer` can see everyone's jobs, whatever Slurm's `PrivateData`."""
@@ -71,7 +71,7 @@ class Slurm:
         return parse_partitions(rows, max(int(found[1]), 1) if found else 1)
 
     async def submit(self, owner: Owner, consignments: Sequence[Consignment]) -> list[Receipt]:
-        lines = ["export SHELL"]  # Or every wrapper's bash would ask the directory service for it.
+        lines = []
         for each in consignments:
             command = [*map(to_text, each.command), self._path("scontrol")]
             lines.append(
