@@ -161,3 +161,20 @@ def test_an_environment_made_by_qconf_binds_grid_engines_jobs(shared):
     assert "environment orte slots = 1" in shared.ok("gridmill", "why", second)
     gate.open()
     assert shared.wait_until_finished(second).exit_status == 0
+
+
+def test_quotas_and_the_schedulers_configuration_are_what_the_site_enforces(shared):
+    assert shared.refused("qconf", "-srqs") == "No resource quota set found\n"
+    assert shared.refused("qconf", "-srqsl") == "no resource quota set list defined\n"
+    assert values(shared, "-ssconf")["maxujobs"] == "0"
+    shared.qmgr(
+        "set server user_max_slots.DEFAULT = 2,3, user_max_slots.ana = 0, max_user_run = 7\n"
+        "set server user_max_jobs.DEFAULT = 5, fairshare_decay = 0.5; set queue batch max_slots = 2"
+    )
+    assert shared.ok("qconf", "-srqsl") == "queue_slots\nuser_slots\n"
+    assert values(shared, "-srqs", "queue_slots")["limit"] == "queues batch to slots=2"
+    assert shared.ok("qconf", "-srqs").endswith(
+        "   limit        users ana to slots=9999999\n   limit        users {*} to slots=3\n}\n"
+    )
+    scheduler = values(shared, "-ssconf")
+    assert (scheduler["maxujobs"], scheduler["halftime"]) == ("5", "12")

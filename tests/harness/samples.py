@@ -7,7 +7,7 @@ _EXAMPLES = Path(__file__).parents[2] / "examples"
 SITE = """\
 create queue long queue_type = Execution, enabled = True, started = True
 set queue long resources_max.walltime = 48:00:00, resources_default.mem = 1gb
-create queue idle enabled = True
+create queue idle enabled = True, max_slots = 4
 create queue route queue_type = Route, route_destinations = long, enabled = True
 set server resources_available.matlab = 4, access_lists.staff = "ana,@lab"
 """
@@ -115,6 +115,7 @@ COMMANDS = {
         "qconf -mattr exechost complex_values matlab=5 global",
         "qconf -au ben,@lab staff,guests -du ana staff -am ana -ao ben -as n01 -dm ana",
         "qconf -dq route -dp mpi -de n02 -dul staff",
+        "qconf -ssconf -srqs user_slots,queue_slots -srqsl",
         "qconf -aq new.q",
     ),
 }
@@ -159,6 +160,8 @@ IMPORTS = {
     + "# More.\nrack[08-11].example.org:ts np = 4 properties=a,b num_node_boards=2\n",
     "maui": (_EXAMPLES / "old-site/maui.cfg").read_text()
     + "CLASSCFG[batch] PRIORITY = 5 \\\n MAXJOB=4,8 # Why.\n",
-    "qconf": "".join(map(Path.read_text, sorted((_EXAMPLES / "old-grid-engine").iterdir()))),
+    "qconf": "".join(map(Path.read_text, sorted((_EXAMPLES / "old-grid-engine").iterdir())))
+    + "{\nname a\nenabled TRUE\nlimit name b users {ana,ben} to slots=4\n}\n"
+    + "{\nname c\nenabled TRUE\nlimit queues {*} to slots=9\n}\nalgorithm default\nmaxujobs 5\n",
 }
 """By the option of `gridmill import`."""

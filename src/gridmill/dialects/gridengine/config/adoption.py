@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gridmill.dialects.gridengine.config import complexes, dump, queues, users
+from gridmill.dialects.gridengine.config import complexes, dump, queues, quotas, scheduler, users
 from gridmill.dialects.gridengine.config.configurations import CONFIGURATIONS
 from gridmill.dialects.gridengine.config.dump import Record
 from gridmill.dialects.gridengine.config.environments import ENVIRONMENTS
@@ -112,9 +112,21 @@ class Adopter:
                 note = self._noter(record, record.entry("slots", "").line)
                 queue = queues.confined(self.site, self.site.queues[name], slots, note)
                 self.site = with_queue(self.site, queue)
+        self._add_quotas()
+        for record in records[dump.SCHEDULER].values():
+            with self._reading(record, record.entry("maxujobs", "").line) as findings:
+                self.site = scheduler.loaded(self.site, record, findings)
         for attribute in dump.LISTED:
             self._add_listed(attribute)
         self._choose_default_queue()
+
+    def _add_quotas(self) -> None:
+        found = []
+        for record in self._records[dump.QUOTAS].values():
+            with self._reading(record) as findings:
+                found.append(quotas.quota_of(self.site, record, findings))
+        held = {name: self.site.queues[name].max_slots for name in self._slots}
+        self.site = quotas.with_quotas(self.site, found, held)
 
     def _add_listed(self, attribute: str) -> None:
         """Each line is checked by itself, and then all are added at once, in linear time."""

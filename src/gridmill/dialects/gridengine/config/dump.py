@@ -7,19 +7,29 @@ from gridmill.dialects.gridengine.config import complexes
 from gridmill.dialects.gridengine.config.records import HEADING, Entry, entries
 
 COMPLEXES = "complexes"
+SCHEDULER = "algorithm"
+QUOTAS = "{"
 UNKNOWN = ""
 LISTED = ("managers", "operators", "submit_hosts")
 """`qconf` prints these as bare names, so the shell lines that collect them add the word."""
 UNSUPPORTED = {
-    "algorithm": "the scheduler's configuration",
     "calendar_name": "a calendar",
     "ckpt_name": "a checkpointing environment",
-    "{": "a resource quota set",
     "name": "a project or a user",
 }
 ACCESS_LIST = "access list"
 
-_FIRST_KEYS = {"qname", "hostname", "group_name", "pe_name", HEADING, *LISTED, *UNSUPPORTED}
+_FIRST_KEYS = {
+    "qname",
+    "hostname",
+    "group_name",
+    "pe_name",
+    HEADING,
+    SCHEDULER,
+    QUOTAS,
+    *LISTED,
+    *UNSUPPORTED,
+}
 
 
 class Record(NamedTuple):
@@ -39,8 +49,7 @@ def records_in(file: str, text: str) -> Iterator[Record]:
     found: list[Record] = []
     for entry in entries(text):
         last = found[-1] if found else None
-        in_braces = last and last.kind == "{" and not (last.entries and last.entries[-1].key == "}")
-        if last and in_braces:
+        if last and last.kind == QUOTAS and not (last.entries and last.entries[-1].key == "}"):
             last.entries.append(entry)
         elif complexes.is_row(entry):
             found.append(Record(file, entry.line, COMPLEXES, entry.key, [entry]))
@@ -51,5 +60,9 @@ def records_in(file: str, text: str) -> Iterator[Record]:
         else:
             found.append(Record(file, entry.line, UNKNOWN, entry.key, []))
     for record in found:
-        has_members = record.kind == "name" and any(e.key == "entries" for e in record.entries)
-        yield record._replace(kind=ACCESS_LIST) if has_members else record
+        if record.kind == QUOTAS:
+            yield record._replace(name=record.entry("name", "").value)
+        elif record.kind == "name" and any(entry.key == "entries" for entry in record.entries):
+            yield record._replace(kind=ACCESS_LIST)
+        else:
+            yield record

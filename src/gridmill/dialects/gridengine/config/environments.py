@@ -17,11 +17,11 @@ from gridmill.dialects.gridengine.config.kind import (
     truth,
 )
 from gridmill.dialects.gridengine.config.records import NONE
+from gridmill.dialects.gridengine.config.values import UNLIMITED_SLOTS
 from gridmill.dialects.torque.config.fields import node_label
 from gridmill.model.site import ParallelEnvironment, Site
 
-_UNLIMITED = "9999999"
-"""The most that Grid Engine takes. It has no word for no limit."""
+_UNLIMITED = str(UNLIMITED_SLOTS)
 
 
 class _Environments(Kind):

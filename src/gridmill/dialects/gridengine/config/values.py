@@ -4,6 +4,8 @@ from gridmill.dialects.gridengine.resources import bytes_of, format_bytes, secon
 from gridmill.model.units import format_size, parse_size
 
 INFINITY = "INFINITY"
+UNLIMITED_SLOTS = 9_999_999
+"""The most that Grid Engine takes. It has no word for no limit."""
 
 
 def seconds(text: str) -> str | None:
@@ -18,3 +20,8 @@ def size(text: str) -> str | None:
 
 def shown_size(text: str) -> str:
     return format_bytes(parse_size(text))
+
+
+def hard_limit(text: str) -> int:
+    """Read `HARD` or `SOFT,HARD`. 0 is no limit."""
+    return int(text.rpartition(",")[2])

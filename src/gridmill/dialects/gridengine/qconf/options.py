@@ -91,9 +91,11 @@ def _actions() -> Iterator[_Action]:
     for verb, effect in zip("amdr", ("add to", "change", "delete from", "replace"), strict=True):
         text = f"{effect} a value of the objects whose names follow"
         yield Option(f"{verb}attr", "KIND KEY VALUE", text), partial(changing.edit_attribute, verb)
+    yield Option("srqsl", "", "list the resource quota sets"), showing.quota_names
+    yield Option("srqs", "[NAMES]", "show them: users' and queues' slots"), showing.quota_sets
+    yield Option("ssconf", "", "show the scheduler's configuration"), showing.scheduling
     for letter, what in (
         ("sprjl", "project list"),
-        ("srqsl", "resource quota set list"),
         ("scall", "calendar"),
         ("sckptl", "ckpt interface definition"),
     ):

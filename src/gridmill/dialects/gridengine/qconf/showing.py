@@ -1,11 +1,12 @@
 """The options of `qconf` that only print."""
 
-from gridmill.dialects.gridengine.config import complexes, users
+from gridmill.dialects.gridengine.config import complexes, quotas, scheduler, users
 from gridmill.dialects.gridengine.config.hosts import GLOBAL, HOST_GROUPS
 from gridmill.dialects.gridengine.config.kind import Kind
 from gridmill.dialects.gridengine.config.queues import QUEUES
 from gridmill.dialects.gridengine.expressions import wildcard
 from gridmill.dialects.gridengine.qconf.step import Step
+from gridmill.model.errors import Fault, RefusedError
 from gridmill.server import access
 
 
@@ -39,6 +40,21 @@ async def members(step: Step) -> None:
 
 async def complex_entries(step: Step) -> None:
     step.invocation.write(complexes.text(step.session.site))
+
+
+async def quota_names(step: Step) -> None:
+    step.print_names(quotas.sets_of(step.session.site), "resource quota set list")
+
+
+async def quota_sets(step: Step) -> None:
+    sets = quotas.sets_of(step.session.site)
+    if not (text := "".join(sets.get(name, "") for name in dict.fromkeys(step.names or sets))):
+        raise RefusedError(Fault.BAD_VALUE, "No resource quota set found")
+    step.invocation.write(text)
+
+
+async def scheduling(step: Step) -> None:
+    step.invocation.write(scheduler.text(step.session.site))
 
 
 async def servers(step: Step) -> None:
