@@ -36,8 +36,9 @@ def test_one_file_from_windows_gives_the_same_as_the_folder(shared):
 
 
 def test_an_adopted_site_keeps_its_rules_and_adopting_it_again_changes_nothing(cluster):
-    cluster.ok(*IMPORT, OLD_SITE, "--apply")
+    assert "qdel become Grid Engine's" in cluster.ok(*IMPORT, OLD_SITE, "--apply")
     assert "Changes" not in cluster.ok(*IMPORT, OLD_SITE)
+    assert cluster.qsub("true", "-h").startswith("Your job 1 ")
 
     def queue_of(resources):
         return cluster.attributes(cluster.qsub("true", "-l", resources))["queue"]
@@ -46,6 +47,21 @@ def test_an_adopted_site_keeps_its_rules_and_adopting_it_again_changes_nothing(c
     assert queue_of("walltime=100:00:00") == queue_of("pvmem=9gb") == "long.q"
     assert queue_of("nodes=1:gpus=2") == "gpu.q-2"
     assert "not open to user" in cluster.refused("qsub", "-l", "nodes=1:gpus=4", stdin="true")
+
+
+@pytest.mark.parametrize(
+    ("command", "is_advised"),
+    [
+        (["qsub", "-h"], True),
+        (["qmgr", "-c", "create queue other"], True),
+        (["qmgr", "-c", "set server dialect = torque"], False),
+    ],
+)
+def test_a_site_that_is_in_use_or_has_chosen_keeps_its_dialect(cluster, command, is_advised):
+    cluster.ok(*command)
+    said = cluster.ok(*IMPORT, OLD_SITE, "--apply")
+    assert ('qmgr -c "set server dialect = sge"' in said) == is_advised
+    assert cluster.qsub("true", "-h").endswith(f".{cluster.name}")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from gridmill.dialects.maui.config import translate
 from gridmill.dialects.torque.config import advice, listing, statements
 from gridmill.dialects.torque.config.changes import CHANGING_VERBS, changed
 from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
-from gridmill.dialects.torque.config.statements import Statement
+from gridmill.dialects.torque.config.statements import Assignment, Statement
 from gridmill.link.api import Import, SiteFile
 from gridmill.link.results import Adoption
 from gridmill.model import limits
@@ -61,6 +61,7 @@ class _Work:
         self.unhonoured: list[str] = []
         self.errors: list[str] = []
         self._is_starter_unused = not cluster.jobs.unfinished[STARTER_QUEUE.name, None]
+        self._has_had_jobs = cluster.next_number > 1
         self._name = ""
         self._warned_at: dict[str, str] = {}
         """Each warning, with the line that first gave cause for it."""
@@ -105,6 +106,8 @@ class _Work:
         adopter = Adopter(self.site)
         for name, text in self._qconf:
             adopter.read(name, text)
+        if adopter.queue_names:
+            self._choose_dialect()
         self._drop_starter(adopter.queue_names)
         adopter.adopt(self.site)
         self.site = adopter.site
@@ -112,6 +115,20 @@ class _Work:
             remarks += [printable(f"{file}:{line}: {text}") for file, line, text in found]
         if adopter.is_empty and not self.errors:
             self.errors.append(self._at(0, "there is nothing here that qconf prints"))
+
+    def _choose_dialect(self) -> None:
+        """Only where no one can have come to count on Torque's, and no manager has chosen."""
+        if "dialect" in self.site.settings.explicit:
+            return
+        if self._has_had_jobs or self.site.queues.keys() - {STARTER_QUEUE.name}:
+            fate, other = "stay Torque's, since this site has had jobs or queues", "sge"
+        else:
+            fate, other = "become Grid Engine's", "torque"
+            self._apply(0, Statement("set", "server", (), [Assignment("dialect", "=", "sge")]), ())
+        self.unhonoured.append(
+            f"plain qsub, qstat and qdel {fate}; to change that, run: "
+            f'qmgr -c "set server dialect = {other}"'
+        )
 
     def _read_dump(self, text: str) -> None:
         queues = set[str]()
