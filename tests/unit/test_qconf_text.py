@@ -106,3 +106,9 @@ def test_a_quota_set_that_is_not_enabled_limits_no_one():
     adopter = adopted("{\nname off\nenabled FALSE\nlimit users {*} to slots=1\n}\n")
     assert adopter.site.settings.users.max_slots == {}
     assert "off is not enabled" in adopter.notes[0].text
+
+
+def test_what_governs_an_environments_tasks_is_not_said_to_have_no_effect():
+    adopter = adopted("pe_name orte\ncontrol_slaves TRUE\njob_is_first_task FALSE\n")
+    orte = adopter.site.environments["orte"]
+    assert (orte.control_slaves, orte.job_is_first_task, adopter.notes) == (True, False, [])

@@ -77,8 +77,6 @@ class _Environments(Kind):
                 note(f"no job can use {name} while it has 0 slots")
         elif key in ("allocation_rule", "control_slaves", "job_is_first_task"):
             environment = put(environment, key, value.lower())
-            if key != "allocation_rule":
-                note(f"{key} is kept, but has no effect")
         else:
             environment = self.keeping(environment, key, value, note)
         return replace(site, environments=site.environments | {name: environment})
