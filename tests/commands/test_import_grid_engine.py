@@ -98,3 +98,12 @@ def test_the_server_answers_while_it_reads_a_large_site(shared):
     assert process.returncode == 0
     longest = max(later - earlier for earlier, later in pairwise(answered_at))
     assert longest < (answered_at[-1] - answered_at[0]) / 2
+
+
+def test_a_queue_keeps_a_name_that_is_too_long_for_torque(cluster):
+    name = "interactive-high-memory.q"
+    (cluster.work / "queues").write_text(f"qname {name}\nhostlist {cluster.name}\nqname b\n")
+    cluster.ok(*IMPORT, "queues", "--apply")
+    job = cluster.qsub("echo $QUEUE", "-cwd", "-terse")
+    assert cluster.output(job) == f"{name}\n"
+    assert f"\n{name} " in cluster.ok("qstat", "-Q")

@@ -24,7 +24,7 @@ from gridmill.dialects.gridengine.config.queues import QUEUES, with_queue
 from gridmill.dialects.gridengine.config.records import HEADING, NONE, Entry, by_host
 from gridmill.dialects.gridengine.config.routes import router_to, with_default_queue
 from gridmill.dialects.gridengine.config.splitting import parts_of
-from gridmill.dialects.torque.config.fields import node_label, queue_name
+from gridmill.dialects.torque.config.fields import QUEUE_NAME_CHARACTERS, node_label, queue_name
 from gridmill.model import limits
 from gridmill.model.configuration import items_of
 from gridmill.model.errors import Fault, RefusedError
@@ -33,7 +33,6 @@ from gridmill.model.text import quoted
 from gridmill.model.units import parse_integer
 from gridmill.scheduler.state import countables
 
-_QUEUE_NAME_CHARACTERS = 15
 _OF_NODES = ("slots", "complex_values")
 """A queue's keys that become its nodes' attributes."""
 
@@ -234,7 +233,7 @@ class Adopter:
         names = [name]
         if len(parts) > 1:
             suffixes = (f"-{number}" for number in range(1, len(parts) + 1))
-            names = [name[: _QUEUE_NAME_CHARACTERS - len(each)] + each for each in suffixes]
+            names = [name[: QUEUE_NAME_CHARACTERS - len(each)] + each for each in suffixes]
             if taken := {*self.queue_names, *self._slots}.intersection(names):
                 raise RefusedError(Fault.QUEUE_EXISTS, f"it must be split, but {min(taken)} exists")
             self.site = with_queue(self.site, router_to(name, names))

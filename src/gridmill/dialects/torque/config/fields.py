@@ -35,6 +35,8 @@ _JOB_TYPES = (
 )
 _SHORTEST_SILENCE_SECONDS = 3
 _MOST_WINDOWS = 1000
+QUEUE_NAME_CHARACTERS = 64
+_QUEUE_NAME = f"[A-Za-z][A-Za-z0-9_.-]{{0,{QUEUE_NAME_CHARACTERS - 1}}}"
 
 
 class Form(Enum):
@@ -176,7 +178,9 @@ def _entry(name: str, text: str) -> tuple[str, str]:
 
 
 queue_name = _matching(
-    "[A-Za-z][A-Za-z0-9_.-]{0,14}", "a queue's name: a letter, and up to 14 more characters"
+    _QUEUE_NAME,
+    f"a queue's name: a letter first, and up to {QUEUE_NAME_CHARACTERS} letters, digits, '.', "
+    "'_' and '-'",
 )
 node_label = _matching(LABEL.pattern, "a name of letters, digits, '.', '_' and '-'")
 _member_name = _matching(r"[\w.@$-]*[\w$]", "a name that qmgr can write: no blanks or quotes")
@@ -312,9 +316,7 @@ QUEUE: Mapping[str, Field] = {
     ),
     "resources_min": _map(_resource),
     **_RULES,
-    "route_destinations": Field(
-        _matching(r"[A-Za-z][\w.-]{0,14}(@[\w.-]+)?", "a queue"), Form.LIST
-    ),
+    "route_destinations": Field(_matching(rf"{_QUEUE_NAME}(@[\w.-]+)?", "a queue"), Form.LIST),
     "route_held_jobs": _BOOLEAN,
     "route_waiting_jobs": _BOOLEAN,
     "environments": Field(_names, show=lambda names: ",".join(names) or "NONE"),
