@@ -188,9 +188,18 @@ BATCH = [
         lambda site, n: in_grid_engine(site, "-hold_jid", ",".join(f"a{k}*" for k in range(n))),
         own=100,
     ),
+    Limit("resources in -l", "{} resources in `-l`", trials.requested_properties, own=256),
+    Limit(
+        "conditions of qselect",
+        "`qselect` | {} conditions",
+        lambda site, n: command(site, "qselect", *["-p", ".ge.0"] * n),
+        own=100,
+    ),
 ]
 
 SITE = [
+    Limit("a queue's name", "A queue's name | {} characters", trials.queue_name, own=64),
+    Limit("keys for qconf", "One object of `qconf` | {} keys", trials.qconf_keys, own=256),
     Limit(
         "model.JOBS_PER_REQUEST",
         "One request | 64 MiB, and {} jobs",

@@ -93,6 +93,24 @@ def nodes_file(site, count):
     require(not errors, str(errors))
 
 
+def queue_name(site, size):
+    command(site, "qmgr", "-c", f"create queue {'q' * size}")
+    site.qmgr(f"delete queue {'q' * size}")
+
+
+def qconf_keys(site, count):
+    """An import passes over the keys that only other forks have."""
+    content = "pe_name orte\n" + "".join(f"key{name} 1\n" for name in range(count))
+    errors = site.client.adopt([api.SiteFile("qconf", "orte", content.encode())]).errors
+    require(not errors, str(errors))
+
+
+def requested_properties(site, count):
+    names = ",".join(f"p{name}" for name in range(count))
+    site.qmgr(f"set node {site.name} properties = {names}")
+    in_grid_engine(site, "-l", names)
+
+
 def exempt_programs(site, count):
     programs = ":".join(f"/opt/absent/{name}" for name in range(count))
     attribute = "server configuration.execd_params"

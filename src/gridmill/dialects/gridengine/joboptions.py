@@ -190,7 +190,7 @@ def _priority(form: Form, value: str) -> None:
 def _parallel(form: Form, value: str) -> None:
     pattern, _, slots = parse_label(value).rpartition(" ")
     counts = []
-    for item in slots.split(",")[:_MOST_LIST_ITEMS]:
+    for item in slots.split(","):
         found = _SLOTS.fullmatch(item)
         if not found:
             refuse(item, "a number of slots, or a range such as 4-16, 4- or -16")
