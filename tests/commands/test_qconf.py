@@ -178,3 +178,16 @@ def test_quotas_and_the_schedulers_configuration_are_what_the_site_enforces(shar
     )
     scheduler = values(shared, "-ssconf")
     assert (scheduler["maxujobs"], scheduler["halftime"]) == ("5", "12")
+
+
+def test_a_queue_instance_shows_the_types_of_job_that_its_queue_takes(shared):
+    def types():
+        in_qhost = shared.ok("qhost", "-q").split()[-2]
+        assert f" {in_qhost:5} 0/0/4" in shared.ok("qstat", "-f", "-s", "a")
+        return in_qhost
+
+    assert types() == "BIP"
+    shared.ok("qconf", "-rattr", "queue", "qtype", "BATCH", "batch")
+    assert types() == "BP"
+    shared.ok("qconf", "-rattr", "queue", "pe_list", "NONE", "batch")
+    assert types() == "B"

@@ -9,9 +9,6 @@ from gridmill.model.site import ALL_HOSTS, Queue, Site
 from gridmill.scheduler.nodes import NodeLoad
 from gridmill.server.core.cluster import Cluster
 
-QUEUE_TYPE = "BP"
-"""Batch and parallel."""
-
 
 class Instance(NamedTuple):
     queue: str
@@ -21,6 +18,7 @@ class Instance(NamedTuple):
     """All of a node's queues draw on the same slots."""
     slots: int
     states: str
+    types: str
 
     @property
     def name(self) -> str:
@@ -79,6 +77,7 @@ def instances(cluster: Cluster, chosen: Queues | None = None) -> list[Instance]:
             max(load.free.slots, 0),
             load.node.slots,
             _states(queue, load),
+            _types(cluster.site, queue),
         )
         for name, queue in cluster.site.queues.items()
         for load in _loads(cluster, queue)
@@ -96,7 +95,13 @@ def _on_engines(cluster: Cluster) -> Iterator[Instance]:
         for each in sorted(cluster.delegated.machines(queue), key=lambda each: each.name):
             states = "d" * (not (queue.started and each.slots_in_service))
             yield Instance(
-                name, each.name, used[name, each.name], each.free_slots, each.slots, states
+                name,
+                each.name,
+                used[name, each.name],
+                each.free_slots,
+                each.slots,
+                states,
+                _types(cluster.site, queue),
             )
 
 
@@ -104,6 +109,18 @@ def _loads(cluster: Cluster, queue: Queue) -> list[NodeLoad]:
     scheduler = cluster.scheduler
     mask = 0 if queue.routes else scheduler.locks.of_queue(queue.name)
     return list(scheduler.pool.loads_in(mask))
+
+
+def types_of(queue: Queue) -> list[str]:
+    """Return its `qtype`."""
+    barred = {"BATCH": {"batch", "serial"}, "INTERACTIVE": {"interactive"}}
+    return [name for name in barred if barred[name].isdisjoint(queue.disallowed_types)]
+
+
+def _types(site: Site, queue: Queue) -> str:
+    """Batch, interactive and parallel, or none."""
+    environments = site.environments if queue.environments is None else queue.environments
+    return "".join(name[0] for name in types_of(queue)) + "P" * bool(environments) or "N"
 
 
 def _states(queue: Queue, load: NodeLoad) -> str:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
-from gridmill.dialects.gridengine.instances import QUEUE_TYPE, Instance, instances
+from gridmill.dialects.gridengine.instances import Instance, instances
 from gridmill.dialects.gridengine.layouts import XML_DECLARATION, rounded_bytes, table_date
 from gridmill.dialects.gridengine.rows import priority, state_letters, tasks_text
 from gridmill.dialects.gridengine.targets import Users, listed
@@ -125,7 +125,7 @@ def _lines(
 
     for each in queues:
         slots = f"0/{each.used_slots}/{each.slots}"
-        yield f"   {each.queue:20} {QUEUE_TYPE:5} {slots:13} {each.states}\n"
+        yield f"   {each.queue:20} {each.types:5} {slots:13} {each.states}\n"
         for job in jobs:
             if job.spec.queue == each.queue:
                 yield from job_lines(job, "")
@@ -147,7 +147,7 @@ def _elements(
     for each in queues:
         queue = xml_attribute(each.queue)
         named = {
-            "qtype_string": QUEUE_TYPE,
+            "qtype_string": each.types,
             "slots_used": str(each.used_slots),
             "slots": str(each.slots),
             "slots_resv": "0",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from gridmill.dialects.choice import Claim
 from gridmill.dialects.gridengine import jobinfo, rows
 from gridmill.dialects.gridengine.command import Command, WordSyntax, check_options
-from gridmill.dialects.gridengine.instances import QUEUE_TYPE, Instance, Queues, instances
+from gridmill.dialects.gridengine.instances import Instance, Queues, instances
 from gridmill.dialects.gridengine.layouts import XML_DECLARATION, Layout
 from gridmill.dialects.gridengine.targets import Users, listed
 from gridmill.dialects.markup import Element, xml_lines
@@ -153,7 +153,7 @@ async def _show_instances(
         if layout.xml:
             elements: list[Element] = [
                 ("name", each.name),
-                ("qtype", QUEUE_TYPE),
+                ("qtype", each.types),
                 ("slots_used", each.used_slots),
                 ("slots_resv", 0),
                 ("slots_total", each.slots),
@@ -164,7 +164,7 @@ async def _show_instances(
         else:
             slots = f"0/{each.used_slots}/{each.slots}"
             invocation.write(
-                f"{header}{_INSTANCE_RULE}{each.name:30.30} {QUEUE_TYPE:5} {slots:14} "
+                f"{header}{_INSTANCE_RULE}{each.name:30.30} {each.types:5} {slots:14} "
                 f"{'-NA-':8} {'-NA-':13} {each.states}\n{text}"
             )
             header = ""
