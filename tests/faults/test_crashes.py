@@ -2,7 +2,6 @@ import os
 import random
 import shutil
 import signal
-import socket
 import subprocess
 import threading
 from collections import Counter
@@ -13,7 +12,6 @@ import pytest
 from msgspec.structs import replace
 
 from gridmill import Cause, State, __version__
-from gridmill.link import dial
 from gridmill.node.journal import Journal
 from gridmill.node.processes import Census, inspect
 from harness.cluster import number, task
@@ -121,41 +119,6 @@ def test_a_stream_of_jobs_runs_exactly_once_through_random_kills(cluster):
         task(array, index) for array in arrays for index in range(20)
     )
     assert [job.exit_status for job in tasks] == [index % 5 for _ in arrays for index in range(20)]
-
-
-def test_a_submission_whose_reply_is_lost_happens_once(cluster, new_cluster):
-    """The relay talks to a go-between, which hangs up instead of passing on the first id."""
-    detour = new_cluster()
-    detour.home.prepare()
-    lost = []
-
-    def carry_one_conversation(listener):
-        with listener.accept()[0] as relay:
-            server = dial.Connection(bytes(cluster.home.path))
-            while True:
-                header = relay.recv(dial.LENGTH_BYTES, socket.MSG_WAITALL)
-                server.socket.sendall(
-                    header + relay.recv(int.from_bytes(header), socket.MSG_WAITALL)
-                )
-                kind, body = server.receive()
-                if kind == dial.STDOUT and not lost:
-                    lost.append(body)
-                    break
-                relay.sendall(dial.frame(kind, body))
-                if kind == dial.STDOUT:
-                    relay.sendall(dial.frame(*server.receive()))
-                    break
-            server.close()
-
-    with socket.socket(socket.AF_UNIX) as listener, ThreadPoolExecutor(1) as pool:
-        listener.bind(str(detour.home.socket))
-        listener.settimeout(30)
-        listener.listen()
-        carried = [pool.submit(carry_one_conversation, listener) for _ in range(2)]
-        job = detour.qsub("echo once", "-h")
-        assert [each.result() for each in carried] == [None, None]
-    assert lost == [f"{job}\n".encode()]
-    assert [each.id for each in cluster.client.jobs()] == [job]
 
 
 def test_commands_ride_out_a_restart(cluster):

@@ -180,6 +180,19 @@ async def prepared(
     return script, notices + said
 
 
+async def earlier_job(session: Session, refusal: RefusedError) -> tuple[str, Draft]:
+    """Return the job that a command made before it lost the server, or else raise the refusal.
+
+    A retry reads its script again, by a site and folders that may have changed meanwhile.
+    """
+    if not session.is_repeat():
+        raise refusal
+    (job_id,) = await submitting.Batch(session).submit()
+    job, engine = session.job(job_id), session.services.engine
+    details = engine.details(job.details)
+    return job_id, Draft(job.spec, details, engine.blob(details.script))
+
+
 def check_current_folder(given: Circumstances) -> None:
     if not given.folder.startswith(b"/"):
         raise RefusedError(Fault.BAD_SCRIPT, "the current directory no longer exists")

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.gridengine import joboptions, qsub, reading
 from gridmill.dialects.gridengine.command import Command, WordSyntax
+from gridmill.dialects.submission import earlier_job
 from gridmill.dialects.syntax import Arguments, Option, alphabetical
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import to_bytes
@@ -34,10 +34,13 @@ async def _run(invocation: Invocation, arguments: Arguments) -> int:
     terminal = None if not arguments.operands else False
     if (asked := arguments.get("pty")) is not None:
         terminal = joboptions.says_yes(asked)
-    form = await _read(invocation, arguments)
-    for notice in form.draft.notices:
-        invocation.warn(notice)
-    job_id = await submitting.submit(session, form.draft)
+    try:
+        form = await _read(invocation, arguments)
+        for notice in form.draft.notices:
+            invocation.warn(notice)
+        job_id = await submitting.submit(session, form.draft)
+    except RefusedError as refusal:
+        job_id, _ = await earlier_job(session, refusal)
     job, is_verbose = session.job(job_id), name == "qlogin" or arguments.has({"verbose"})
     if is_verbose:
         invocation.write(f'Your job {job.key.number} ("{job.spec.name}") has been submitted\n')
@@ -66,8 +69,7 @@ def _check(name: str, arguments: Arguments) -> None:
 async def _read(invocation: Invocation, arguments: Arguments) -> joboptions.Form:
     """Of what `.sge_request` and the site's filter add, only that counts which makes sense here."""
     session, operands = invocation.session, arguments.operands
-    environment, defaults = await invocation.environment(), await invocation.request_defaults()
-    given = Circumstances.of(session, invocation.folder, environment, invocation.zone, defaults)
+    given = await qsub.circumstances(invocation)
     words, line = list(map(to_bytes, invocation.arguments)), to_bytes(" ".join(operands) + "\n")
     script, notices = await submitting.filtered(session, line, words, given.folder)
     own = {option.letter for option in (*_OWN, *_FOR_COMMANDS)}

@@ -7,7 +7,7 @@ from gridmill.dialects.circumstances import Circumstances
 from gridmill.dialects.gridengine import claims, reading
 from gridmill.dialects.gridengine.command import Command
 from gridmill.dialects.gridengine.joboptions import Form
-from gridmill.dialects.submission import Reader, note_command_line, prepared
+from gridmill.dialects.submission import Reader, earlier_job, note_command_line, prepared
 from gridmill.dialects.syntax import Arguments
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
@@ -26,15 +26,20 @@ _TRY_AGAIN_STATUS = 25
 
 
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
-    form = await _read(invocation, await with_files(invocation, arguments))
-    draft, session = form.draft, invocation.session
-    for notice in draft.notices:
-        invocation.warn(notice)
-    if form.verification in ("v", "p"):
-        return _verify(invocation, form)
-    job_id = await submitting.submit(session, draft)
+    session, arguments = invocation.session, await with_files(invocation, arguments)
+    given = await circumstances(invocation)
+    try:
+        form = await _read(invocation, arguments, given)
+        for notice in form.draft.notices:
+            invocation.warn(notice)
+        if form.verification in ("v", "p"):
+            return _verify(invocation, form)
+        job_id = await submitting.submit(session, form.draft)
+    except RefusedError as refusal:
+        job_id, draft = await earlier_job(session, refusal)
+        form = reading.with_switches(draft, arguments, given)
     job = session.job(job_id)
-    invocation.write(_reply(job, draft, terse=form.switches.get("terse", False)))
+    invocation.write(_reply(job, form.draft, terse=form.switches.get("terse", False)))
     if form.switches.get("now") and not await _has_started(invocation, job):
         return 1
     if form.switches.get("sync"):
@@ -56,10 +61,14 @@ async def with_files(invocation: Invocation, arguments: Arguments) -> Arguments:
     return Arguments(options, arguments.operands)
 
 
-async def _read(invocation: Invocation, arguments: Arguments) -> Form:
+async def circumstances(invocation: Invocation) -> Circumstances:
     environment, defaults = await invocation.environment(), await invocation.request_defaults()
+    session, folder = invocation.session, invocation.folder
+    return Circumstances.of(session, folder, environment, invocation.zone, defaults)
+
+
+async def _read(invocation: Invocation, arguments: Arguments, given: Circumstances) -> Form:
     session, words = invocation.session, list(map(to_bytes, invocation.arguments))
-    given = Circumstances.of(session, invocation.folder, environment, invocation.zone, defaults)
     path, notices = next(iter(arguments.operands), "-"), list[str]()
     if as_command := reading.is_command(arguments, given):
         # The site's filter must see every job, so it gets the command as a script of one line.

@@ -105,10 +105,7 @@ def read(
     )
     variables = submitter_variables(given.environment, given.folder, given.host)
     form = Form(Draft(spec, details, script, variables), given)
-    prefix = _last(_outside_script(arguments, given), "C")
-    found = _directives(script, PREFIX if prefix is None else prefix, form.draft.notices)
-    typed = [Given(name, value) for name, value in arguments.options]
-    for name, value, where, line in _since_clear([*_defaults(given), *found, _HARD, *typed]):
+    for name, value, where, line in _all_options(form, arguments):
         with located(where), form.draft.on_line(line):
             if name == "@":
                 raise RefusedError(Fault.USAGE, "-@ works only on qsub's own command line")
@@ -117,6 +114,22 @@ def read(
     _set_command(form, arguments.operands, as_command=as_command)
     _complete(form)
     return form
+
+
+def with_switches(draft: Draft, arguments: Arguments, given: Circumstances) -> Form:
+    """Return a job that has been made already, with what else its options ask of `qsub`."""
+    form = Form(draft, given)
+    for name, value, *_ in _all_options(form, arguments):
+        if name in ("now", "sync", "terse"):
+            OPTIONS.apply(form, name, value)
+    return form
+
+
+def _all_options(form: Form, arguments: Arguments) -> list[Given]:
+    draft, prefix = form.draft, _last(_outside_script(arguments, form.given), "C")
+    found = _directives(draft.script or b"", PREFIX if prefix is None else prefix, draft.notices)
+    typed = [Given(name, value) for name, value in arguments.options]
+    return _since_clear([*_defaults(form.given), *found, _HARD, *typed])
 
 
 def place_outputs(draft: Draft) -> None:

@@ -47,12 +47,12 @@ async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     if arguments.has({_PROGRAM}):
         if await _names_torque_script(invocation, arguments):
             return await torque.QSUB(invocation)
-        reading = await _read_program(invocation, arguments)
+        pending = _read_program(invocation, arguments)
     elif len(arguments.operands) > 1 and not arguments.has("x"):
         raise RefusedError(Fault.USAGE, "only one script can be named; a program goes after --")
     else:
-        reading = await _VARIANT.read_script(invocation, arguments)
-    job_id = await torque.submit(invocation, reading)
+        pending = _VARIANT.read_script(invocation, arguments)
+    job_id, reading = await _VARIANT.submit(invocation, arguments, pending)
     if joboptions.blocks(reading.options) and not reading.draft.spec.interactive:
         invocation.follow(job_id)
     return 0

@@ -1,6 +1,7 @@
 """`qsub`."""
 
 import re
+from collections.abc import Awaitable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from gridmill.dialects.submission import (
     check_current_folder,
     conclude,
     default_name,
+    earlier_job,
     idle_in_script,
     note_command_line,
     prepared,
@@ -22,7 +24,7 @@ from gridmill.dialects.torque import joboptions
 from gridmill.dialects.torque.command import Command
 from gridmill.dialects.torque.environment import submitter_variables
 from gridmill.model import limits
-from gridmill.model.details import Details, Output, StartMode
+from gridmill.model.details import Details, Environment, Output, StartMode
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Spec
 from gridmill.model.text import quoted, to_bytes, to_text
@@ -56,6 +58,24 @@ class Variant(NamedTuple):
     dialect: str
     syntax: Syntax
     table: OptionTable[Form]
+
+    async def submit(
+        self, invocation: Invocation, arguments: Arguments, pending: Awaitable[Reading]
+    ) -> tuple[str, Reading]:
+        """Submit what is being read, and print its id."""
+        try:
+            job_id = await _submit(invocation, reading := await pending)
+        except RefusedError as refusal:
+            job_id, draft = await earlier_job(invocation.session, refusal)
+            lines = self._lines(draft.script or b"", arguments, await invocation.environment(), [])
+            options = [option for _, found in lines for option in found.options]
+            reading = Reading(draft, options + arguments.options)
+        if reading.draft.spec.interactive:
+            invocation.write(f"qsub: waiting for job {job_id} to start\n")
+            invocation.attach(job_id)
+        elif ("z", "") not in reading.options:
+            invocation.write(job_id + "\n")
+        return job_id, reading
 
     async def read_script(self, invocation: Invocation, arguments: Arguments) -> Reading:
         if arguments.has("x"):
@@ -114,14 +134,9 @@ class Variant(NamedTuple):
             script,
             environment=submitter_variables(given.environment, given.folder, given.host),
         )
-        prefix = arguments.get("C")
-        if prefix is None:
-            prefix = to_text(given.environment.get(b"PBS_DPREFIX", b"#PBS"))
-        limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
         form, options, arrays = Form(draft, given), [], 0
-        for line, text in directives(script, prefix, draft.notices):
+        for line, found in self._lines(script, arguments, given.environment, draft.notices):
             with located(f"line {line}: "):
-                found = self.syntax.parse(words_of(text, quoted_lists="-v"))
                 arrays += sum(letter in _ARRAY_OPTIONS for letter, _ in found.options)
                 limits.enforce(arrays, _MOST_ARRAY_OPTIONS, "-t options in a script")
                 with draft.on_line(line):
@@ -138,12 +153,24 @@ class Variant(NamedTuple):
         conclude(draft)
         return Reading(draft, options + arguments.options)
 
+    def _lines(
+        self, script: bytes, arguments: Arguments, environment: Environment, notices: list[str]
+    ) -> Iterator[tuple[int, Arguments]]:
+        prefix = arguments.get("C")
+        if prefix is None:
+            prefix = to_text(environment.get(b"PBS_DPREFIX", b"#PBS"))
+        limits.enforce(len(prefix), limits.TEXT_CHARACTERS, "characters in a directive's prefix")
+        for line, text in directives(script, prefix, notices):
+            with located(f"line {line}: "):
+                found = self.syntax.parse(words_of(text, quoted_lists="-v"))
+            yield line, found
+
 
 def with_own_options(table: OptionTable[Form]) -> list[Option]:
     return alphabetical([*table.options.values(), *_OWN_OPTIONS])
 
 
-async def submit(invocation: Invocation, reading: Reading) -> str:
+async def _submit(invocation: Invocation, reading: Reading) -> str:
     draft = reading.draft
     if draft.spec.interactive:
         _make_interactive(reading)
@@ -151,13 +178,7 @@ async def submit(invocation: Invocation, reading: Reading) -> str:
         await invocation.check_folder(draft.details.start_folder)
     for notice in draft.notices:
         invocation.warn(notice)
-    job_id = await submitting.submit(invocation.session, draft)
-    if draft.spec.interactive:
-        invocation.write(f"qsub: waiting for job {job_id} to start\n")
-        invocation.attach(job_id)
-    elif ("z", "") not in reading.options:
-        invocation.write(job_id + "\n")
-    return job_id
+    return await submitting.submit(invocation.session, draft)
 
 
 def _make_interactive(reading: Reading) -> None:
@@ -172,7 +193,7 @@ def _make_interactive(reading: Reading) -> None:
 async def _qsub(invocation: Invocation, arguments: Arguments) -> int:
     if len(arguments.operands) > 1 and not arguments.has("x"):
         raise RefusedError(Fault.USAGE, "only one script can be named; give it arguments with -F")
-    await submit(invocation, await _VARIANT.read_script(invocation, arguments))
+    await _VARIANT.submit(invocation, arguments, _VARIANT.read_script(invocation, arguments))
     return 0
 
 
