@@ -180,6 +180,23 @@ def test_up_down_and_run_go_through_systemd(service):
     assert service.wait_until_finished(job) == (271, 1)
 
 
+def test_an_option_that_is_removed_is_undone_unless_it_says_who_the_host_is(new_machine):
+    def restart(server, node):
+        head.write("/etc/default/gridmill", f'SERVER_OPTIONS="{server}"\nNODE_OPTIONS="{node}"\n')
+        head.shell(f"systemctl restart {SERVER} {NODE}")
+
+    def wait_for(text):
+        eventually(lambda: text in head.ok("gridmill", "status"))
+
+    head = new_machine()
+    restart("--name chief", "--name chief --slots 77")
+    wait_for("node chief: free, 0 of 77 slots")
+    restart("", "")
+    wait_for(f"node chief: free, 0 of {head.shell('nproc')} slots")
+    for unit in (SERVER, NODE):
+        eventually(lambda unit=unit: "--name has been" in head.shell(f"journalctl -u {unit}"))
+
+
 @pytest.mark.parametrize("proof", ["", "--token-file /root/token"], ids=["munge", "token"])
 def test_a_node_joins_and_does_not_return_by_itself_once_revoked(new_machine, users, proof):
     head = new_machine()

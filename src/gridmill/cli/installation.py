@@ -45,6 +45,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     """Where the server is if it is not this installation's own: its addresses, or its folder."""
     systemd: bool = False
     """The node has been started by its unit, which `up` and `down` use for as long as it exists."""
+    from_unit: frozenset[str] = frozenset()
+    """The options that its unit gave at the last start, by which one that is removed is known."""
 
     @property
     def has_server(self) -> bool:

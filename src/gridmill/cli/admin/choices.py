@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gridmill.cli import installation
 from gridmill.cli.installation import Options
+from gridmill.cli.printing import tell
 from gridmill.link.home import Home
 from gridmill.link.locks import lock_holder
 from gridmill.link.process import stop_holder
@@ -19,12 +20,18 @@ from gridmill.model.site import Declaration
 from gridmill.model.text import to_text
 
 _MOST_LOCAL_NODES = 256
+_DEFAULTS = {"slots": None, "munge": ""}
+_LASTING = ("name", "join", "database")
+"""These say who a host is and where its state is, so no slip in a unit's file may undo them."""
 
 
 def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
     """Check the options, and join a cluster if they say so. What is not given stays as it was."""
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     options = replace(before, node=given.get("name", before.node))
+    if given.get("systemd") or home.path == SERVER_HOME:
+        options = replace(options, from_unit=frozenset(given.keys() & {*_DEFAULTS, *_LASTING}))
+        given |= _undoing(before.from_unit - options.from_unit)
     if "slots" in given:
         options = replace(options, slots=given["slots"], rehearsal={})
     if "nodes" in given:
@@ -52,6 +59,13 @@ def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
         raise SetupError("this host has joined as a submit host; to give it slots, add --join")
     _link_sockets(home, options)
     return options
+
+
+def _undoing(removed: frozenset[str]) -> dict[str, object]:
+    """Return what takes the place of the options that a unit no longer gives."""
+    for name in sorted(removed.intersection(_LASTING)):
+        tell(f"--{name} has been removed, but stays in force; to change it, give another value")
+    return {name: _DEFAULTS[name] for name in removed & _DEFAULTS.keys()}
 
 
 def _without_server(home: Home, options: Options) -> Options:
@@ -92,7 +106,7 @@ def _joined(
             return options
         if options.node != before.node and not before.node.startswith(options.node + "."):
             raise SetupError(f"this host has joined as {before.node}, and keeps that name")
-    munge = joining.munge_for(munge or before.munge, token_file)
+    munge = joining.munge_for(before.munge if munge is None else munge, token_file)
     token = joining.read_token(token_file) if token_file else None
     *others, last = options.join
     for address in [*others, last]:
@@ -182,5 +196,5 @@ def _read_nodes_file(path: str) -> dict[str, Declaration]:
     if not found.nodes:
         raise SetupError(f"{path} lists no node")
     for line, message in found.unhonoured:
-        print(f"gridmill: {path}:{line}: {message}", file=sys.stderr)
+        tell(f"{path}:{line}: {message}")
     return found.nodes
