@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from gridmill.broker import backups as broker_backups
 from gridmill.cli.admin.delegation import delegate, is_ours, server_home
+from gridmill.cli.inputs import STREAM, opened
 from gridmill.cli.installation import remember, remembered
 from gridmill.link.durable import replacing, sync
 from gridmill.link.home import Home
@@ -30,7 +31,6 @@ from gridmill.server.store.database import Database
 from gridmill.server.store.sqlite import Sqlite
 
 _SYNC_SECONDS = 0.02
-_STREAM = "-"
 _PURPOSE = "back it up or restore it"
 
 
@@ -38,7 +38,7 @@ def backup(arguments: Namespace) -> int:
     home, path = server_home(_PURPOSE), Path(arguments.file)
     if not home.state.is_dir():
         raise SetupError(f"there is no installation in {home.path}")
-    if arguments.file == _STREAM:
+    if arguments.file == STREAM:
         return _backup_to_stdout(home)
     if path.parent.resolve().is_relative_to(home.state):
         raise SetupError(f"{path} is among the installation's own files; name another folder")
@@ -50,7 +50,7 @@ def backup(arguments: Namespace) -> int:
         else:
             name = f"the server in {home.path}"
             with draft.open("wb") as file:
-                delegate(home, "backup", _STREAM, stdout=file)
+                delegate(home, "backup", STREAM, stdout=file)
     print(f"backed up {name} to {path}")
     return 0
 
@@ -59,7 +59,7 @@ def _backup_to_stdout(home: Home) -> int:
     if sys.stdout.isatty():
         raise SetupError("a backup is not text; name a file, or redirect the output")
     if not is_ours(home):
-        delegate(home, "backup", _STREAM)
+        delegate(home, "backup", STREAM)
         return 0
     with tempfile.NamedTemporaryFile(prefix="backup-", dir=home.state) as copy:
         _save(home, Path(copy.name))
@@ -80,15 +80,15 @@ def _save(home: Home, path: Path) -> str:
 
 def restore(arguments: Namespace) -> int:
     home, path = server_home(_PURPOSE), Path(arguments.file)
-    is_stream = arguments.file == _STREAM
+    is_stream = arguments.file == STREAM
     if not (is_stream or path.is_file()):
         raise SetupError(f"{path} is not a file; name one that gridmill backup wrote")
     if not is_ours(home):
         options = ["--paused"] * arguments.paused
         if arguments.database is not None:
             options.append(f"--database={arguments.database}")
-        with open(sys.stdin.fileno() if is_stream else path, "rb") as file:
-            delegate(home, "restore", _STREAM, *options, stdin=file)
+        with opened(arguments.file) as file:
+            delegate(home, "restore", STREAM, *options, stdin=file)
     elif is_stream:
         home.prepare()
         with tempfile.NamedTemporaryFile(prefix="backup-", dir=home.state) as copy:

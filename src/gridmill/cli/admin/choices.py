@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gridmill.cli import installation
+from gridmill.cli.inputs import read_bounded
 from gridmill.cli.installation import Options
 from gridmill.cli.printing import tell
 from gridmill.link.home import Home
@@ -187,8 +188,7 @@ def _defined_nodes(home: Home) -> dict[str, Declaration]:
 def _read_nodes_file(path: str) -> dict[str, Declaration]:
     from gridmill.dialects.torque.config.nodesfile import parse_nodes_file
 
-    with open(path, "rb") as file:
-        content = file.read(limits.SCRIPT_BYTES + 1)
+    content = read_bounded(path)
     limits.enforce(len(content), limits.SCRIPT_BYTES, f"bytes in {path}")
     found = parse_nodes_file(to_text(content))
     for line, message in found.errors:

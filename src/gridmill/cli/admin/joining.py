@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from gridmill.cli.inputs import opened
 from gridmill.link.address import Address
 from gridmill.link.home import Home
 from gridmill.link.munge import DEFAULT_SOCKET, Munge, MungeError
@@ -105,7 +105,7 @@ async def _greet(address: str, keys: Keys, hail: Greeting) -> Welcome:
 
 
 def read_token(path: str) -> Token:
-    with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
+    with opened(path) as file:
         content = file.read(KIB)
     try:
         return Token.parse(content.decode("utf-8-sig", "replace"))

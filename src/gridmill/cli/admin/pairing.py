@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
@@ -15,6 +14,7 @@ from gridmill.broker.pairings import Link, Pairing
 from gridmill.broker.site import Site
 from gridmill.cli.admin.delegation import delegate, is_ours, server_home
 from gridmill.cli.admin.joining import read_token
+from gridmill.cli.inputs import opened
 from gridmill.cli.installation import remembered
 from gridmill.cli.printing import print_json
 from gridmill.client import Client
@@ -96,8 +96,7 @@ def show(arguments: Namespace) -> int:
 def pair(arguments: Namespace) -> int:
     home, name = server_home(_PURPOSE), arguments.site
     if not is_ours(home):
-        path = arguments.token_file
-        with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
+        with opened(arguments.token_file) as file:
             addresses = ",".join(arguments.addresses)
             delegate(home, "sites", "pair", name, addresses, "--token-file=-", stdin=file)
         return 0

@@ -4,10 +4,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from gridmill.cli.inputs import read_bounded
 from gridmill.cli.printing import print_json
 from gridmill.client import Client
 from gridmill.link.api import SiteFile
-from gridmill.model import limits
 from gridmill.model.errors import SetupError
 from gridmill.model.text import printable
 
@@ -24,10 +24,9 @@ def drain(arguments: Namespace) -> int:
 
 def adopt(arguments: Namespace) -> int:
     files = [
-        *(SiteFile("qmgr", printable(path), _read(path)) for path in arguments.qmgr),
-        *(SiteFile("nodes", printable(path), _read(path)) for path in arguments.nodes),
-        *(SiteFile("maui", printable(path), _read(path)) for path in arguments.maui),
-        *(SiteFile("qconf", printable(path), _read(path)) for path in _files_in(arguments.qconf)),
+        SiteFile(kind, printable(path), read_bounded(path))
+        for kind in ("qmgr", "nodes", "maui", "qconf")
+        for path in (_files_in(arguments.qconf) if kind == "qconf" else getattr(arguments, kind))
     ]
     if not files:
         raise SetupError("name at least one file, with --qmgr, --nodes, --maui or --qconf")
@@ -63,8 +62,3 @@ def _files_in(paths: list[str]) -> list[str]:
 
 def _is_incidental(file: Path, folder: Path) -> bool:
     return file.name.endswith("~") or any(p.startswith(".") for p in file.relative_to(folder).parts)
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(limits.SCRIPT_BYTES + 1)

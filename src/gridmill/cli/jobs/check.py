@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from gridmill.cli.inputs import read_bounded
 from gridmill.cli.printing import DIALECT_NAMES, print_json
 from gridmill.client import Client
 from gridmill.client.scripts import check_request
@@ -66,8 +67,7 @@ def check(arguments: Namespace) -> int:
 
 def _load(path: str) -> _Script | Checked:
     try:
-        with open(path, "rb") as file:
-            return printable(path), file.read(limits.SCRIPT_BYTES + 1)
+        return printable(path), read_bounded(path)
     except OSError as error:
         return Checked(printable(path), can_run=False, problems=[Remark(None, str(error.strerror))])
 

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from gridmill.cli.admin import daemons
 from gridmill.cli.admin.delegation import is_ours
 from gridmill.cli.exiting import INTERRUPTED_STATUS
+from gridmill.cli.inputs import read_bounded
 from gridmill.cli.jobs.tail import Tail
 from gridmill.cli.printing import tell
 from gridmill.client import Client
 from gridmill.link.home import Home
 from gridmill.link.results import JobInfo
-from gridmill.model import limits
 from gridmill.model.errors import GridmillError
 from gridmill.model.job import State
 from gridmill.model.outcome import SIGNALLED
@@ -28,8 +28,7 @@ _JDL = re.compile(rb'(?im)^[ \t\[]{0,80}(?:executable|type)[ \t]+=[ \t]*"')
 
 
 def run(arguments: Namespace) -> int:
-    with open(arguments.file, "rb") as file:
-        script = file.read(limits.SCRIPT_BYTES + 1)
+    script = read_bounded(arguments.file)
     home = Home.locate()
     if is_ours(home):
         daemons.start(home)

@@ -44,10 +44,9 @@ async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
         job = choice.job(target)
         if job is None:
             return [Reply(choice.absence(target, with_owners=isinstance(target.job, str)), 1)]
-        tasks = target.tasks and remaining(cluster, job, target.tasks)
-        if target.tasks and not tasks:
-            return [_no_such_tasks(job, target.tasks, 1)]
-        tasks = tasks if job.array else None
+        tasks = _tasks_of(cluster, job, target, 1)
+        if isinstance(tasks, Reply):
+            return [tasks]
         replies = list(map(Reply, _deletions(cluster, job, tasks, by)))
         control.cancel(cluster, job, tasks, by, grace_seconds=0 if force else None)
         if force:
@@ -76,8 +75,13 @@ def _deletions(cluster: Cluster, job: Job, tasks: IndexSet | None, by: str) -> I
         yield f"{by} has deleted {tasks_named(number, waiting)}"
 
 
-def _no_such_tasks(job: Job, tasks: IndexSet, status: int) -> Reply:
-    return Reply(f'job "{job.key.number}" task "{format_tasks(tasks)}" does not exist', status)
+def _tasks_of(cluster: Cluster, job: Job, target: Target, status: int) -> IndexSet | Reply | None:
+    """Return those that are meant, or that none is left. None is the whole job."""
+    tasks = target.tasks and remaining(cluster, job, target.tasks)
+    if target.tasks and not tasks:
+        named = f'job "{job.key.number}" task "{format_tasks(target.tasks)}"'
+        return Reply(f"{named} does not exist", status)
+    return tasks if job.array else None
 
 
 async def _change_holds(invocation: Invocation, arguments: Arguments, *, adding: bool) -> int:
@@ -96,10 +100,9 @@ async def _change_holds(invocation: Invocation, arguments: Arguments, *, adding:
         job = choice.job(target)
         if job is None:
             return [Reply(choice.absence(target, with_owners=False), _NO_JOB_TO_HOLD_STATUS)]
-        tasks = target.tasks and remaining(cluster, job, target.tasks)
-        if target.tasks and not tasks:
-            return [_no_such_tasks(job, target.tasks, _NO_JOB_TO_HOLD_STATUS)]
-        tasks = tasks if job.array else None
+        tasks = _tasks_of(cluster, job, target, _NO_JOB_TO_HOLD_STATUS)
+        if isinstance(tasks, Reply):
+            return [tasks]
         before = cluster.jobs[job.key], members(cluster, job, tasks)
         control.set_holds(cluster, job, tasks, by, add=add, remove=remove)
         if before == (cluster.jobs[job.key], members(cluster, job, tasks)):
