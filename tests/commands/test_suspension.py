@@ -39,6 +39,7 @@ def test_every_process_stops_and_goes_on_and_every_dialect_shows_it(shared):
     assert shared.ok("qstat", "-s", "s", env=_SGE).splitlines()[2].split()[4] == "s"
     assert shared.ok("qselect", "-s", "S") == f"{job}\n"
     assert "Suspended" in shared.ok("showq")
+    assert "State: Suspended" in shared.ok("checkjob", job)
     assert "qsig -s resume" in shared.ok("gridmill", "why", job)
     assert "it is suspended" in shared.refused("qsig", "-s", "CONT", job)
 

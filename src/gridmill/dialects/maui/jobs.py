@@ -44,8 +44,8 @@ async def _unfinished(invocation: Invocation) -> tuple[list[Job], list[Job], lis
     return active, idle, blocked
 
 
-def _state(job: Job) -> str:
-    return "Suspended" if job.is_suspended else _STATES[job.state]
+def _state(job: Job, state: State) -> str:
+    return "Suspended" if job.is_suspended else _STATES[state]
 
 
 async def _showq(invocation: Invocation, arguments: Arguments) -> int:
@@ -72,7 +72,7 @@ async def _showq(invocation: Invocation, arguments: Arguments) -> int:
             left = seconds - job.run.wall_seconds(cluster.now) if seconds and job.run else seconds
             cells = (
                 job.owner.name,
-                _state(job),
+                _state(job, job.state),
                 job.request.slots,
                 duration(left),
                 date(since, invocation.zone),
@@ -107,7 +107,7 @@ async def _checkjob(invocation: Invocation, arguments: Arguments) -> int:
         lines = [
             f"checking job {job_name(job)}",
             "",
-            f"State: {_STATES[job.shown_state]}",
+            f"State: {_state(job, job.shown_state)}",
             "Creds:  " + "  ".join(f"{kind}:{name}" for kind, name in credentials if name),
             f"WallTime: {duration(job.request.walltime_seconds)}",
             f"SubmitTime: {date(job.submitted_at, invocation.zone)}",
