@@ -17,11 +17,11 @@ from gridmill.dialects.gridengine.config.kind import (
     truth,
 )
 from gridmill.dialects.gridengine.config.records import NONE
+from gridmill.dialects.gridengine.config.values import UNLIMITED_SLOTS
 from gridmill.dialects.torque.config.fields import node_label
 from gridmill.model.site import ParallelEnvironment, Site
 
-_UNLIMITED = "9999999"
-"""The most that Grid Engine takes. It has no word for no limit."""
+_UNLIMITED = str(UNLIMITED_SLOTS)
 
 
 class _Environments(Kind):
@@ -77,8 +77,6 @@ class _Environments(Kind):
                 note(f"no job can use {name} while it has 0 slots")
         elif key in ("allocation_rule", "control_slaves", "job_is_first_task"):
             environment = put(environment, key, value.lower())
-            if key != "allocation_rule":
-                note(f"{key} is kept, but has no effect")
         else:
             environment = self.keeping(environment, key, value, note)
         return replace(site, environments=site.environments | {name: environment})
