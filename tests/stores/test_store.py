@@ -119,6 +119,13 @@ def test_many_runs_of_one_party_can_end_in_one_commit(store):
     assert [used[2:] for day in store.usage(0, None) for used in day] == [(100, 1000.0, 50.0)]
 
 
+def test_runs_that_differ_only_in_their_parallel_environments_can_end_in_one_commit(store):
+    ran = replace(job(1), run=Run(0, (), session=1, usage=Usage(10.0, 0.5)))
+    specs = [replace(ran.spec, account=str(n), environment=pe) for n in range(20) for pe in "ab"]
+    commit(store, records=[Record(Happening.ENDED, 900, replace(ran, spec=each)) for each in specs])
+    assert [used[2:] for day in store.usage(0, None) for used in day] == [(2, 20.0, 1.0)] * 20
+
+
 def test_a_receipt_is_found_however_many_have_come_since_and_in_whatever_order(place):
     store, keys = place.open(), [b"r%04d" % (number * 7 % 2100) for number in range(2100)]
     for start in range(0, len(keys), 300):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gridmill.link.api import GetUsage
 from gridmill.link.results import UsageRow
 from gridmill.model.record import Happening, Record
-from gridmill.scheduler.parties import KINDS, Party, party_of
+from gridmill.scheduler.parties import KINDS, Party
 
 BUCKET_SECONDS = 900
 """Every time zone's midnight falls on one of these."""
@@ -25,11 +25,12 @@ class Used(NamedTuple):
 
 
 def used_in(records: Iterable[Record]) -> list[Used]:
-    """Return one sum for each bucket and party."""
+    """Return one sum for each bucket and party, as the store tells those apart."""
     sums: dict[tuple[int, Party], tuple[int, float, float]] = {}
     for happening, at, job, _ in records:
         if happening in (Happening.ENDED, Happening.REQUEUED) and job.run and job.run.session:
-            key, usage = (int(at // BUCKET_SECONDS) * BUCKET_SECONDS, party_of(job)), job.run.usage
+            party = Party(job.owner.name, job.owner.group, job.spec.account, job.spec.queue)
+            key, usage = (int(at // BUCKET_SECONDS) * BUCKET_SECONDS, party), job.run.usage
             runs, slot_seconds, cpu_seconds = sums.get(key, (0, 0.0, 0.0))
             slot_seconds += job.request.slots * usage.wall_seconds
             sums[key] = (runs + 1, slot_seconds, cpu_seconds + usage.cpu_seconds)
