@@ -81,15 +81,15 @@ def test_a_full_disk_gives_a_clear_refusal_and_no_damage(small_disk):
 def test_jobs_can_be_deleted_while_the_disk_is_full(small_disk):
     cluster, reserve = small_disk, small_disk.seen_from_outside / "state" / "reserve"
     held, whole_bytes = [cluster.qsub("true", "-h") for _ in range(3)], reserve.stat().st_size
-    for job in held[:2]:
+    for job in (*held[:2], "all"):
         fill(cluster.seen_from_outside)
         script = f"true # {os.urandom(200_000).hex()}"
         assert "disk is full" in cluster.refused("qsub", stdin=script)
         cluster.ok("qdel", job)
-    assert cluster.ok("qselect", "-s", "C").split() == held[:2]
+    assert cluster.ok("qselect", "-s", "C").split() == held
 
     (cluster.seen_from_outside / "filler").unlink()
-    eventually(lambda: cluster.run("qdel", held[2]).returncode == 0)
+    eventually(lambda: cluster.run("qdel", "all").returncode == 0)
     assert reserve.stat().st_size == whole_bytes
 
 

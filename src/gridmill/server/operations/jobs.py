@@ -27,11 +27,12 @@ _JOBS_PER_COMMIT = 500
 
 
 async def all_controlled(session: Session) -> Iterable[str]:
-    """Return every unfinished job that the caller may act on: when retried, the same ones."""
+    """Return every unfinished job that the caller may delete: when retried, the same ones."""
     numbers: list[int] = []
     async for piece in session.jobs():
         owners = session.owners_open_to(Verb.CONTROL, piece)
         numbers += [job.key.number for job in piece if not job.outcome and job.owner.uid in owners]
+    make_room(session)
     return map(str, await session.once(lambda _: numbers, list[int]))
 
 
@@ -51,9 +52,14 @@ async def cancel(
             if purge:
                 loss.purge(cluster, job, session.caller.name, running_too=session.may(Verb.OPERATE))
 
+    make_room(session)
+    return await _each(session, job_ids, act)
+
+
+def make_room(session: Session) -> None:
+    """Let a deletion be committed even if the disk is full. Call it before the first step."""
     if session.services.make_room():
         session.services.engine.resume()
-    return await _each(session, job_ids, act)
 
 
 async def set_holds(
