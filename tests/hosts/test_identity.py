@@ -175,6 +175,11 @@ def test_a_host_without_munge_vouches_only_for_plain_users_and_only_if_it_may(la
     assert "submit_hosts += n1" in node.refused("qsub", stdin="true", user=ana)
     assert "submit_hosts += n1" in node.refused("qdel", own, user=ana)
     assert "Variable_List" not in node.attributes(own, user=ana)
+    head.wait_until_finished(head.qsub("true", user=ana))
+    head.qmgr("set server query_other_jobs = false")
+    for host in (head, node):
+        assert (ana.name in host.ok("gridmill", "usage", user=ana)) == (host is head)
+        assert (ana.name in host.ok("gridmill", "metrics", "--shares", user=ana)) == (host is head)
 
     for permission in ("submit_hosts = n1", "allow_node_submit = true"):
         head.qmgr(f"unset server submit_hosts; set server {permission}")

@@ -53,6 +53,8 @@ class Verb(Enum):
     """Have a job run under another of the caller's groups, which takes a node run by root."""
     LIST = auto()
     """See a job's summary or, with no job, everyone's."""
+    LIST_OWN = auto()
+    """See what has been used under the caller's own name."""
     INSPECT = auto()
     """See a job's script, environment, arguments and paths."""
     CONTROL = auto()
@@ -104,6 +106,8 @@ class Access:
             return self._for_all_users
         if verb is Verb.SUBMIT:
             return not self._objection_to_submitting(caller, site)
+        if verb is Verb.LIST_OWN:
+            return not self._doubt(caller, site)
         if verb is Verb.RESUBMIT and not (job and job.owner.uid == caller.uid):
             return False
         if self._is_installer(caller):

@@ -10,9 +10,11 @@ from gridmill.scheduler.pool import Pool
 from gridmill.server.core.cluster import Cluster
 
 
-def overview(cluster: Cluster, caller: str, *, with_nodes: bool, sees_others: bool) -> Overview:
+def overview(
+    cluster: Cluster, caller: str, *, with_nodes: bool, sees_others: bool, sees_own: bool
+) -> Overview:
     pool, site = cluster.scheduler.pool, cluster.site
-    own = ("user", caller)
+    own = ("user", caller) if sees_own else None
     return Overview(
         at=cluster.now,
         server=site.name,

@@ -29,9 +29,13 @@ _ESTIMATING_SECONDS = 0.1
 async def answer(session: Session, request: api.DisplayRequest) -> object:
     match request:
         case api.GetOverview(with_nodes):
-            cluster, caller = session.cluster(), session.caller.name
-            sees_others = session.may(Verb.LIST)
-            return overview(cluster, caller, with_nodes=with_nodes, sees_others=sees_others)
+            return overview(
+                session.cluster(),
+                session.caller.name,
+                with_nodes=with_nodes,
+                sees_others=session.may(Verb.LIST),
+                sees_own=session.may(Verb.LIST_OWN),
+            )
         case api.Search():
             return await _search(session, request)
         case api.GetTasks():

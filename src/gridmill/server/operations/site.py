@@ -107,10 +107,11 @@ async def remove_nodes(session: Session, names: Sequence[str]) -> None:
 async def usage(session: Session, request: GetUsage) -> list[UsageRow]:
     """Add up everyone's usage or, for a caller who may not list others' jobs, that caller's."""
     totals, everyone = Totals(request), session.may(Verb.LIST)
+    own_name = session.caller.name if session.may(Verb.LIST_OWN) else None
     session.services.engine.flush()
     for piece in session.services.engine.store.usage(request.since or 0, request.until):
         for used in piece:
-            if everyone or used.party.user == session.caller.name:
+            if everyone or used.party.user == own_name:
                 totals.add(used)
         await asyncio.sleep(0)
     return totals.rows()
