@@ -4,7 +4,9 @@ import json
 import re
 import time
 
-from gridmill import State
+import pytest
+
+from gridmill import RefusedError, State
 from harness.cluster import number
 from harness.waiting import eventually
 
@@ -97,6 +99,14 @@ def test_draining_returns_once_the_node_is_empty_and_starts_nothing_more(cluster
     cluster.ok("pbsnodes", "-c", "-N", "", cluster.name)
     assert cluster.wait_until_finished(waiting).exit_status == 0
     assert "note" not in cluster.ok("pbsnodes", "-x")
+
+
+def test_a_node_is_removed_by_its_short_name_and_an_unknown_one_is_refused(cluster):
+    cluster.qmgr("create node n01.example.org")
+    with pytest.raises(RefusedError, match="no node is called 'n02'"):
+        cluster.client.remove_nodes(["n01", "n02"])
+    cluster.client.remove_nodes("n01")
+    assert [node.name for node in cluster.client.status().nodes] == [cluster.name]
 
 
 def test_a_submit_filter_rewrites_or_refuses_jobs_as_their_user(site, users):

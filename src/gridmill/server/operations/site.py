@@ -97,9 +97,8 @@ async def until_empty(session: Session, names: Sequence[str]) -> None:
 
 async def remove_nodes(session: Session, names: Sequence[str]) -> None:
     def edit(site: Site) -> Site:
-        return replace(
-            site, nodes={name: node for name, node in site.nodes.items() if name not in names}
-        )
+        gone = {site.node(name).name for name in names}
+        return replace(site, nodes={name: n for name, n in site.nodes.items() if name not in gone})
 
     await change(session, edit)
 
