@@ -23,6 +23,7 @@ from gridmill.server.operations import hosts, jobs, site, submitting
 from gridmill.server.session import Failure, Session
 
 _SCRIPTS_PER_TURN = 200
+_NAMING_JOBS = (api.Query, api.Wait, api.Cancel, api.Hold, api.Release)
 
 _encode = msgpack.Encoder().encode
 
@@ -51,6 +52,8 @@ class Calls:
     async def _result(
         self, connection: Connection, session: Session, request: api.Request
     ) -> object:
+        if isinstance(request, _NAMING_JOBS):
+            limits.enforce(len(request.ids or ()), limits.JOBS_PER_REQUEST, "jobs in one request")
         match request:
             case api.Submit():
                 return await self._submit(session, request)
@@ -174,7 +177,6 @@ async def _query(connection: Connection, session: Session, request: api.Query) -
     if request.ids is None:
         pieces = session.jobs(tasks=request.tasks)
     else:
-        limits.enforce(len(request.ids), limits.JOBS_PER_REQUEST, "jobs in one request")
         pieces = session.expanded(map(session.job, request.ids), tasks=request.tasks)
     async for piece in pieces:
         infos = [_info(job, session) for job in piece]
@@ -184,7 +186,6 @@ async def _query(connection: Connection, session: Session, request: api.Query) -
 
 
 async def _wait(connection: Connection, session: Session, request: api.Wait) -> bool:
-    limits.enforce(len(request.ids), limits.JOBS_PER_REQUEST, "jobs in one request")
     pieces = session.expanded(map(session.job, request.ids))
     keys = [job.key async for piece in pieces for job in piece if job.state is not State.FINISHED]
     return not keys or await connection.in_time(session.wait(keys), request.timeout_seconds)
