@@ -1,15 +1,20 @@
+from cProfile import Profile
+from pstats import Stats
+
 import pytest
 
 from gridmill import RefusedError
 from gridmill.dialects.torque.depend import add_dependency, format_depends
+from gridmill.model import limits
 from gridmill.model.details import Details
 from gridmill.model.ids import JobKey
+from gridmill.model.indices import IndexSet
 from gridmill.model.job import Spec, State
 from gridmill.model.outcome import Cause
-from gridmill.server.core import control
+from gridmill.server.core import admission, control
 from gridmill.server.core.admission import Submission
 from gridmill.server.draft import Draft
-from harness.simulation import ModelNode, Simulation
+from harness.simulation import ModelNode, Simulation, owner
 
 HELD, QUEUED, RUNNING, FINISHED = State.HELD, State.QUEUED, State.RUNNING, State.FINISHED
 
@@ -161,13 +166,98 @@ def test_a_job_waits_for_the_last_of_hundreds_through_a_restart(world):
     assert world.states(waiter) == [RUNNING]
 
 
-def altered_to_depend(world, key, text):
-    def change(job):
-        draft = Draft(job.spec, Details())
-        add_dependency(draft, text, "head")
-        return Submission(job.owner, job.spec, job.details, job.holds, depends=draft.depends)
+def submission_with(text):
+    draft = Draft(Spec("job", "batch"), Details())
+    add_dependency(draft, text, "head")
+    return Submission(owner("ana"), draft.spec, b"", depends=draft.depends, precedes=draft.precedes)
 
-    world.event(control.alter, world.job(key), None, "ana", change)
+
+def altered_to_depend(world, key, text, tasks=None):
+    wanted, indices = submission_with(text), tasks and IndexSet.of([tasks])
+    world.event(control.alter, world.job(key), indices, "ana", lambda _: wanted)
+
+
+def tasks_of(array, count):
+    return ":".join(f"{array.number}[{index}]" for index in range(1, count + 1))
+
+
+def calls_made(work, *arguments):
+    """A measure of cost that is the same on every machine."""
+    with Profile() as profile:
+        work(*arguments)
+    return Stats(profile).total_calls
+
+
+def test_a_job_that_is_altered_to_wait_for_more_of_another_is_explained(world):
+    array = world.submit("ncpus=8", array="1-40", holds="u")
+    waiter = depending(world, f"after:{tasks_of(array, 40)}")
+    world.event(control.set_holds, world.job(JobKey(1, 1)), None, "ana", remove="u")
+    assert world.running() == [JobKey(1, 1)]
+    altered_to_depend(world, waiter, "afterok:1[1]")
+    assert world.why(waiter).summary == "it waits for job 1[1].head to succeed"
+
+
+def test_a_cycle_through_a_condition_that_the_altered_job_keeps_is_refused(world):
+    depending(world, "on:1")
+    second = depending(world, "afterok:1")
+    with pytest.raises(RefusedError, match="wait for itself"):
+        altered_to_depend(world, second, "beforeok:1")
+
+
+def test_an_array_that_is_altered_to_precede_a_job_counts_once(world):
+    waiter, array = depending(world, "on:2"), world.submit(array="1-3", holds="u")
+    depending(world, "afterok:2[1]")
+    altered_to_depend(world, array, "beforeok:1")
+    for key in world.running():
+        world.finish(key)
+    assert (world.job(array).state, world.job(waiter).state) == (FINISHED, HELD)
+
+
+@pytest.mark.parametrize("text", ["afterany:1", "afterokarray:1[]"])
+def test_the_end_of_a_task_costs_the_same_however_many_jobs_wait_for_its_array(world, text):
+    world.submit(array="1-100")
+    alone = calls_made(world.finish, world.running()[0])
+    world.event(admission.submit, [submission_with(text)] * 500)
+    assert calls_made(world.finish, world.running()[0]) < 2 * alone
+
+
+def test_many_jobs_can_precede_one_at_a_cost_in_proportion(world):
+    def precede(count):
+        waiter = depending(world, f"on:{count}")
+        submission = submission_with(f"beforeok:{waiter.number}")._replace(holds="u")
+        world.event(admission.submit, [submission] * count)
+        assert len(world.job(waiter).depends.conditions) == count
+
+    assert calls_made(precede, 800) < 10 * calls_made(precede, 100)
+
+
+def test_many_tasks_can_be_made_to_wait_for_many_at_a_cost_in_proportion(world):
+    def alter(count):
+        first, second = (world.submit(array=f"1-{count}", holds="u") for _ in range(2))
+        depending(world, f"afterok:{tasks_of(first, count)}")
+        altered_to_depend(world, second, f"afterok:{first.number}", range(1, count + 1))
+
+    assert calls_made(alter, 800) < 10 * calls_made(alter, 100)
+
+
+def test_no_request_can_multiply_dependencies_past_the_limit(world, monkeypatch):
+    text = f"afterok:{tasks_of(world.submit(array='1-10', holds='u'), 10)}"
+    array, plain = depending(world, text, array="1-11"), world.submit(array="1-11", holds="u")
+    tasks, before = range(1, 12), world.stored_jobs()
+    paired = Submission(
+        owner("ana"), Spec("job"), b"", indices=IndexSet.of([tasks]), paired_arrays=(array.number,)
+    )
+    monkeypatch.setattr(limits, "DEPENDENCIES_PER_REQUEST", 100)
+    for request in (
+        lambda: world.event(admission.submit, [submission_with(text)] * 11),
+        lambda: world.event(admission.submit, [paired]),
+        lambda: depending(world, f"afterok:{tasks_of(array, 11)}"),
+        lambda: altered_to_depend(world, plain, text, tasks),
+        lambda: world.event(control.set_holds, world.job(array), paired.indices, "ana", add="u"),
+    ):
+        with pytest.raises(RefusedError, match="limit of 100 dependencies"):
+            request()
+    assert world.stored_jobs() == before
 
 
 def test_a_cycle_through_a_pending_task_is_refused(world):

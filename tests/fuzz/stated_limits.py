@@ -159,6 +159,18 @@ BATCH = [
         heavy=Heavy.BELOW,
     ),
     Limit(
+        "model.DEPENDENCIES_PER_REQUEST",
+        "that one request names | {} |",
+        lambda site, n, array: site.client.submit_many(
+            ["true"] * -(-n // 100),
+            depend=f"afterok:{':'.join(f'{array}[{k + 1}]' for k in range(100))}",
+        ),
+        lambda site, _: array_of(site, 100).partition("[")[0],
+        heavy=Heavy.BELOW,
+        cpu_s=30,
+        megabytes=400,
+    ),
+    Limit(
         "model.GANG_JOBS",
         "a `synccount` of {}",
         lambda site, n: held(site, "-W", f"depend=synccount:{n}"),
@@ -198,6 +210,12 @@ SITE = [
         heavy=Heavy.BELOW,
         cpu_s=30,
         megabytes=400,
+    ),
+    Limit(
+        "model.JOBS_PER_REQUEST ids",
+        "One request | 64 MiB, and {} jobs",
+        lambda site, n, job: site.client.cancel([job] * n),
+        lambda site, _: held(site),
     ),
     Limit(
         "model.JOBS_PER_PAGE",

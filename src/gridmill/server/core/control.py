@@ -21,6 +21,7 @@ from gridmill.server.core import admission, lifecycle, policy, routing
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster, run_id, walltime_order
 from gridmill.server.core.table import implied_task
+from gridmill.server.core.ties import Ties, check_count, check_gang_fits
 
 _HOLD_TYPES = "uos"
 
@@ -131,13 +132,20 @@ def alter(
 ) -> None:
     """Make each waiting member what `change` says; a plain job or task may also be running.
 
-    `change` returns the dependencies to add, with `NO_DEPENDS` leaving them as they are.
+    The dependencies that it gives take the place of a member's; `NO_DEPENDS` leaves those.
     """
     members = _members(cluster, job, indices)
     if job.array:
         members = [member for member in members if member.state in WAITING]
     admitted: dict[Hashable, Resources] = {}
-    changes = [_checked_change(cluster, member, change(member), admitted) for member in members]
+    ties, changes = Ties(cluster), []
+    for member in members:
+        altered = _checked_change(cluster, member, wanted := change(member), admitted)
+        # A whole array precedes another job once, however many of its tasks have records.
+        precedes = wanted.precedes if indices or member.key == job.key else ()
+        depends = ties.add(altered, wanted.depends, precedes)
+        changes.append((replace(altered, depends=depends), wanted))
+    ties.check()
     lifecycle.give_records(cluster, members)
     for altered, wanted in changes:
         array = cluster.jobs[altered.key].array
@@ -147,14 +155,14 @@ def alter(
         lifecycle.update(
             cluster, lifecycle.noted(cluster, replace(altered, array=array), f"altered by {by}")
         )
-        admission.link(cluster, altered.key, wanted.precedes)
         if altered.run:
             cluster.tell_run(altered, walltime_order(altered))
+    ties.link()
 
 
 def _checked_change(
     cluster: Cluster, job: Job, wanted: Submission, admitted: dict[Hashable, Resources]
-) -> tuple[Job, Submission]:
+) -> Job:
     spec = wanted.spec
     # A manager's hold takes the place of the error state, which the owner could clear.
     error = "" if "s" in wanted.holds else job.error
@@ -166,7 +174,7 @@ def _checked_change(
         # An operator may give a running job more time than its queue allows.
         _check_running_change(job, wanted)
         walltime = tuple(item for item in spec.resources if item[0] == "walltime")
-        return replace(altered, resources=merged(job.resources, walltime)), wanted
+        return replace(altered, resources=merged(job.resources, walltime))
     if (likeness := policy.likeness(spec)) != policy.likeness(job.spec):
         if likeness not in admitted:
             queue, stays = cluster.site.queues[spec.queue], spec.queue == job.spec.queue
@@ -175,13 +183,10 @@ def _checked_change(
                 routing.destination(cluster, altered, queue, now=False)
         altered = replace(altered, resources=admitted[likeness])
         if job.depends.gang_size or job.depends.gang_leader:
-            admission.check_gang_fits(cluster, altered, job.depends.gang_leader or job.key)
+            check_gang_fits(cluster, altered, job.depends.gang_leader or job.key)
     if wanted.depends is not NO_DEPENDS and job.key in cluster.jobs.gangs:
         raise RefusedError(Fault.BAD_DEPENDENCY, "other jobs are waiting to start with it")
-    if wanted.depends is not NO_DEPENDS or wanted.precedes:
-        depends = admission.checked_depends(cluster, altered, wanted, [])
-        altered = altered if wanted.depends is NO_DEPENDS else replace(altered, depends=depends)
-    return altered, wanted
+    return altered
 
 
 def _check_running_change(job: Job, wanted: Submission) -> None:
@@ -264,7 +269,9 @@ def _members(cluster: Cluster, job: Job, indices: IndexSet | None) -> list[Job]:
     members = _recorded(cluster, job, indices)
     if job.array and indices:
         limits.enforce(len(indices), limits.TASKS_ALTERED_AT_ONCE, "tasks in one range")
-        members += [implied_task(job, index) for index in indices if index in job.array.pending]
+        pending = [index for index in indices if index in job.array.pending]
+        check_count(len(pending) * len(job.depends.conditions))
+        members += [implied_task(job, index) for index in pending]
     elif job.array:
         members.insert(0, job)
     return members

@@ -61,8 +61,10 @@ def settle(cluster: Cluster) -> None:
         noticed, watches.noticed = watches.noticed, {}
         for key in noticed:
             target = cluster.jobs.find(key)
-            for watcher in watches.watchers.get(key, ()):
-                news[watcher][key] = target
+            for condition, watchers in watches.watchers.get(key, {}).items():
+                if condition is None or verdict(condition, target) is not Verdict.OPEN:
+                    for watcher in watchers:
+                        news[watcher][key] = target
             if target is None or target.state is State.FINISHED:
                 watches.watchers.pop(key, None)
         for watcher in sorted(news):
@@ -97,6 +99,8 @@ def _review(cluster: Cluster, job: Job) -> None:
     if leader and leader.state is State.FINISHED:
         _doom(cluster, job, leader)
         return
+    if watch := cluster.watches.of.get(job.key):
+        watch.met.clear()  # Those that remain are open: a start can be taken back.
     remaining, awaited, let_down_by = [], depends.awaited, None
     for condition in depends.conditions:
         target = cluster.jobs.find(condition.target)

@@ -21,13 +21,14 @@ from gridmill.model.job import Condition, Event, Job
 from gridmill.server.core import lifecycle
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.core.table import implied_task
+from gridmill.server.core.ties import check_count
 
 _WORK_PER_SLICE = 400
 """A few milliseconds, in units of one record or one condition."""
 
 
 def check(cluster: Cluster, job: Job, numbers: Sequence[int]) -> None:
-    pairs = 0
+    pairs = copies = 0
     for other in _listed(cluster, numbers):
         if not (job.array and other.array):
             raise RefusedError(Fault.BAD_DEPENDENCY, "only arrays can be paired task by task")
@@ -39,10 +40,9 @@ def check(cluster: Cluster, job: Job, numbers: Sequence[int]) -> None:
                 f"{other.key.number}, which are {others}",
             )
         pairs += max(len(own), len(others))
+        copies += len(other.array.pending) * len(other.depends.conditions)
     limits.enforce(pairs, limits.TASKS_ALTERED_AT_ONCE, "tasks that wait for their counterparts")
-    # The conditions of the array as a whole are copied to each of its tasks.
-    copies = pairs * len(job.depends.conditions)
-    limits.enforce(copies, limits.ARRAY_TASKS, "dependencies among the tasks of one array")
+    check_count(copies + pairs * len(job.depends.conditions))
 
 
 def link(cluster: Cluster) -> bool:

@@ -1,6 +1,7 @@
 """Who waits for whom: an index over the jobs' dependencies."""
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gridmill.model.ids import JobKey
@@ -17,8 +18,11 @@ class Watch(NamedTuple):
 class Watches:
     def __init__(self) -> None:
         self.of: dict[JobKey, Watch] = {}
-        self.watchers: defaultdict[JobKey, set[JobKey]] = defaultdict(set)
-        """For each job, those that wait for it. Entries may be out of date."""
+        self.watchers: dict[JobKey, dict[Condition | None, set[JobKey]]] = {}
+        """For each job, those that wait for it, by condition: so each of those is judged once.
+
+        Under None are those that are, or have been, in a gang with it.
+        """
         self.noticed: dict[JobKey, None] = {}
         """Jobs that have changed since their watchers last looked, in order."""
         self.unpaired: OrderedDict[JobKey, None] = OrderedDict()
@@ -26,21 +30,26 @@ class Watches:
 
     def index(self, job: Job) -> None:
         """Take note of a job's new dependencies."""
-        before = self.of.pop(job.key, None)
+        before, met = self.of.pop(job.key, Watch({}, set()))
         conditions: dict[JobKey, list[Condition]] = {}
         for condition in job.depends.conditions:
             conditions.setdefault(condition.target, []).append(condition)
-            self.watchers[condition.target].add(job.key)
+        for target, old in before.items():
+            if old != conditions.get(target):
+                met.discard(target)
+                self._remove(job.key, target, old)
+        for target, new in conditions.items():
+            if new != before.get(target):
+                self._add(job.key, target, new)
         if conditions:
-            met = before.met & conditions.keys() if before else set()
             self.of[job.key] = Watch(conditions, met)
         if job.depends.paired:
             self.unpaired[job.key] = None
         else:
             self.unpaired.pop(job.key, None)
         if leader := job.depends.gang_leader:
-            self.watchers[leader].add(job.key)
-            self.watchers[job.key].add(leader)
+            self._add(job.key, leader, [None])
+            self._add(leader, job.key, [None])
 
     def notice(self, key: JobKey) -> None:
         if key in self.watchers:
@@ -48,3 +57,16 @@ class Watches:
 
     def notice_all(self) -> None:
         self.noticed = dict.fromkeys(self.watchers)
+
+    def _add(self, watcher: JobKey, target: JobKey, conditions: Iterable[Condition | None]) -> None:
+        for condition in conditions:
+            self.watchers.setdefault(target, {}).setdefault(condition, set()).add(watcher)
+
+    def _remove(self, watcher: JobKey, target: JobKey, conditions: list[Condition]) -> None:
+        by_condition = self.watchers.get(target, {})  # One that has finished has been dropped.
+        for condition in by_condition.keys() & conditions:
+            by_condition[condition].discard(watcher)
+            if not by_condition[condition]:
+                del by_condition[condition]
+        if not by_condition:
+            self.watchers.pop(target, None)
