@@ -1,6 +1,3 @@
-from cProfile import Profile
-from pstats import Stats
-
 import pytest
 
 from gridmill import RefusedError
@@ -14,6 +11,7 @@ from gridmill.model.outcome import Cause
 from gridmill.server.core import admission, control
 from gridmill.server.core.admission import Submission
 from gridmill.server.draft import Draft
+from harness.meter import calls_made
 from harness.simulation import ModelNode, Simulation, owner
 
 HELD, QUEUED, RUNNING, FINISHED = State.HELD, State.QUEUED, State.RUNNING, State.FINISHED
@@ -179,13 +177,6 @@ def altered_to_depend(world, key, text, tasks=None):
 
 def tasks_of(array, count):
     return ":".join(f"{array.number}[{index}]" for index in range(1, count + 1))
-
-
-def calls_made(work, *arguments):
-    """A measure of cost that is the same on every machine."""
-    with Profile() as profile:
-        work(*arguments)
-    return Stats(profile).total_calls
 
 
 def test_a_job_that_is_altered_to_wait_for_more_of_another_is_explained(world):

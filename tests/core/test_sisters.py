@@ -8,6 +8,7 @@ from gridmill.model.job import State
 from gridmill.model.outcome import Cause, Usage
 from gridmill.server.core import control, loss, runs, sisters
 from gridmill.server.core.cluster import run_id
+from harness.meter import calls_made
 from harness.simulation import ModelNode, Simulation
 
 
@@ -118,3 +119,19 @@ def test_an_interactive_job_that_loses_a_sister_before_it_has_begun_waits_again(
     world.disconnect(sister)
     world.event(loss.give_up_node, "b", "lost")
     assert (world.job(job).outcome, world.job(job).run_count) == (None, 0)
+
+
+def test_a_wide_jobs_reports_cost_in_proportion_to_its_nodes():
+    def cost(count):
+        world = Simulation(*(ModelNode(f"n{number}", 1) for number in range(count)))
+        job = world.submit(f"nodes={count}")
+
+        def report():
+            for node in world.nodes:
+                runs.on_measured(world.core, node, Measured(run_id(world.job(job)), Usage(1, 2)))
+
+        calls = calls_made(report)
+        assert world.job(job).run.usage == Usage(1, 2 * count)
+        return calls + calls_made(world.finish, job)
+
+    assert cost(160) < 10 * cost(20)

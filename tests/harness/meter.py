@@ -3,7 +3,9 @@
 import os
 import re
 from contextlib import contextmanager
+from cProfile import Profile
 from pathlib import Path
+from pstats import Stats
 from types import SimpleNamespace
 
 _RESET_PEAK = "5"
@@ -32,3 +34,10 @@ def _cpu_s(folders):
 def _peak_megabytes(folders):
     statuses = ((folder / "status").read_text() for folder in folders)
     return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1000
+
+
+def calls_made(work, *arguments):
+    """A measure of cost that is the same on every machine."""
+    with Profile() as profile:
+        work(*arguments)
+    return Stats(profile).total_calls

@@ -1,7 +1,7 @@
 """How a run or a job ended."""
 
 from enum import StrEnum
-from operator import add
+from operator import add, sub
 from signal import SIGTERM
 
 from msgspec import Struct
@@ -84,6 +84,11 @@ class Usage(Struct, frozen=True, gc=False, array_like=True):
         """Combine reports from different hosts."""
         total = Usage(*map(add, astuple(self), astuple(other)))
         return replace(total, wall_seconds=max(self.wall_seconds, other.wall_seconds))
+
+    def beyond(self, earlier: "Usage") -> "Usage":
+        """Return what to set `beside` a total that has an earlier report from the same host."""
+        gain = Usage(*map(sub, astuple(self), astuple(earlier)))
+        return replace(gain, wall_seconds=self.wall_seconds)
 
 
 class Outcome(Struct, frozen=True, gc=False, omit_defaults=True):

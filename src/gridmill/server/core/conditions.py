@@ -42,6 +42,8 @@ class Muster:
     unsent: set[str] = field(default_factory=set)
     """Those that certainly have not had the run."""
     usage: dict[str, Usage] = field(default_factory=dict)
+    total: Usage = field(default_factory=Usage)
+    """Of `usage`. Each of thousands of nodes may report every second."""
     ends: dict[str, Ended] = field(default_factory=dict)
     is_dismissed: bool = False
 

@@ -9,7 +9,6 @@ No node is told to forget until then. So a `Muster` is not stored: after a resta
 own reports fill it again.
 """
 
-from functools import reduce
 from math import inf
 
 from msgspec.structs import replace
@@ -48,8 +47,10 @@ def on_missing(cluster: Cluster, node: str, job: Job) -> None:
 def on_measured(cluster: Cluster, node: str, job: Job, usage: Usage) -> Usage:
     """Return what the whole run has used."""
     muster = cluster.muster(job)
-    muster.usage[node] = muster.usage.get(node, usage).highest(usage)
-    return reduce(Usage.beside, muster.usage.values())
+    before = muster.usage.get(node, Usage())
+    muster.usage[node] = after = before.highest(usage)
+    muster.total = muster.total.beside(after.beyond(before))
+    return muster.total
 
 
 def cpu_limit(cluster: Cluster, job: Job) -> float:
@@ -108,7 +109,7 @@ def advance(cluster: Cluster, job: Job) -> tuple[str, Ended] | None:
     node, end = _verdict(cluster, job, muster)
     for other in muster.ends.keys() - {node}:
         cluster.tell(other, Forget(end.run))
-    usage = reduce(Usage.beside, muster.usage.values(), Usage())
+    usage = muster.total
     if muster.first in muster.ends:
         usage = replace(usage, wall_seconds=muster.ends[muster.first].usage.wall_seconds)
     return node, replace(end, usage=usage)
