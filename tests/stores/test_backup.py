@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gridmill.cli.installation import remember, remembered
 from gridmill.model.errors import SetupError
-from gridmill.model.trust import Host, Trust
+from gridmill.model.trust import Host, PairedBroker, Trust
 from gridmill.server.store import Lines, Mark, backups
 from gridmill.server.store.sqlite import Sqlite
 from harness.waiting import eventually
@@ -160,7 +160,14 @@ def test_a_restore_refuses_a_database_that_a_server_elsewhere_is_using(installat
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("use", [{"next_number": 2}, {"site": replace(SITE, queues={})}])
+@pytest.mark.parametrize(
+    "use",
+    [
+        {"next_number": 2},
+        {"site": replace(SITE, queues={})},
+        {"site": replace(SITE, trust=Trust(brokers={"hub": PairedBroker()}))},
+    ],
+)
 def test_a_restore_refuses_to_replace_jobs_or_configuration(installation, saved, kind, use):
     cluster = installation(kind)
     commit(cluster.place.open(), job(1), **use)

@@ -71,6 +71,7 @@ def is_vacant(database: Database) -> bool:
         and replace(site, nodes={}, trust=new_site("").trust) == new_site(site.name)
         and all(node.declared and not node.explicit for node in site.nodes.values())
         and all(host.is_server for host in site.trust.hosts.values())
+        and not site.trust.brokers
     )
 
 
