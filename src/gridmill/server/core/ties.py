@@ -27,6 +27,8 @@ class Ties:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._count = 0
+        self._found: dict[JobKey, Job | None] = {}
+        """Finding a job that is not in memory takes a query."""
         self._awaited: dict[JobKey, Job] = {}
         """The unfinished jobs that are named, each of which needs a record."""
         self._gained: defaultdict[JobKey, list[Condition]] = defaultdict(list)
@@ -44,7 +46,7 @@ class Ties:
         self._tally(len(depends.conditions) + len(precedes))
         depends = job.depends if is_kept else self._unmet(job, depends)
         for condition in precedes:
-            target = _own_waiting_target(self._cluster, condition.target, job)
+            target = self._own_waiting_target(condition.target, job)
             if not target.depends.awaited:
                 _refuse(self._cluster, target, "was not submitted with depend=on:COUNT")
             self._await(target)
@@ -76,7 +78,7 @@ class Ties:
     def _unmet(self, job: Job, depends: Depends) -> Depends:
         unmet = []
         for condition in depends.conditions:
-            target = _target(self._cluster, condition.target, job)
+            target = self._target(condition.target, job)
             result = verdict(condition, target)
             if result is Verdict.IMPOSSIBLE:
                 _refuse(self._cluster, target, _why_impossible(target))
@@ -84,8 +86,48 @@ class Ties:
                 unmet.append(condition)
                 self._await(target)
         if depends.gang_size or depends.gang_leader:
-            _check_gang(self._cluster, job, depends, self._joining)
+            self._check_gang(job, depends)
         return replace(depends, conditions=tuple(unmet))
+
+    def _check_gang(self, job: Job, depends: Depends) -> None:
+        cluster, joining = self._cluster, self._joining
+        if job.array or job.is_task:
+            raise RefusedError(
+                Fault.BAD_DEPENDENCY, "an array cannot start together with other jobs"
+            )
+        check_may_gang(cluster.site.queues[job.spec.queue])
+        if depends.gang_leader is None:
+            return
+        if depends.gang_size:
+            raise RefusedError(Fault.BAD_DEPENDENCY, "a job takes synccount or syncwith, not both")
+        if job.spec.start_after > cluster.now:
+            raise RefusedError(
+                Fault.BAD_DEPENDENCY, "give the start time to the job with synccount"
+            )
+        leader = self._own_waiting_target(depends.gang_leader, job)
+        others = cluster.jobs.gangs.get(leader.key, set()) - {job.key}
+        if len(others) + joining[leader.key] >= leader.depends.gang_size:
+            _refuse(cluster, leader, "has no synccount, or has all the jobs that it asked for")
+        check_gang_fits(cluster, job, leader.key)
+        joining[leader.key] += 1
+
+    def _target(self, target: JobKey, waiter: Job) -> Job:
+        job = self._found[target] = self._found.get(target) or self._cluster.jobs.find(target)
+        if job is None:
+            name = format_id(target, self._cluster.site.name)
+            raise RefusedError(Fault.BAD_DEPENDENCY, f"there is no job {name}")
+        own = waiter.key
+        if own.number == target.number and (own == target or WHOLE in (own.task, target.task)):
+            _refuse(self._cluster, job, "would wait for itself")
+        return job
+
+    def _own_waiting_target(self, target: JobKey, waiter: Job) -> Job:
+        job = self._target(target, waiter)
+        if job.owner.uid != waiter.owner.uid:
+            _refuse(self._cluster, job, "belongs to another user")
+        if job.state not in WAITING:
+            _refuse(self._cluster, job, "no longer waits")
+        return job
 
     def _await(self, target: Job) -> None:
         if target.key not in self._awaited:
@@ -112,24 +154,6 @@ def check_gang_fits(cluster: Cluster, job: Job, leader: JobKey) -> None:
     policy.check_feasible(cluster, [Entry(each.spec.queue, each.resources) for each in gang])
 
 
-def _check_gang(cluster: Cluster, job: Job, depends: Depends, joining: Counter[JobKey]) -> None:
-    if job.array or job.is_task:
-        raise RefusedError(Fault.BAD_DEPENDENCY, "an array cannot start together with other jobs")
-    check_may_gang(cluster.site.queues[job.spec.queue])
-    if depends.gang_leader is None:
-        return
-    if depends.gang_size:
-        raise RefusedError(Fault.BAD_DEPENDENCY, "a job takes synccount or syncwith, not both")
-    if job.spec.start_after > cluster.now:
-        raise RefusedError(Fault.BAD_DEPENDENCY, "give the start time to the job with synccount")
-    leader = _own_waiting_target(cluster, depends.gang_leader, job)
-    others = cluster.jobs.gangs.get(leader.key, set()) - {job.key}
-    if len(others) + joining[leader.key] >= leader.depends.gang_size:
-        _refuse(cluster, leader, "has no synccount, or has all the jobs that it asked for")
-    check_gang_fits(cluster, job, leader.key)
-    joining[leader.key] += 1
-
-
 def _upstream(depends: Depends) -> _Keys:
     return (*(each.target for each in depends.conditions), *map(JobKey, depends.paired))
 
@@ -148,26 +172,6 @@ def _check_no_cycle(cluster: Cluster, waits_for: list[JobKey], downstream: list[
             seen.add(current)
             for member in lifecycle.waiting_family(cluster, job):
                 waits_for += _upstream(member.depends)
-
-
-def _target(cluster: Cluster, target: JobKey, waiter: Job) -> Job:
-    job = cluster.jobs.find(target)
-    if job is None:
-        name = format_id(target, cluster.site.name)
-        raise RefusedError(Fault.BAD_DEPENDENCY, f"there is no job {name}")
-    own = waiter.key
-    if own.number == target.number and (own == target or WHOLE in (own.task, target.task)):
-        _refuse(cluster, job, "would wait for itself")
-    return job
-
-
-def _own_waiting_target(cluster: Cluster, target: JobKey, waiter: Job) -> Job:
-    job = _target(cluster, target, waiter)
-    if job.owner.uid != waiter.owner.uid:
-        _refuse(cluster, job, "belongs to another user")
-    if job.state not in WAITING:
-        _refuse(cluster, job, "no longer waits")
-    return job
 
 
 def _why_impossible(target: Job) -> str:

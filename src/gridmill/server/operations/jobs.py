@@ -1,6 +1,7 @@
 """Acting on jobs. Each operation deals with all the jobs that it can, and lists the rest."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -184,10 +185,9 @@ async def _with_groups_of_today(
     """A new queue judges the job's owner, whoever moves it, and by the groups of today."""
     uids = set()
     for job_id in job_ids:
-        try:
+        with suppress(RefusedError):
             uids.add(session.find(job_id, Verb.CONTROL).owner.uid)
-        except RefusedError:
-            continue
+        await session.take_turns()
     accounts = {uid: await session.services.accounts.of(uid) for uid in uids}
 
     def refreshed(cluster: Cluster, job: Job) -> Job:

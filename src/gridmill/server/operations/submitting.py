@@ -126,8 +126,12 @@ def _vetted(
     if any(owner.gid != session.caller.account.owner.gid for owner in owners.values()):
         session.require(Verb.CHOOSE_GROUP)
     submissions.reverse()
+    checked_ties = None
     while submissions:
-        check_targets(session, cluster, each := submissions.pop())
+        each = submissions.pop()
+        if (ties := (each.depends, each.precedes, each.paired_arrays)) != checked_ties:
+            check_targets(session, cluster, each)
+            checked_ties = ties
         owner = owners[each.owner.group]
         yield each if each.owner == owner else each._replace(owner=owner)
 
