@@ -181,6 +181,20 @@ def test_a_moved_job_gets_its_new_queues_defaults_and_rules(routed):
     )
 
 
+def test_all_of_a_moved_array_is_judged_by_the_groups_that_its_owner_has_now(world):
+    world.qmgr("create queue lab enabled = true, acl_group_enable = true, acl_groups = lab")
+    world.qmgr("set queue lab acl_group_sloppy = true")
+    array = world.job(world.submit(array="1-3", holds="u"))
+    world.event(control.set_holds, array, IndexSet.of([range(2, 3)]), "ana", add="o")
+    joined = replace(world.job(array.key), owner=replace(array.owner, other_groups=("lab",)))
+    world.event(administration.move, joined, "lab", "ana")
+    assert {(job.spec.queue, job.owner) for job in world.core.jobs} == {("lab", joined.owner)}
+
+
+def test_more_memory_than_can_be_counted_is_refused_even_with_no_node_to_judge_by():
+    assert fault_of(Simulation().submit, "nodes=8,pmem=4eb") is Fault.UNSATISFIABLE
+
+
 def test_a_queue_or_node_that_has_jobs_cannot_be_deleted(world):
     job = world.submit("host=a")
     assert [

@@ -17,7 +17,7 @@ _SECONDS_PER_FIELD = (1, 60, 3600, DAY_SECONDS)
 _SIZE_PREFIXES = ("", "k", "m", "g", "t", "p", "e")
 _WORD_BYTES = 8
 LARGEST_COUNT = 2**31 - 1
-_LARGEST_SIZE = 2**62
+LARGEST_SIZE = 2**62
 
 
 def parse_duration(text: str) -> int:
@@ -49,7 +49,7 @@ def parse_size(text: str) -> int:
         number, prefix, unit = found.groups(default="")
         scale = 1 << 10 * _SIZE_PREFIXES.index(prefix.lower())
         size = ceil(_number(number) * scale * (_WORD_BYTES if unit.lower() == "w" else 1))
-        if size <= _LARGEST_SIZE:
+        if size <= LARGEST_SIZE:
             return size
     raise RefusedError(
         Fault.BAD_VALUE,

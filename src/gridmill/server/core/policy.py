@@ -5,6 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gridmill.model import acl
 from gridmill.model.chunks import parse_select
 from gridmill.model.errors import Fault, RefusedError
@@ -20,6 +22,7 @@ from gridmill.model.resources import (
 )
 from gridmill.model.settings import Guarded
 from gridmill.model.site import Queue, Site
+from gridmill.model.units import LARGEST_SIZE, format_size
 from gridmill.scheduler.forecast import Claim
 from gridmill.scheduler.placement import place
 from gridmill.scheduler.views import Empty
@@ -51,6 +54,10 @@ def admit(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> Entry:
     if job.spec.environment:
         _check_environment(site, queue, job, request_of(resources).slots)
     _check_bounds(site, queue, resources)
+    if request_of(resources).memory_bytes > LARGEST_SIZE:  # There may be no node to judge by.
+        raise RefusedError(
+            Fault.UNSATISFIABLE, f"no job can have over {format_size(LARGEST_SIZE)} of memory"
+        )
     entry = Entry(queue.name, resources)
     if queue.is_delegated:
         cluster.delegated.check(queue, job, request_of(resources))
@@ -63,7 +70,7 @@ def admit_family(cluster: Cluster, job: Job, queue: Queue, *, routed: bool) -> N
     """An array's tasks may have been altered one by one, and each must be admitted."""
     family = lifecycle.waiting_family(cluster, job)
     for member in {likeness(each.spec): each for each in family}.values():
-        admit(cluster, member, queue, routed=routed)
+        admit(cluster, replace(member, owner=job.owner), queue, routed=routed)
 
 
 def likeness(spec: Spec) -> Hashable:

@@ -87,6 +87,7 @@ def move(cluster: Cluster, job: Job, queue: Queue, note: str) -> None:
     """Put a waiting job in a queue that has admitted it: an array, with its waiting tasks."""
     for member in lifecycle.waiting_family(cluster, job):
         resources = policy.resources_in(cluster.site, queue.name, member.spec.resources)
-        moved = replace(member, spec=replace(member.spec, queue=queue.name), resources=resources)
+        spec = replace(member.spec, queue=queue.name)
+        moved = replace(member, owner=job.owner, spec=spec, resources=resources)
         lifecycle.wait(cluster, lifecycle.noted(cluster, moved, note))
     cluster.record(Happening.QUEUED, cluster.jobs[job.key])
