@@ -1,6 +1,7 @@
 """Acting on jobs. Each operation deals with all the jobs that it can, and lists the rest."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -27,11 +28,12 @@ _JOBS_PER_COMMIT = 500
 
 
 async def all_controlled(session: Session) -> Iterable[str]:
-    """Return every unfinished job that the caller may act on: when retried, the same ones."""
+    """Return every unfinished job that the caller may delete: when retried, the same ones."""
     numbers: list[int] = []
     async for piece in session.jobs():
         owners = session.owners_open_to(Verb.CONTROL, piece)
         numbers += [job.key.number for job in piece if not job.outcome and job.owner.uid in owners]
+    make_room(session)
     return map(str, await session.once(lambda _: numbers, list[int]))
 
 
@@ -51,9 +53,14 @@ async def cancel(
             if purge:
                 loss.purge(cluster, job, session.caller.name, running_too=session.may(Verb.OPERATE))
 
+    make_room(session)
+    return await _each(session, job_ids, act)
+
+
+def make_room(session: Session) -> None:
+    """Let a deletion be committed even if the disk is full. Call it before the first step."""
     if session.services.make_room():
         session.services.engine.resume()
-    return await _each(session, job_ids, act)
 
 
 async def set_holds(
@@ -178,10 +185,9 @@ async def _with_groups_of_today(
     """A new queue judges the job's owner, whoever moves it, and by the groups of today."""
     uids = set()
     for job_id in job_ids:
-        try:
+        with suppress(RefusedError):
             uids.add(session.find(job_id, Verb.CONTROL).owner.uid)
-        except RefusedError:
-            continue
+        await session.take_turns()
     accounts = {uid: await session.services.accounts.of(uid) for uid in uids}
 
     def refreshed(cluster: Cluster, job: Job) -> Job:
