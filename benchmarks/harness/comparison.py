@@ -165,7 +165,6 @@ ROWS = (
         _rate(f"On Slurm with {n} slots, an array, jobs/s", f"slurm_{n}", "jobs_per_s", _ON_SLURM)
         for n in (16, 64, 512)
     ),
-    _rate("The same by Slurm alone, with the least wrapper", "wrapped_array", "jobs_per_s"),
     _rate("On Slurm with 64 slots, separate jobs/s", "slurm_separate", _BY_COMMAND, _ON_SLURM),
     Row("Submit to start, ms", "latency", "start_ms", _START),
     Row(

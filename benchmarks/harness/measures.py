@@ -47,15 +47,6 @@ def array(system: Executor, tasks: int) -> Figures:
     return _time_array(system, tasks)
 
 
-def wrapped_array(system: Executor, tasks: int) -> Figures:
-    """The same within the least that any wrapper must do, to give each a TMPDIR of its own."""
-    _write_script(f"echo {GREETING}")
-    Path(SCRIPT).rename(f".{SCRIPT}")
-    lines = ["export TMPDIR=$(exec mktemp -d)", f"./.{SCRIPT}", 'exec rmdir "$TMPDIR"']
-    _write_script("\n".join(lines), "/bin/bash")
-    return _time_array(system, tasks)
-
-
 def separate(system: Executor, jobs: int) -> Figures:
     """Time jobs submitted one after another, until the system reports them all done."""
     _write_script(f"echo {GREETING}")
@@ -258,7 +249,6 @@ MEASURES: dict[str, Callable[[System, int], Figures]] = {
     )
 } | {
     **dict.fromkeys(["slurm_16", "slurm_64", "slurm_512"], array),
-    "wrapped_array": wrapped_array,  # Straight after the figure that it is compared with.
     "slurm_separate": separate,
 }
 
@@ -318,9 +308,9 @@ def _job_rate(seconds: float) -> float:
     return (after - before) / (end - start)
 
 
-def _write_script(body: str, shell: str = "/bin/sh") -> None:
+def _write_script(body: str) -> None:
     script = Path(SCRIPT)
-    script.write_text(f"#!{shell}\n{body}\n")
+    script.write_text(f"#!/bin/sh\n{body}\n")
     script.chmod(0o755)
 
 

@@ -34,7 +34,6 @@ SETTINGS = {
     "slurm_16": _on_slurm(320, 100, slots=16),
     "slurm_64": _on_slurm(1000, 100, slots=64),
     "slurm_512": _on_slurm(2000, 100, slots=512),
-    "wrapped_array": Setting(2000, 100, slots=512, systems=("slurm",)),
     "slurm_separate": _on_slurm(1000, 20),
     "latency": Setting(15, 3, (Variant.LOGIN_SHELL,)),
     "commands": Setting(100, 10, (Variant.UV,)),
