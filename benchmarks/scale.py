@@ -31,7 +31,7 @@ from gridmill.model.resources import merged
 from gridmill.model.site import new_site
 from gridmill.node.processes import Census, inspect
 from gridmill.server.core.cluster import Changes
-from gridmill.server.engine import digest_of
+from gridmill.server.engine import blob_digest
 from gridmill.server.store import Attachments, Store
 from gridmill.server.store.sqlite import Sqlite
 from harness.cluster import Cluster, number
@@ -166,9 +166,9 @@ def copy_of(job: Job, new_number: int) -> Job:
 def with_own_script(job: Job, details: Details, blobs: dict[bytes, bytes]) -> Job:
     name = f"analysis-{job.key.number}"
     script = f"#!/bin/sh\n./analyse --sample {job.key.number}\n".encode()
-    blobs[script_digest := digest_of(script)] = script
+    blobs[script_digest := blob_digest(script, job.key.number)] = script
     own = msgpack.encode(replace(details, script=script_digest, output_stem=name.encode()))
-    blobs[digest := digest_of(own)] = own
+    blobs[digest := blob_digest(own, job.key.number)] = own
     resources = _OWN_RESOURCES[job.key.number % len(_OWN_RESOURCES)]
     spec = replace(job.spec, name=name, resources=resources)
     return replace(job, spec=spec, resources=resources, details=digest)
@@ -303,7 +303,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1_000_000, help="a fifth of them come first")
     parser.add_argument("--tasks", type=int, default=1000, help="of each array that is timed")
     parser.add_argument("--rounds", type=int, default=3, help="of such arrays")
-    parser.add_argument("--run", type=int, default=12_000, help="the jobs of the long run")
+    parser.add_argument("--run", type=int, default=100_000, help="the jobs of the long run")
     options = parser.parse_args()
     print("| Measure | Result | Target |\n|---|---|---|")
     for row in rows(options):

@@ -194,3 +194,16 @@ def test_mail_goes_out_at_the_points_asked_for(cluster):
         True,
     ]
     assert f"To: {owner}@example.org" in mails[3]
+
+
+def test_like_jobs_share_their_stored_script_and_a_small_one_is_kept_once_an_era(cluster):
+    small, large = "echo small", "echo large" + "\n#" * 50_000
+    for next_number in (10, 1000, 5000):
+        cluster.qmgr(f"set server next_job_number = {next_number}")
+        jobs = [cluster.qsub(script, "-h") for script in (small, small, large)]
+    cluster.ok("qrls", *jobs)
+    assert [cluster.output(job) for job in jobs] == ["small\n", "small\n", "large\n"]
+    cluster.ok("gridmill", "down")
+    with closing(sqlite3.connect(cluster.home.database)) as database:
+        starts = [start for (start,) in database.execute("SELECT substr(data, 1, 10) FROM blobs")]
+    assert (starts.count(b"echo small"), starts.count(b"echo large")) == (2, 1)

@@ -16,6 +16,7 @@ from gridmill.model.details import Details, Environment, unpack_environment
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
+from gridmill.model.limits import KIB
 from gridmill.model.site import Site
 from gridmill.server.bulk import BulkReader
 from gridmill.server.core import clock, dispatch
@@ -29,6 +30,7 @@ from gridmill.server.usage import BUCKET_SECONDS
 Result = TypeVar("Result")
 
 _DIGEST_BYTES = 20
+_ERA_JOBS, _LARGEST_ERA_BYTES = 1024, 64 * KIB
 _FEW_DETAILS = 4
 """So few are most likely those of arrays, whose payloads the nodes have already."""
 _PROBE_SECONDS = 0.5
@@ -181,8 +183,8 @@ class Engine:
         self.nodes.start_afresh()
 
     def attach(self, data: bytes) -> bytes:
-        """Store `data`, once, with the next commit. Return its digest."""
-        digest = digest_of(data)
+        """Store `data` with the next commit, unless it has been. Return its digest."""
+        digest = blob_digest(data, self.cluster.next_number)
         self._attachments.blobs[digest] = data
         return digest
 
@@ -325,6 +327,16 @@ class Engine:
 
 def digest_of(data: bytes) -> bytes:
     return blake2b(data, digest_size=_DIGEST_BYTES).digest()
+
+
+def blob_digest(data: bytes, job_number: int) -> bytes:
+    """Return the name of a blob that comes at about the time of this job.
+
+    Those of one era lie together in the store's index, so that adding to them writes a few pages
+    however long the history. The price is a copy for each era, which large ones are spared.
+    """
+    era = job_number // _ERA_JOBS if len(data) <= _LARGEST_ERA_BYTES else 0
+    return (era % 2**32).to_bytes(4) + digest_of(data)
 
 
 def _unwritable(trouble: str) -> RefusedError:

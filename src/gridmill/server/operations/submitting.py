@@ -15,7 +15,7 @@ from gridmill.server.core import admission
 from gridmill.server.core.admission import Submission
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.draft import Draft
-from gridmill.server.engine import digest_of
+from gridmill.server.engine import blob_digest, digest_of
 from gridmill.server.session import Session
 from gridmill.server.store.bundles import Bundles
 
@@ -66,7 +66,7 @@ class Batch:
         return ids
 
     def _attach(self, data: bytes) -> bytes:
-        digest = digest_of(data)
+        digest = blob_digest(data, self._session.services.engine.cluster.next_number)
         self._blobs.add(digest, data)
         return digest
 
