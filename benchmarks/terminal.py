@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from gridmill.node.processes import inspect
 from harness.cluster import Cluster
+from harness.meter import seconds_of
 from harness.terminal import Terminal
 
 _TARGET_MS, _TARGET_PERCENT = 150, 2
@@ -52,12 +53,7 @@ def _fill(cluster: Cluster, nodes: int, jobs: int) -> None:
 
 
 def _command(cluster: Cluster, word: str) -> Row:
-    def timed() -> float:
-        began = time.perf_counter()
-        cluster.ok("gridmill", word)
-        return 1000 * (time.perf_counter() - began)
-
-    each_ms = median(timed() for _ in range(_COMMAND_RUNS))
+    each_ms = 1000 * median(seconds_of(cluster.ok, "gridmill", word) for _ in range(_COMMAND_RUNS))
     return f"`gridmill {word}`", f"{each_ms:.0f} ms", _verdict(each_ms, _TARGET_MS, " ms")
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lab import Lab, Row, command_seconds, seconds_of
+from lab import Lab, Row, command_seconds
 
 from harness.hosts import Host
+from harness.meter import seconds_of
 
 _FILE_MIB = 512
 _TASKS, _SLOTS = 1000, 16

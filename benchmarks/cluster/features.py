@@ -11,11 +11,12 @@ from itertools import count
 from statistics import median
 from typing import NamedTuple
 
-from lab import Lab, Row, command_seconds, from_outside, seconds_of
+from lab import Lab, Row, command_seconds, from_outside
 from nodes import LASTING, simulated
 
 from harness.cluster import number
 from harness.hosts import Host
+from harness.meter import seconds_of
 from harness.waiting import eventually
 from harness.web import Web
 

@@ -4,7 +4,6 @@ import multiprocessing
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from harness.cluster import OWN_COMMANDS, Cluster
 from harness.hosts import PORT, Host
+from harness.meter import seconds_of
 from harness.munged import Munged
 from harness.postgres import PORT as POSTGRES_PORT
 from harness.postgres import Postgres
@@ -114,12 +114,6 @@ class Lab(ExitStack):
 def from_outside(host: Host) -> SimpleNamespace:
     """Return what starts commands in the benchmark's own network, where it can reach a page."""
     return SimpleNamespace(popen=partial(Cluster.popen, host))
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def command_seconds(host: Host, name: str, *arguments: object, dialect: str = "torque") -> float:

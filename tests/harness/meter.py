@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from contextlib import contextmanager
 from cProfile import Profile
 from pathlib import Path
@@ -34,6 +35,13 @@ def _cpu_s(folders):
 def _peak_megabytes(folders):
     statuses = ((folder / "status").read_text() for folder in folders)
     return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1000
+
+
+def seconds_of(work, *arguments):
+    """For the benchmarks: unlike the rest, this depends on how busy the machine is."""
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
 
 
 def calls_made(work, *arguments):
