@@ -5,10 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from gridmill.cli.relay import BROKEN_PIPE_STATUS, INTERRUPTED_STATUS
 from gridmill.model.errors import GridmillError
-
-INTERRUPTED_STATUS = 130
-_BROKEN_PIPE_STATUS = 141
 
 
 def exit_after(name: str, command: Callable[[], int]) -> NoReturn:
@@ -19,7 +17,7 @@ def exit_after(name: str, command: Callable[[], int]) -> NoReturn:
         sys.exit(f"{name}: {error}")
     except BrokenPipeError:
         # The reader has seen enough, as `head` has. A normal exit would try to write again.
-        os._exit(_BROKEN_PIPE_STATUS)
+        os._exit(BROKEN_PIPE_STATUS)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         sys.exit(f"{name}: {cause}")

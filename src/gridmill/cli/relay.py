@@ -36,8 +36,8 @@ _MOST_INPUT_BYTES = 4 * 1024 * 1024 + 1
 """One more than the longest script, so that the server can tell that it is too long."""
 _HELD_OUTPUT_BYTES = 256 * 1024
 """Output is held back up to here, so that a request can be retried as if it were new."""
-_BROKEN_PIPE_STATUS = 128 + 13
-_INTERRUPTED_STATUS = 128 + 2
+BROKEN_PIPE_STATUS, INTERRUPTED_STATUS = 141, 130
+"""What a shell reports for SIGPIPE and SIGINT."""
 
 
 class Relay:
@@ -194,9 +194,9 @@ def run_command(name: str, command: "Callable[[], int]") -> None:
     try:
         status = command()
     except BrokenPipeError:
-        status = _BROKEN_PIPE_STATUS
+        status = BROKEN_PIPE_STATUS
     except KeyboardInterrupt:
-        status = _INTERRUPTED_STATUS
+        status = INTERRUPTED_STATUS
     except OSError as error:
         sys.exit(f"{name}: {error.strerror}")
     # Shutting the interpreter down would take longer than everything above.

@@ -8,12 +8,11 @@ from gridmill.link import dial
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.outcome import Cause
+from gridmill.model.shell import shell_status
 from gridmill.model.text import to_bytes
 from gridmill.server.access import Verb
 from gridmill.server.invocation import Invocation
 from gridmill.server.operations import jobs
-
-_SIGNALLED_STATUS = 128
 
 
 async def attach(invocation: Invocation) -> int:
@@ -62,9 +61,7 @@ def _ending(invocation: Invocation, job: Job) -> int:
     if outcome.cause is not Cause.EXITED:
         invocation.warn(f"job {job.key.number} was ended: {outcome.detail or outcome.cause}")
     _report(invocation, job, "\nqsub: job {} completed\n")
-    if not code:
-        return int(not outcome.succeeded)
-    return code if code > 0 else _SIGNALLED_STATUS - code
+    return shell_status(code) if code else int(not outcome.succeeded)
 
 
 def _report(invocation: Invocation, job: Job, text: str) -> None:

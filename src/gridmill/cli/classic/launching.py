@@ -6,8 +6,9 @@ import posix
 import sys
 
 from gridmill.cli import relay
-from gridmill.cli.classic.sessions import Session, SessionError, attend, pass_stdin, shell_status
+from gridmill.cli.classic.sessions import Session, SessionError, attend, pass_stdin
 from gridmill.link import dial, sessions
+from gridmill.model.shell import shell_status
 
 _DESCRIPTOR_BYTES = 4
 _ANSWER_BYTES = 4096

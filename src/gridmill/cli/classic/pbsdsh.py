@@ -5,12 +5,13 @@ import posix
 from gridmill import __version__
 from gridmill.cli import relay
 from gridmill.cli.classic import launching
-from gridmill.cli.classic.sessions import SessionError, attend, shell_status
+from gridmill.cli.classic.sessions import SessionError, attend
 from gridmill.dialects.syntax import Arguments
 from gridmill.dialects.torque.pbsdsh import SYNTAX, Slot, chosen_slots, task_variables
 from gridmill.link import sessions
 from gridmill.link.descriptors import raise_file_limit
 from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.shell import shell_status
 from gridmill.model.text import to_bytes, to_text
 
 _ABOUT = {"--help": SYNTAX.help(), "--version": f"gridmill {__version__}\n"}

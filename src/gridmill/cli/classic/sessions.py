@@ -11,7 +11,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-SIGNALLED = 128
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2.0
 
 
@@ -141,7 +140,3 @@ def pass_stdin(session: Session) -> bool:
     if (data := read_stdin()) is not None:
         session.conversation.post(sessions.STDIN, data)
     return data != b""
-
-
-def shell_status(returncode: int) -> int:
-    return returncode if returncode >= 0 else SIGNALLED - returncode

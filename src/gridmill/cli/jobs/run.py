@@ -10,19 +10,19 @@ from msgspec.structs import replace
 
 from gridmill.cli.admin import daemons
 from gridmill.cli.admin.delegation import is_ours
-from gridmill.cli.exiting import INTERRUPTED_STATUS
 from gridmill.cli.inputs import read_bounded
 from gridmill.cli.jobs.tail import Tail
 from gridmill.cli.printing import tell
+from gridmill.cli.relay import INTERRUPTED_STATUS
 from gridmill.client import Client
 from gridmill.link.home import Home
 from gridmill.link.results import JobInfo
 from gridmill.model.errors import GridmillError
 from gridmill.model.job import State
 from gridmill.model.outcome import SIGNALLED
+from gridmill.model.shell import shell_status
 
 _PATIENCE_SECONDS = 0.1
-_SHELL_SIGNALLED = 128
 _JDL = re.compile(rb'(?im)^[ \t\[]{0,80}(?:executable|type)[ \t]+=[ \t]*"')
 """No shell script has a blank before the sign in an assignment."""
 
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> int:
     if job.comment:
         tell(f"job {job_id}: {job.comment}")
     if status > SIGNALLED:
-        return status - SIGNALLED + _SHELL_SIGNALLED
+        return shell_status(SIGNALLED - status)
     return status if status >= 0 else 1
 
 

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from gridmill.broker import download
 from gridmill.broker.api import USUAL_REASONS, GridJob, GridState
 from gridmill.broker.jdl.reader import Choices, Reader
-from gridmill.cli.exiting import INTERRUPTED_STATUS
 from gridmill.cli.jobs.tail import Tail
 from gridmill.cli.printing import tell
+from gridmill.cli.relay import INTERRUPTED_STATUS
 from gridmill.client import Client
 from gridmill.model.attempt import Work
 from gridmill.model.text import printable

@@ -18,6 +18,7 @@ from gridmill.dialects.values import parse_dated_time
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.job import Job
 from gridmill.model.outcome import OVERRUNS, Cause, Outcome, Usage
+from gridmill.model.shell import shell_status
 from gridmill.model.text import printable, quoted
 from gridmill.model.units import DAY_SECONDS, parse_integer
 from gridmill.server.invocation import Invocation
@@ -51,7 +52,6 @@ _SYNTAX = WordSyntax(
         Option("l", "RESOURCES", "jobs that asked for these (refused)"),
     ],
 )
-_SIGNALLED = 128
 _KILLED = "100 : assumedly after job"
 _FAILURES = {
     **dict.fromkeys(
@@ -201,7 +201,7 @@ def _ending(outcome: Outcome) -> tuple[str, str]:
     if not code and outcome.cause not in (Cause.CANCELLED, *OVERRUNS):
         return failed, f"{1:<20}"
     number = -code if code else signal.SIGKILL
-    return failed, f"{_SIGNALLED + number:<20} ({signal.strsignal(number)})"
+    return failed, f"{shell_status(-number):<20} ({signal.strsignal(number)})"
 
 
 def _record(job: Job, usage: Usage, zone: tzinfo | None) -> str:

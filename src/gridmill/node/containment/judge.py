@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gridmill.model.budget import Bound, Budget
 from gridmill.model.outcome import Cause, Usage
+from gridmill.model.shell import SIGNALLED
 from gridmill.model.units import format_size, rounded_size
 from gridmill.node.processes import Sample
 
@@ -21,7 +22,6 @@ _EXEMPT_CPU_SECONDS = 0.25
 _PAUSE_PER_COST = 100
 _STEADY_PAUSE_PER_COST = 300
 """Waking for a look, and reporting it, cost as much again as the look."""
-_SIGNALLED = 128
 
 
 class Breach(NamedTuple):
@@ -88,7 +88,7 @@ class Judge:
             last = last._replace(memory_bytes=min(last.memory_bytes, self._budget.memory.amount))
         self.usage = self.usage.highest(Usage(0, *last, exempt_seconds))
         code = returncode or 0
-        number = -code if code < 0 else code - _SIGNALLED  # As a shell passes on its command's.
+        number = -code if code < 0 else code - SIGNALLED  # As a shell passes on its command's.
         self.breach = self.breach or self._explanation(number)
 
     def pause_seconds(self, age_seconds: float, cost_seconds: float, *, is_capped: bool) -> float:
