@@ -78,18 +78,21 @@ def test_a_full_disk_gives_a_clear_refusal_and_no_damage(small_disk):
     assert entries == sorted((kind, job) for job in (running, *accepted) for kind in "QSE")
 
 
-def test_jobs_can_be_deleted_while_the_disk_is_full(small_disk):
+@pytest.mark.parametrize(("dialect", "the_rest"), [("torque", "all"), ("sge", "*")])
+def test_jobs_can_be_deleted_while_the_disk_is_full(small_disk, dialect, the_rest):
     cluster, reserve = small_disk, small_disk.seen_from_outside / "state" / "reserve"
     held, whole_bytes = [cluster.qsub("true", "-h") for _ in range(3)], reserve.stat().st_size
-    for job in (*held[:2], "all"):
+    env = {"GRIDMILL_DIALECT": dialect}
+    for job in (*held[:2], the_rest):
         fill(cluster.seen_from_outside)
         script = f"true # {os.urandom(200_000).hex()}"
         assert "disk is full" in cluster.refused("qsub", stdin=script)
-        cluster.ok("qdel", job)
+        cluster.ok("qdel", job, env=env)
     assert cluster.ok("qselect", "-s", "C").split() == held
 
     (cluster.seen_from_outside / "filler").unlink()
-    eventually(lambda: cluster.run("qdel", "all").returncode == 0)
+    last = eventually(lambda: cluster.run("qsub", "-h", stdin="true").stdout).strip()
+    cluster.ok("qdel", last, env=env)
     assert reserve.stat().st_size == whole_bytes
 
 

@@ -28,6 +28,7 @@ from gridmill.server.access import Verb, verb_for_holds
 from gridmill.server.core import control, loss
 from gridmill.server.core.cluster import Cluster
 from gridmill.server.invocation import Invocation
+from gridmill.server.operations.jobs import make_room
 
 _OPERANDS = "JOB[.TASKS]|NAME|PATTERN..."
 _TASKS = Option("t", "TASKS", "only these tasks of an array: N[-M[:STEP]]")
@@ -54,6 +55,7 @@ async def _qdel(invocation: Invocation, arguments: Arguments) -> int:
                 loss.purge(cluster, member, by, running_too=session.may(Verb.OPERATE))
         return replies
 
+    make_room(session)
     return await act_on(invocation, choice.targets, choice.users, delete)
 
 
