@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gridmill.model.settings import DIALECTS
 from harness.cluster import number, task
 
 PRO = {"GRIDMILL_DIALECT": "pbspro"}
@@ -139,6 +140,20 @@ def test_pbsnodes_shows_what_is_free_as_json_and_as_a_table(shared):
 def test_version_says_pbs_pro_only_in_that_dialect(shared):
     assert shared.ok("pbsnodes", "--version", env=PRO).startswith("pbs_version = PBSPro")
     assert "PBSPro" not in shared.ok("pbsnodes", "--version")
+
+
+def test_help_and_version_are_in_the_sites_dialect_unless_the_variable_says_otherwise(shared):
+    questions = [("pbsnodes", "--version"), ("qsub", "--help"), ("qstat", "--help")]
+
+    def answers(**given):
+        return [shared.ok(*question, **given) for question in questions]
+
+    by_variable = {name: answers(env={"GRIDMILL_DIALECT": name}) for name in DIALECTS}
+    assert len({each[1] for each in by_variable.values()}) == len(DIALECTS)
+    for name, expected in by_variable.items():
+        shared.qmgr(f"set server dialect = {name}")
+        assert answers() == expected
+        assert answers(env=PRO) == by_variable["pbspro"]
 
 
 def test_commands_say_that_a_job_has_finished_or_is_unknown(shared):

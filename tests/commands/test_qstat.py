@@ -1,6 +1,7 @@
 import os
 import pwd
 import re
+import signal
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -198,6 +199,15 @@ def test_used_cpu_time_shows_while_the_job_runs(shared):
 def test_every_command_is_installed_and_has_help_that_needs_no_server(new_cluster, name):
     assert name in COMMANDS
     assert f"usage: {name} " in new_cluster().ok(name, "--help")
+
+
+@pytest.mark.extended
+def test_help_is_given_though_the_server_is_stuck(cluster):
+    os.kill(pid := cluster.pid_of("server"), signal.SIGSTOP)
+    try:
+        assert cluster.ok("qstat", "--help").startswith("usage: qstat ")
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def test_the_version_goes_to_stderr_as_in_torque(shared):

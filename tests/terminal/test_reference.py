@@ -98,3 +98,16 @@ def test_the_quick_commands_load_no_large_library(shared, command):
     imports = shared.run("gridmill", command, prefix=prefix).stderr
     assert "gridmill.cli.main" in imports
     assert not re.search(r"\b(rich|prometheus_client|shtab|numpy|zmq|asyncio)\b", imports)
+
+
+def test_a_classic_command_loads_only_the_relay(shared):
+    def loaded(*arguments):
+        command = [shared.commands / "python", "-IS", "-X", "importtime", *arguments]
+        env = {"GRIDMILL_HOME": shared.home.path}
+        lines = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stderr
+        return {line.split()[-1] for line in lines.splitlines()}
+
+    more = loaded(shared.commands / "qstat") - loaded("-c", "pass")
+    assert {name.removeprefix("gridmill.") for name in more} - {"_socket"} == {
+        *("gridmill", "cli", "cli.relay", "link", "link.dial", "link.locate")
+    }

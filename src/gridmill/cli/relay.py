@@ -54,7 +54,7 @@ class Relay:
         in_sge_job = b"SGE_ROOT" in posix.environ and b"JOB_ID" in posix.environ
         dialects = [posix.environ.get(b"GRIDMILL_DIALECT", b""), b"sge" * in_sge_job]
         fields = [dial.request_id(), name.encode(), *circumstances, *dialects, *arguments]
-        self._request = dial.PROTOCOL + b"\0".join(fields)
+        self.request = dial.PROTOCOL + b"\0".join(fields)
 
     def run(self, usual_patience_seconds: float = dial.PATIENCE_SECONDS) -> int:
         patience = posix.environ.get(b"PBS_CLIENTRETRY", b"")
@@ -73,7 +73,7 @@ class Relay:
                     return self._fail("the server went away in the middle of its answer")
 
     def _converse(self, connection: dial.Connection) -> int:
-        connection.send(dial.COMMAND, self._request)
+        connection.send(dial.COMMAND, self.request)
         held = b""
         while True:
             kind, body = connection.receive()
@@ -176,7 +176,7 @@ def main(name: str) -> None:
             __import__("site").main()  # The dialects need the installed libraries.
         from gridmill.cli.help.about import print_about
 
-        print_about(name, sys.argv[1])
+        print_about(name, sys.argv[1], Relay(name, own_arguments()[:1]).request)
         return
     run_command(name, lambda: Relay(name, own_arguments()).run())
 

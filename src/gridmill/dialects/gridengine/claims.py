@@ -32,7 +32,7 @@ def claim(syntax: Syntax, words: list[str]) -> Claim:
 
 def disowns(syntax: Syntax, words: list[str]) -> bool:
     return any(
-        name not in syntax.options
+        (name not in syntax.options and name not in ("-help", "-version"))
         or (name == "j" and value in ("oe", "eo"))
         or (name == "t" and any(sign in value for sign in ",%"))
         or (name == "l" and not _PBS_RESOURCES.isdisjoint(resources.names_in(value)))
