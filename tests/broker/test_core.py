@@ -98,6 +98,32 @@ def test_job_waits_a_day_unless_it_says_otherwise():
         assert [grid.job(each).state for each in (usual, patient)] == states
 
 
+def test_job_that_is_registered_and_never_started_expires_and_is_forgotten():
+    def states_after(days):
+        grid.match(later_seconds=days * 86_400)
+        return [grid.job(each).state for each in jobs]
+
+    grid, brief = SimulatedGrid(a=terms("a", 1)), "ExpiryTime = time() + 200000"
+    texts = (TRUE + brief, burst(3, brief), TRUE, dag(3, [(0, 1)]), dag(2, [(0, 1)]))
+    jobs = grid.submit(*texts, register_only=True)
+    assert states_after(2) == ["Submitted"] * 5
+    grid.start(jobs[4])
+    assert grid.send_all() == {"a": 1}
+    assert states_after(3)[:4] == ["Aborted", "Done", "Submitted", "Submitted"]
+    grid.restart()
+    assert states_after(29)[2:4] == ["Submitted"] * 2
+    assert states_after(31)[2:4] == ["Aborted", "Done"]
+    assert {node.reason for node in grid.nodes(jobs[1])} == {"request expired"}
+    assert {node.state for node in grid.nodes(jobs[3])} == {"Aborted"}
+    assert [node.state for node in grid.nodes(jobs[4])] == ["Scheduled", "Submitted"]
+
+    grid.held["a"] = dict.fromkeys(grid.held["a"], Ending(Verdict.DONE, 0, 1))
+    grid.hear()
+    grid.match()
+    asyncio.run(grid.engine.forget(time.time() + 1))
+    assert not grid.engine.store.jobs(range(100))
+
+
 def test_cancelling_a_compound_job_is_completed_after_a_crash():
     grid = SimulatedGrid(a=terms("a", 1))
     (job,) = grid.submit(burst(4, "max_running_nodes = 2"))

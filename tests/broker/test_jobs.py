@@ -62,6 +62,12 @@ def test_multi_core_job_gets_its_slots(hub):
     assert outputs(hub, job) == {"out": "3\n"}
 
 
+def test_registered_job_that_has_expired_cannot_be_started(hub):
+    job = submit(hub, shell("true", "ExpiryTime = time() + 1"), "--register-only")
+    assert ended(hub, job).reason == "request expired"
+    assert "it expired before" in hub.refused("glite-wms-job-submit", "--start", job)
+
+
 def test_job_with_no_match_expires(hub):
     job = submit(hub, shell("true", "Requirements = false; ExpiryTime = time() + 1"))
     assert (ended(hub, job).state, ended(hub, job).reason) == ("Aborted", "request expired")

@@ -455,6 +455,7 @@ BROKER = [
 UNTRIED = [
     # Spans of time, and a rate.
     Limit("broker.WAIT_SECONDS", "By default, {} after it began to wait"),
+    Limit("broker.REGISTERED_SECONDS", "or {} after `--register-only`"),
     Limit("broker.KEPT_JOB_SECONDS", "Kept for {} after"),
     Limit("broker.KEPT_INPUT_SECONDS", "last named {} ago"),
     Limit("grid.LDAP_SILENCE_SECONDS", "silent for {}, or that cuts"),

@@ -145,7 +145,8 @@ class Requests:
         if stored.parent:
             raise RefusedError(Fault.WRONG_STATE, "a node is started with its parent")
         if stored.is_held and stored.has_ended:
-            raise RefusedError(Fault.WRONG_STATE, "it was cancelled before it was started")
+            fate = "was cancelled" if stored.is_cancelling else "expired"
+            raise RefusedError(Fault.WRONG_STATE, f"it {fate} before it was started")
         ledger = self._engine.ledger
         await self._change(ledger.start, ledger.live([stored.number]))
 

@@ -11,7 +11,7 @@ from itertools import islice
 
 from gridmill.broker.api import GridState
 from gridmill.broker.core.job import Batch, Job, Want
-from gridmill.broker.core.ledger import Ledger
+from gridmill.broker.core.ledger import EXPIRED, Ledger
 from gridmill.broker.core.lines import deadline
 from gridmill.broker.core.load import Target
 from gridmill.broker.core.market import Market
@@ -27,7 +27,6 @@ _JOBS_OWN_FAULTS = frozenset(
     {Fault.BAD_SCRIPT, Fault.BAD_VALUE, Fault.FILTERED, Fault.OVER_LIMIT, Fault.USAGE}
 )
 """A refusal for one of these says nothing of like jobs, and waiting will not cure it."""
-_EXPIRED = "request expired"
 
 
 class Lane:
@@ -76,7 +75,7 @@ class Dispatcher:
             return False
         job, uid = line.jobs[0], line.want.submitter.uid
         if deadline(job) <= ledger.now:
-            ledger.abort(job, _EXPIRED)
+            ledger.abort(job, EXPIRED)
             return True
         try:
             target = self._market.choose(line.want, job.failed_at)
@@ -95,7 +94,8 @@ class Dispatcher:
         ledger = self._ledger
         self._market.tick(ledger.now)
         for job in ledger.lines.overdue(ledger.now, _EXPIRIES_PER_TICK):
-            ledger.abort(job, _EXPIRED)
+            ledger.abort(job, EXPIRED)
+        ledger.expire_registered()
         ledger.lines.reopen(ledger.now, self._market.version)
 
     def cancel(self, job: Job) -> None:

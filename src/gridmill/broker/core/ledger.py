@@ -14,11 +14,13 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from gridmill.broker import limits
 from gridmill.broker.api import USUAL_REASONS, Event, EventKind, GridState
 from gridmill.broker.core.job import Batch, Job, Want
 from gridmill.broker.core.lines import Lines
 from gridmill.model.attempt import Ending, Report, Verdict
 
+EXPIRED = "request expired"
 _CANCELLED = "Cancelled by user"
 _DEPENDS = "it depends on node "
 _LAST_EVENTS: dict[GridState, EventKind] = {
@@ -42,6 +44,8 @@ class Ledger:
         self._wants: dict[int, Sequence[Want]] = {}
         self._unended: Counter[int] = Counter()
         self._throttled: defaultdict[int, deque[Job]] = defaultdict(deque)
+        self._registered: dict[int, float] = {}
+        """By batch, the soonest that one of its jobs expires if it has not been started."""
         self._chores: OrderedDict[int, deque[_Chore]] = OrderedDict()
         """By user, in the order of their turns."""
 
@@ -60,6 +64,8 @@ class Ledger:
                 self._tell_successors(job)
                 continue
             self.jobs[job.number] = job
+            if job.is_held:
+                self._registered[batch.first] = 0
             if job.state is GridState.SUBMITTED:
                 submitted.append(job.number)
             elif job.state is GridState.WAITING and not job.nodes:
@@ -93,6 +99,11 @@ class Ledger:
                 self._defer(job.batch, self._release_if_free, job.node_numbers)
             else:
                 self._release_if_free(job)
+
+    def expire_registered(self) -> None:
+        for batch in [batch for batch, due in self._registered.items() if due <= self.now]:
+            del self._registered[batch]
+            self._defer(batch, self._expire_if_held, self.batches[batch].numbers)
 
     def assign(self, job: Job, site: str, queue: str, ce: str) -> None:
         job.state, job.site, job.queue, job.ce = GridState.READY, site, queue, ce
@@ -203,6 +214,16 @@ class Ledger:
             own = f"{_DEPENDS}{ended.name}, which did not succeed"
             self.abort(successor, ended.reason if is_passed_on else own)
 
+    def _expire_if_held(self, job: Job) -> None:
+        """A compound job ends with its nodes, each of which has its own time."""
+        if job.nodes or not self.jobs.get(job.parent, job).is_held:
+            return
+        usual = job.events[0].time + limits.REGISTERED_SECONDS
+        if (due := usual if job.expires_at is None else job.expires_at) <= self.now:
+            self.abort(job, EXPIRED)
+        else:
+            self._registered[job.batch] = min(due, self._registered.get(job.batch, due))
+
     def _release_if_free(self, job: Job) -> None:
         parent = self.jobs.get(job.parent)
         if job.state is not GridState.SUBMITTED or job.blockers or (parent or job).is_held:
@@ -254,6 +275,7 @@ class Ledger:
         self._unended[job.batch] -= 1
         if not self._unended[job.batch]:
             del self._unended[job.batch], self.batches[job.batch], self._wants[job.batch]
+            self._registered.pop(job.batch, None)
             self.closed.append(job.batch)
 
     def _log(
