@@ -108,6 +108,12 @@ def test_a_quota_set_that_is_not_enabled_limits_no_one():
     assert "off is not enabled" in adopter.notes[0].text
 
 
+@pytest.mark.parametrize("rest", ["qname long\nslots 4", "limt users {*} to slots=1\n}", "{\n}"])
+def test_a_quota_set_that_is_left_open_or_misspelt_swallows_nothing(rest):
+    (error,) = adopted(f"{{\nname set\nenabled TRUE\n{rest}\n").errors
+    assert (error.line, "is in a quota set" in error.text) == (4, True)
+
+
 def test_what_governs_an_environments_tasks_is_not_said_to_have_no_effect():
     adopter = adopted("pe_name orte\ncontrol_slaves TRUE\njob_is_first_task FALSE\n")
     orte = adopter.site.environments["orte"]

@@ -16,8 +16,11 @@ from gridmill.dialects.gridengine.config.kind import Findings, put
 from gridmill.dialects.gridengine.config.queues import with_queue
 from gridmill.dialects.gridengine.config.records import NONE
 from gridmill.model.configuration import items_of
+from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import Site
+from gridmill.model.text import quoted
 
+_KEYS = ("name", "description", "enabled", "limit", "}")
 _OTHERS = "*"
 _DEFAULT = "DEFAULT"
 """What the site's settings call all the users that they do not name."""
@@ -58,6 +61,10 @@ def _text(name: str, quota: Quota) -> str:
 def quota_of(site: Site, record: Record, findings: Findings) -> Quota:
     """Read a set up to its first rule that has no counterpart, which could hide the later ones."""
     quota = Quota("", {})
+    if stray := next((entry for entry in record.entries if entry.key not in _KEYS), None):
+        problem = f"{quoted(stray.key)} is in a quota set, which has only: {' '.join(_KEYS)}"
+        findings.errors.append((stray.line, RefusedError(Fault.BAD_VALUE, problem)))
+        return quota
     if record.entry("enabled", "false").value.lower() not in ("true", "1"):
         findings.noter(record.line)(f"the quota set {record.name} is not enabled, and is not kept")
         return quota
