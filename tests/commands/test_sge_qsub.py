@@ -433,6 +433,11 @@ def test_several_ranges_of_slots_give_the_most_that_is_in_any(shared):
     assert resources(shared, "-pe", "smp", "9-,3,1-2,2") == {"ncpus": "3"}
 
 
+def test_a_long_list_of_slot_counts_is_read_to_its_end(shared):
+    assert resources(shared, "-pe", "smp", "9," * 100 + "2") == {"ncpus": "2"}
+    assert "'x' is not" in shared.refused("qsub", "-pe", "smp", "2," * 100 + "x", stdin="true")
+
+
 def test_notify_gives_its_whole_time_at_h_rt(shared):
     shared.qmgr("set queue batch kill_delay = 0")
     script = "trap '' USR2; sleep 600 & trap 'sleep 1; echo saved; exit' USR2; wait"

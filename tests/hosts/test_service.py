@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from gridmill.link.munge import DEFAULT_SOCKET
 from gridmill.link.systemd import NODE_UNIT as NODE
 from gridmill.link.systemd import SERVER_UNIT as SERVER
 from harness import postgres
@@ -195,6 +196,24 @@ def test_an_option_that_is_removed_is_undone_unless_it_says_who_the_host_is(new_
     wait_for(f"node chief: free, 0 of {head.shell('nproc')} slots")
     for unit in (SERVER, NODE):
         eventually(lambda unit=unit: "--name has been" in head.shell(f"journalctl -u {unit}"))
+
+
+def test_units_go_back_to_the_usual_munged_once_the_option_is_removed(new_machine, users):
+    def restart(munge):
+        head.write("/etc/default/gridmill", f'SERVER_OPTIONS="--listen {ADDRESS} {munge}"')
+        head.shell(f"systemctl restart {SERVER} {NODE}")
+        node.write("/etc/default/gridmill", f'NODE_OPTIONS="--join {ADDRESS} {munge}"')
+        node.shell(f"systemctl restart {NODE}")
+        return node.qsub("true", "-h", user=users.ana)
+
+    head = new_machine()
+    node = new_machine("n1", beside=head)
+    for machine in (head, node):
+        machine.shell(f"systemctl start munge && ln -s {DEFAULT_SOCKET} /run/other")
+    assert restart("--munge /run/other") == "1.head"
+    for machine in (head, node):
+        machine.shell("rm /run/other")
+    assert restart("") == "2.head"
 
 
 @pytest.mark.parametrize("proof", ["", "--token-file /root/token"], ids=["munge", "token"])
