@@ -1,6 +1,5 @@
 """Reading the files that a command is given."""
 
-import sys
 from typing import BinaryIO
 
 from gridmill.model import limits
@@ -10,7 +9,7 @@ STREAM = "-"
 
 def opened(path: str) -> BinaryIO:
     """Open a file, or for `-` standard input."""
-    return open(sys.stdin.fileno() if path == STREAM else path, "rb")
+    return open(0 if path == STREAM else path, "rb")
 
 
 def read_bounded(path: str) -> bytes:
