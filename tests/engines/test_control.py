@@ -1,6 +1,8 @@
 """Waiting in Slurm, and what users and managers can do meanwhile."""
 
 import re
+import signal
+import time
 
 from gridmill import State
 from gridmill.server.core.delegation import WINDOW_JOBS
@@ -73,6 +75,52 @@ def test_job_that_asked_for_notice_gets_it_before_it_is_deleted(site, ana):
     site.ok("qdel", job)
     assert site.output(job) == "warned\n"
     assert site.wait_until_finished(job).exit_status == 271
+
+
+def test_job_that_ignores_sigterm_outlasts_qsig_but_not_qdel(site, ana):
+    site.qmgr("set queue far kill_delay = 0")
+    ticks = site.work / "ticks"
+    job = ana.qsub(
+        f"trap 'echo >>{site.work}/got y' TERM; while :; do echo >>{ticks}; sleep 0.1; done"
+    )
+    site.wait_until_running(job)
+    eventually(ticks.exists)
+    site.ok("qsig", "-s", "TERM", job)
+    site.read_when_written("got")
+    before = ticks.stat().st_size
+    eventually(lambda: ticks.stat().st_size > before + 25, 30)
+    site.ok("qdel", job)
+    assert site.wait_until_finished(job).exit_status == 256 + signal.SIGKILL
+
+
+def test_job_that_has_ended_before_it_is_deleted_keeps_its_status(site, slurm, ana):
+    """Nothing is heard of its end until after the order, by a clock that is a little fast."""
+    gate = site.gate()
+    job = ana.qsub(f"{gate.wait_command}; exit 3")
+    site.wait_until_running(job)
+    (mark,) = ana.bundles()[0].glob("*.mark")
+    with slurm.stopped():
+        gate.open()
+        eventually(lambda: b"ended=" in mark.read_bytes())
+        with mark.open("ab") as file:
+            file.write(b"\0ended=%d\0" % (time.time() + 100))
+        site.ok("qdel", job)
+    assert site.wait_until_finished(job).exit_status == 3
+
+
+def test_time_for_which_slurm_suspends_a_job_is_no_walltime(site, slurm, ana):
+    gate, ready = site.gate(), site.work / "ready"
+    script = f"trap '' TSTP; sleep 1.5; echo $$ >{ready}; {gate.wait_command}"
+    job = ana.qsub(script, "-l", "walltime=9")
+    site.read_when_written("ready")
+    slurm.ok("scontrol", "suspend", *slurm.jobs())
+    eventually(lambda: time.time() > ready.stat().st_mtime + 9)
+    slurm.ok("scontrol", "resume", *slurm.jobs())
+    gate.open()
+    record = site.wait_until_finished(job)
+    assert record.exit_status == 0
+    assert record.ended_at - record.started_at > 9
+    assert "00:00:01" <= site.attributes(job)["resources_used.walltime"] < "00:00:09"
 
 
 def test_job_that_is_cancelled_in_slurm_ends_and_says_so(site, slurm, ana):

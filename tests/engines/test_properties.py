@@ -51,3 +51,18 @@ def test_mark_of_a_run_that_was_handed_over_by_0_3_0_is_read():
     run = mark.run(Job(JobKey(1), Owner(1, 1, "ana", "ana"), Spec("a"), b"", 10.0, 10.0), 20.0)
     assert (run.usage.wall_seconds, run.usage.cpu_seconds) == (2.5, 63)
     assert mark.outcome(None, "Slurm", 20.0).returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("complaint", "status", "state", "expected"),
+    [
+        (b"", 137, "FAILED", (Cause.EXITED, 137)),
+        (b"", 143, "FAILED", (Cause.EXITED, -15)),
+        (b"line 9: 7 Killed\n", 137, "FAILED", (Cause.EXITED, -9)),
+        (b"line 9: 7 Killed\n", 137, "OUT_OF_MEMORY", (Cause.MEMORY, -9)),
+    ],
+)
+def test_signal_that_ended_a_run_of_0_3_0_is_told(complaint, status, state, expected):
+    mark = Mark(b"\0begin=\0\0kilobytes=9\0%b\0status=%d\0\0ended=15\0" % (complaint, status))
+    outcome = mark.outcome(slurm._standing("1", state, ""), "Slurm", 20.0)
+    assert (outcome.cause, outcome.returncode) == expected

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def test_job_runs_in_slurm_as_its_owner_with_its_variables_output_status_and_usa
         while (($(cut -d' ' -f14 /proc/$$/stat) < 5)); do for i in {1..5000}; do :; done; done
         exit 137"""
     variables = {"ODD": odd, "command": "mine", "SBATCH_PARTITION": "no", "not.a-name": "kept"}
+    variables["PERL5OPT"] = "-Mnone"
     options = ("-V", "-l", "nodes=1:ppn=2,mem=100mb", "-o", "new/%j $(x).out", "-F", "'one arg'")
     job = ana.qsub(script, *options, env=variables, umask=0o027)
     home = ana.user.home
@@ -86,6 +88,19 @@ def test_job_is_killed_at_its_walltime_and_a_signal_is_told_from_a_status(site, 
     assert "job killed: walltime 3 exceeded limit 2" in site.output(late, 1)
     assert site.wait_until_finished(late).exit_status == -11
     assert site.wait_until_finished(late).peak_memory_bytes > 0
+
+
+def test_times_of_a_chain_of_jobs_are_in_order_and_hold_their_walltimes(site, ana):
+    jobs = [ana.qsub("sleep 0.7", "-h")]
+    for _ in range(4):
+        jobs.append(ana.qsub("sleep 0.7", "-W", f"depend=afterok:{jobs[-1]}"))
+    times = [time.time()]
+    site.ok("qrls", jobs[0])
+    for record in map(site.wait_until_finished, jobs):
+        assert record.ended_at - record.started_at > 0.68
+        times += [record.started_at, record.ended_at]
+    times.append(time.time())
+    assert times == sorted(times)
 
 
 def test_limits_on_processes_and_cpu_time_hold(site, ana):

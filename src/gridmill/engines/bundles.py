@@ -29,10 +29,13 @@ _UNPACK = b"""umask 077
 [[ -O $0 || -k $0 || ! -e $0 ]] || { echo "it is another user's folder" >&2; exit 1; }
 exec tar -xmC "$0"
 """
+# A full disk takes no note, but it does take a short link.
 _FUNCTIONS = rf"""set -o noclobber
-claim() {{ printf '{WITHDRAWN}=' >"$1"; }} 2>/dev/null
+claim() {{ {{ printf {WITHDRAWN}= || ln -sfn {WITHDRAWN} "$1"; }} >"$1"; }} 2>/dev/null
 show() {{
-    if [[ -f $1 ]] && mapfile -d '' notes <"$1"; then
+    if [[ -L $1 ]]; then
+        printf {WITHDRAWN}=
+    elif [[ -f $1 ]] && mapfile -d '' notes <"$1"; then
         printf '%s\0' "${{notes[@]}}"
     elif [[ -d ${{1%/*}} ]]; then
         printf {UNREAD}=

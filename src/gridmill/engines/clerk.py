@@ -163,7 +163,7 @@ class Clerk:
             outcome = Outcome(cause, cluster.now, detail=receipt.complaint)
         self._cancel_at.pop((handover.folder, handover.position), None)
         if current := _current(cluster, job):
-            delegation.on_ended(cluster, current, outcome)
+            delegation.on_ended(cluster, current, outcome, may_have_obeyed=mark.may_have_obeyed)
 
     async def _pass_on_orders(self) -> None:
         """A cancellation is repeated until the run has gone; a signal is sent at most once."""

@@ -7,6 +7,7 @@ owner's job.
 import re
 from contextlib import suppress
 from math import isfinite
+from signal import SIGINT, SIGPIPE, SIGTERM
 
 from gridmill.engines.interface import Standing
 from gridmill.model import limits
@@ -21,16 +22,18 @@ UNREAD = "unread"
 """What stands for a mark whose bundle has gone, and for one that cannot be read now."""
 _LARGEST_NUMBER = 1e15
 _CPU_TIME = re.compile(rb"([0-9]{1,9})m([0-9]{1,2}\.[0-9]{1,6})s")
-"""In the note `times`, which the wrappers of 0.3.0 leave in place of `cpu`."""
+_SHELL_SIGNALLED = 128
 _OWN_CAUSES = (Cause.NO_OUTPUT, Cause.LAUNCH_FAILED, Cause.WALLTIME, Cause.CPU_TIME)
 
 
 class Mark:
-    """Notes of the form `NUL name=value NUL`."""
+    """Notes of the form `NUL name=value NUL`. One that is named for a signal says that it came."""
 
     def __init__(self, data: bytes) -> None:
         notes = (each.partition(b"=") for each in data.split(b"\0"))
         self._notes = {to_text(name): value for name, equals, value in notes if equals}
+        if "begin" in self._notes:
+            self._notes |= self._notes_of_bash(data)
 
     @property
     def is_withdrawn(self) -> bool:
@@ -43,27 +46,33 @@ class Mark:
     @property
     def needs_engine(self) -> bool:
         """It does not tell the whole story, unless the engine has forgotten the rest."""
-        is_plain = "terminated" not in self._notes and (self._returncode or 0) >= 0
+        is_plain = (
+            not ({"TERM", "terminated"} & self._notes.keys()) and (self._returncode or 0) >= 0
+        )
         return not ("ended" in self._notes and is_plain)
+
+    @property
+    def may_have_obeyed(self) -> bool:
+        """False if the run has ended with no sign of an order to stop. Bash kept no such record."""
+        return self.needs_engine or "USR2" in self._notes or "begin" in self._notes
 
     def run(self, job: Job, now: float) -> Run | None:
         """Return None if it has not started."""
         started_at = self._number("started")
         if not started_at:
             return None
-        wall_seconds = (self._number("ended") or now) - started_at
-        wall_seconds = max(min(wall_seconds, now - job.submitted_at), 0.0)
-        times = _CPU_TIME.findall(self._notes.get("times", b""))[2:4]
+        seconds = (self._number("ended") or now) - started_at
+        seconds = max(min(seconds, now - job.submitted_at), 0.0)
         usage = Usage(
-            wall_seconds,
-            self._number("cpu") + sum(60 * int(whole) + float(part) for whole, part in times),
+            max(seconds - self._number("paused"), 0.0),
+            self._number("cpu"),
             int(self._number("kilobytes")) * limits.KIB,
         )
         paths = (self._notes.get(name, b"")[: limits.PATH_BYTES] for name in ("output3", "output4"))
         outputs = tuple(filter(None, paths))
         starts = tuple(int(self._number(name)) for name in ("start3", "start4"))[-len(outputs) :]
         return Run(
-            min(started_at, now - wall_seconds),
+            min(started_at, now - seconds),
             self._shares(job),
             int(self._number("pid")),
             outputs,
@@ -103,6 +112,20 @@ class Mark:
         if "status" not in self._notes:
             return None
         return -(int(self._number("signal")) % 128) or int(self._number("status")) % 256
+
+    def _notes_of_bash(self, data: bytes) -> dict[str, bytes]:
+        """Return what the wrapper of 0.3.0, whose jobs may still be in the engine, says otherwise.
+
+        Only by its complaint, between the notes, did bash tell most signals from an exit status.
+        """
+        times = _CPU_TIME.findall(self._notes.get("times", b""))[2:4]
+        while_running = data.partition(b"\0begin=\0")[2].partition(b"\0status=")[0]
+        number = max(int(self._number("status")) % 256 - _SHELL_SIGNALLED, 0)
+        is_signal = any(while_running.split(b"\0")[::2]) or number in (SIGINT, SIGPIPE, SIGTERM)
+        return {
+            "cpu": b"%f" % sum(60 * int(minutes) + float(seconds) for minutes, seconds in times),
+            "signal": b"%d" % (number * is_signal),
+        }
 
     def _shares(self, job: Job) -> tuple[Share, ...]:
         left, shares = job.request.slots, []

@@ -2,6 +2,7 @@
 
 Nothing of gridmill need be installed on an engine's nodes. What only such a node knows is a blank:
 a name between two NULs, which no user's text can hold. No word is ever read as code.
+A list without words is false to Perl, and any other is true.
 """
 
 import os
@@ -32,8 +33,6 @@ _FROM_PLACEMENT = {
     b"PBS_NUM_PPN": b"\0slots\0",
 }
 _ENGINES_OWN = re.compile(rb"SLURM_.*|SLURMD_.*|CUDA_VISIBLE_DEVICES|GRIDMILL_RUN", re.DOTALL)
-
-_Orders = dict[bytes, Iterable[bytes]]
 
 
 class Setting(NamedTuple):
@@ -77,8 +76,9 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
     own |= {b"TMPDIR": _SCRATCH, b"GRIDMILL_HOME": bytes(setting.home.path)}
     if start.shell and b"SHELL" not in payload.environment:
         own[b"SHELL"] = start.shell
+    host_file = b"%b/%d.hosts" % (setting.folder, position)
     if layout.host_file_variable:
-        own[layout.host_file_variable] = b"\0host_file\0"
+        own[layout.host_file_variable] = host_file
     if start.sandbox:
         own[b"GRIDMILL_SANDBOX"] = sandbox = folder_in(setting.folder, position)
     known = setting.environment | own
@@ -103,8 +103,6 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
     *stdout, stderr = (_output(each, account, known) for each in layout.destinations)
     numbers = {
         b"umask": payload.umask,
-        b"appends": start.append,
-        b"is_home": not payload.start_folder,
         b"walltime_seconds": start.walltime_seconds or 0,
         b"warning_seconds": start.warning_seconds,
         b"cpu_seconds": start.budget.cpu.amount if start.budget.cpu else 0,
@@ -112,23 +110,25 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
         b"overtime_seconds": start.overtime_seconds,
         b"stop_signal": layout.stop_signal,
     }
-    orders: _Orders = {
+    orders: dict[bytes, Iterable[bytes]] = {
         **{name: [b"%d" % number] for name, number in numbers.items()},
-        **_host_file(job, start),
+        b"appends": [b""] * start.append,
+        b"is_home": [b""] * (not payload.start_folder),
+        b"host_file": [host_file, *_host_lines(job, start)] if layout.host_file_variable else [],
         b"notice_prefix": [layout.notice_prefix.encode()],
-        b"folders": [sandbox + b"/work/", sandbox + b"/tmp/"] if start.sandbox else [],
+        b"folders": [sandbox, sandbox + b"/work", sandbox + b"/tmp"] if start.sandbox else [],
         b"stdout": stdout[0] if stdout else [],
         b"stderr": stderr,
         b"stage_in": _ends(setting.details.stage_in, account, known),
         b"folder": [folder],
-        b"stdin": [stdin],
+        b"stdin": [stdin] if layout.stdin else [],
         b"input": filter(None, [command.stdin]),
         b"rlimits": _prlimit_options(start.budget),
         b"shared": [setting.path(b"shared")],
         b"variables": _assignments(own),
         b"command": command.arguments,
         b"stage_out": _ends(setting.details.stage_out, account, known),
-        b"transient": [b"%d" % each for each in layout.transient],
+        b"transient": [(b"stdout", b"stderr")[each] for each in layout.transient],
     }
     return _packed(part for name, words in orders.items() for part in (name, _packed(words)))
 
@@ -136,18 +136,17 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
 def _prlimit_options(budget: Budget) -> Iterator[bytes]:
     """A hard limit cannot be set below the soft one, so that comes first."""
     for resource, soft, hard in budget.rlimits:
-        for form, amount in ((b"--%b=%d:", soft), (b"--%b=:%d", hard)):
+        lower = min((each for each in (soft, hard) if each is not None), default=None)
+        for form, amount in ((b"--%b=%d:", lower), (b"--%b=:%d", hard)):
             if amount is not None:
                 yield form % (resource.lower().encode(), amount)
 
 
-def _host_file(job: Job, start: Start) -> _Orders:
-    """Each host is named so many times for so many of its slots; or once, with the queue."""
-    variable, lines = start.layout.host_file_variable, start.layout.host_file.count(b"\n")
-    return {
-        b"host_lines": [b"%d" % lines, b"%d" % job.request.slots] if variable else [],
-        b"queue": [job.spec.queue.encode()] if variable == b"PE_HOSTFILE" else [],
-    }
+def _host_lines(job: Job, start: Start) -> list[bytes]:
+    """Return how many lines there are, for how many slots; and the queue, if the lines name it."""
+    layout = start.layout
+    queue = [job.spec.queue.encode()] if layout.host_file_variable == b"PE_HOSTFILE" else []
+    return [b"%d" % layout.host_file.count(b"\n"), b"%d" % job.request.slots, *queue]
 
 
 def _output(destination: Destination, account: Account, variables: Environment) -> list[bytes]:

@@ -1,9 +1,26 @@
-# For `wrapper.pl`, in a run that fails, stages files, has rlimits or lasts a second.
+# For `wrapper.pl`, in a run that fails, stages files, has input or rlimits, or lasts a second.
 
-our ($stderr, $pid, $seconds, $deadline, $EEXIST);
-my ($next_census, $peak_kilobytes) = (1, 0);
+our ($bundle, $position, %orders, %blanks, $scratch, $stdout, $stderr);
+our ($pid, $wait_status, %caught_at, $O_NONBLOCK, $F_SETFL);
 
-sub tell_owner { syswrite $stderr, word('notice_prefix') . "$_[0]\n" if $stderr }
+my ($EEXIST, $ENOSPC, $EDQUOT, $WNOHANG, $TICKS_PER_SECOND) = (17, 28, 122, 1, 100);
+my ($seconds, $next_census, $peak_kilobytes, $deadline) = (0, 1, 0);
+
+## What goes wrong
+
+# Leave without a run. After status 0 gridmill hands the job over anew, unless it has taken it back.
+sub stand_down {
+    my ($has_mark, $error) = ($_[0], 0 + $!);
+    unlink "$bundle/$position.mark" if $has_mark;
+    exit not grep $error == $_, $EEXIST, $ENOSPC, $EDQUOT;
+}
+
+# Add a line to the job's stderr, if that is open and will take it at once.
+sub tell_owner {
+    return if not $stderr;
+    vec(my $writable = '', fileno $stderr, 1) = 1;
+    syswrite $stderr, word('notice_prefix') . "$_[0]\n" if select(undef, $writable, undef, 0) > 0;
+}
 
 sub complain {
     my ($cause, $words) = @_;
@@ -12,17 +29,34 @@ sub complain {
 }
 
 sub fail {
-    my ($cause, $action, $reason) = @_;
-    complain($cause => "cannot $action: " . ($reason // $!));
+    my ($action, $reason, $cause) = @_;
+    complain($cause // 'launch_failed', "cannot $action: " . ($reason // $!));
     finish(1);
+}
+
+# This is for the job's own process, after which the wrapper clears up.
+sub cannot_run {
+    complain(launch_failed => "cannot run $_[0]: $!");
+    exit 1;
 }
 
 sub cannot_enter {
     my $folder = word('folder');
-    word('is_home') or fail(launch_failed => "enter $folder");
+    $orders{is_home} or fail("enter $folder");
     tell_owner("no home directory $folder; starting in /");
     chdir($ENV{PWD} = '/');
 }
+
+sub retry_scratch { $! == $EEXIST ? make_scratch() : fail("create $_[0]") }
+
+sub retry_output {
+    my ($path, $flags) = @_;
+    my $file;
+    make_parents($path) and sysopen $file, $path, $flags or fail("write $path", "$!", 'no_output');
+    $file;
+}
+
+## Before and after the job
 
 # Make the folders that a path leads through.
 sub make_parents {
@@ -34,35 +68,79 @@ sub make_parents {
     1;
 }
 
-# Return a file with no name, which holds what a login shell is to read.
-sub open_input {
-    open my $file, '+>', undef or fail(launch_failed => 'create a temporary file');
-    syswrite $file, word('input');
-    sysseek $file, 0, 0;
-    $file;
+# A login shell that reads its command line opens the job's own input itself.
+sub redirect_input {
+    my ($path, $input, $file) = map scalar word($_), 'stdin', 'input';
+    if (defined $path) {
+        sysopen $file, $path, $O_NONBLOCK or fail("read $path");
+        fcntl $file, $F_SETFL, 0;
+    }
+    if (defined $input) {
+        open $file, '+>', undef and print $file $input and seek $file, 0, 0
+            or fail('write a temporary file');
+    }
+    open STDIN, '<&', $file;
 }
 
 # One that is above the engine's own is left as it is.
-sub apply_rlimits { system 'prlimit', "--pid=$$", $_ for words('rlimits') }
+sub apply_rlimits {
+    system('prlimit', "--pid=$$", $_) >= 0 or cannot_run('prlimit') for words('rlimits');
+}
 
 sub identity { join ' ', (stat $_[0])[ 0, 1 ] }
+
+# Remove only a plain file that is still the one opened, and holds no stream that is to be kept.
+sub remove_transient_outputs {
+    my %files = (stdout => $stdout, stderr => $stderr);
+    my @streams = words('transient');
+    return if $orders{stdout} and @streams == 1 and identity($stdout) eq identity($stderr);
+    for my $stream (@streams) {
+        my $path = $blanks{$stream};
+        unlink $path if not -l $path and -f _ and identity($path) eq identity($files{$stream});
+    }
+}
+
+sub remove_scratch {
+    return if system('rm', '-rf', '--', $scratch) == 0;
+    system 'chmod', '-R', 'u+rwX', '--', $scratch;
+    system 'rm', '-rf', '--', $scratch;
+}
+
+## Staging
+
 sub last_name { $_[0] =~ s{.*/}{}sr }
 
-# Copy what `$source` names or matches. Return what is wrong, if anything.
-sub copy {
-    my ($source, $target) = @_;
-    my @sources = $source;
-    if (-e $source) {
-        my @places = ($target, "$target/" . last_name($source));
-        return '' if grep identity($_) eq identity($source), @places;
-    } else {
-        require File::Glob;
-        @sources = File::Glob::bsd_glob($source, File::Glob::GLOB_NOCHECK());
+# Return the path if it exists or matches nothing, and else what it matches.
+sub matches {
+    my ($pattern) = @_;
+    return $pattern if -e $pattern;
+    require File::Glob;
+    # Brackets are first taken as they are, since an array task has them in its id.
+    for my $reading ($pattern =~ s/\[/[[]/gr, $pattern) {
+        my @paths = File::Glob::bsd_glob($reading, 0);
+        return @paths if @paths;
     }
-    $target .= '/' if @sources > 1;
-    $target =~ s{[^/]*\z}{} if -d $source and last_name($source) eq last_name($target);
+    $pattern;
+}
+
+# Return what is wrong, if anything.
+sub copy {
+    my ($target, @sources) = @_;
+    s{(?<=[^/])/+\z}{} for @sources;
+    if (@sources > 1) {
+        $target .= '/';
+    } elsif (-d $sources[0] and last_name($sources[0]) eq last_name($target)) {
+        $target =~ s{[^/]*\z}{};    # Or a second copy would end up inside the first.
+    }
+    # In a shared folder, it may be where it is wanted already.
+    @sources = grep {
+        my $own = identity($_);
+        not $own or not grep identity($_) eq $own, $target, "$target/" . last_name($_);
+    } @sources or return '';
     make_parents($target) or return "$!";
-    my @cp = ('cp', '-RL', '--preserve=mode,timestamps', '--', @sources, $target);
+    my $is_device = -e $target && !-f _ && !-d _;
+    my @options = $is_device ? () : ('-RLf', '--preserve=mode,timestamps');
+    my @cp = ('cp', @options, '--', @sources, $target);
     open my $complaints, '-|', 'sh', '-c', 'exec "$@" 2>&1', 'sh', @cp or return "$!";
     my $said = join '', <$complaints>;
     close $complaints ? '' : $said =~ s/.*: |\n//sgr || 'cp failed';
@@ -71,43 +149,49 @@ sub copy {
 sub stage_in {
     my @ends = words('stage_in');
     while (my ($here, $there) = splice @ends, 0, 2) {
-        my $reason = copy($there, $here);
-        fail(launch_failed => "stage in $here", $reason) if $reason;
+        my $reason = copy($here, matches($there));
+        fail("stage in $here", $reason) if $reason;
     }
 }
 
-# Return whether nothing has to be left on this node.
+# Return whether all has been copied. If something has not, and is here, the scratch folder stays.
 sub stage_out {
-    my ($is_whole, @ends) = (1, words('stage_out'));
+    my @ends = words('stage_out');
+    my (@troubles, $has_leftovers);
     while (my ($here, $there) = splice @ends, 0, 2) {
-        my $reason = copy($here, $there) or next;
-        $is_whole = 0 if -e $here;
-        complain(shortfall => "cannot stage out $here: $reason");
+        my @sources = matches($here);
+        my $reason = copy($there, @sources) or next;
+        push @troubles, "cannot stage out $here: $reason";
+        $has_leftovers ||= grep -e, @sources;
     }
-    $is_whole;
+    if ($has_leftovers) {
+        push @troubles, "$scratch has been left on its node";
+        undef $scratch;
+    }
+    complain(shortfall => join '; ', @troubles) if @troubles;
+    not @troubles;
 }
+
+## While the job runs
 
 # Return the job's resident kilobytes and CPU seconds on this node, and then its processes.
 sub census {
-    require POSIX;
-    my (%children, %pages, %ticks);
+    my (%children, %ticks);
     opendir my $proc, '/proc';
     for my $each (grep /^\d+$/, readdir $proc) {
         my @fields = split ' ', slurp("/proc/$each/stat") =~ s/.*\)//sr or next;
         push @{ $children{ $fields[1] } }, $each;
-        $pages{$each} = $fields[21];
         $ticks{$each} += $_ for @fields[ 11 .. 14 ];
     }
-    my ($pages, $ticks, @members) = (0, 0);
+    my ($kilobytes, $ticks, @members) = (0, 0);
     my @unvisited = $pid;
     while (my $each = shift @unvisited) {
         push @members, $each;
         push @unvisited, @{ delete $children{$each} // [] };
-        $pages += $pages{$each};
+        $kilobytes += $1 if slurp("/proc/$each/status") =~ /^VmRSS:\s*(\d+)/m;
         $ticks += $ticks{$each};
     }
-    my $kilobytes = $pages * POSIX::sysconf(POSIX::_SC_PAGESIZE()) / 1024;
-    ($kilobytes, int($ticks / POSIX::sysconf(POSIX::_SC_CLK_TCK())), @members);
+    ($kilobytes, int($ticks / $TICKS_PER_SECOND), @members);
 }
 
 sub signal_job {
@@ -124,8 +208,13 @@ sub overrun {
     signal_job(word('stop_signal'));
 }
 
-# Once a second: measure memory, and keep time better than the engine does.
-sub watch {
+# An engine wakes a job that it is ending. A SIGTERM that comes alone is just a signal.
+sub is_cancelled {
+    my ($terminated_at, $woken_at) = @caught_at{qw(TERM CONT)};
+    $terminated_at and $woken_at and abs($terminated_at - $woken_at) <= 1;
+}
+
+sub on_second {
     my ($cpu_limit, $walltime) = (word('cpu_seconds'), word('walltime_seconds'));
     if (++$seconds >= $next_census) {
         $next_census = $seconds + ($seconds < 100 ? 1 + int($seconds / 10) : 10);
@@ -136,7 +225,34 @@ sub watch {
     }
     signal_job('USR1') if $seconds == word('warning_seconds');
     overrun(walltime => 'walltime ' . ($seconds + 1), $walltime) if $seconds == $walltime;
+    $deadline //= $seconds + word('grace_seconds') if is_cancelled();
     signal_job('KILL') if defined $deadline and $seconds >= $deadline;
+}
+
+# From the job's first second to its end: measure memory, and keep time better than the engine does.
+# Each second is due by the clock, since a chain of alarms would drift, and hide a suspension.
+sub watch {
+    local $?;
+    # Now that it is worth the cost, outlive any signal. SIGCHLD also cuts the sleep short.
+    $SIG{$_} ||= sub { } for grep !/^(KILL|STOP|NUM3[23])$/, keys %SIG;
+    my ($due, $paused_seconds) = (uptime(), 0);
+    while (1) {
+        my $late_seconds = uptime() - $due;
+        if ($late_seconds > 1) {    # The engine had suspended the whole job, this process too.
+            note(paused => $paused_seconds += $late_seconds);
+            $due += $late_seconds;
+        }
+        if (my $ended = waitpid $pid, $WNOHANG) {
+            $wait_status = $? if $ended > 0;
+            return;
+        }
+        if ($late_seconds < -0.005) {    # The clock has hundredths.
+            select undef, undef, undef, -$late_seconds;
+        } else {
+            $due++;
+            on_second();
+        }
+    }
 }
 
 1;

@@ -6,18 +6,19 @@
 #
 # A trivial job must cost little more than it does bare. A shell would start three more processes for
 # it, and Python itself costs more than those. So this is Perl, which loads no module here, not even
-# `strict`, and compiles `seldom.pl` only for a run that needs it.
+# `strict`. A function that is not in this file is in `seldom.pl`, which is compiled at the first call.
 
 our ($position, $host, @hosts, @slots);    # From the engine's prelude.
-our ($bundle, $mark, %orders, %blanks, @outputs, $stderr, $scratch, $pid, $seconds, $deadline);
-our ($started, $uptime_at_start);
+our ($bundle, $mark, %orders, %blanks, $scratch, $stdout, $stderr, $started, $uptime_at_start);
+our ($pid, $wait_status);                  # Of the job's script.
+our %caught_at;                            # When each signal last came.
 
-# Linux's numbers. Fcntl and Errno take as long to load as a job takes to run.
-our ($APPENDING, $O_EXCL, $O_TRUNC, $EEXIST) = (02101, 0200, 01000, 17);
+# Linux's numbers. Fcntl takes as long to load as a job takes to run.
+our ($APPENDING, $O_EXCL, $O_TRUNC, $O_NONBLOCK, $F_SETFL) = (02501, 0200, 01000, 04000, 4);
 
 sub AUTOLOAD {
     my $name = our $AUTOLOAD;
-    require "$bundle/seldom";
+    { local $!; require "$bundle/seldom" }
     goto &$name;
 }
 
@@ -38,105 +39,99 @@ sub word { (words(@_))[0] }
 
 sub uptime { 0 + slurp('/proc/uptime') }
 
-sub finish {
-    my ($status, $keeps_scratch) = @_;
-    if ($scratch and not $keeps_scratch and not rmdir $scratch) {
-        system 'chmod', '-R', 'u+rwX', '--', $scratch;
-        system 'rm', '-rf', '--', $scratch;
-    }
-    note(ended => $started + uptime() - $uptime_at_start);
-    exit $status;
+# Others can see the ticket, and so could take a name that was made from it.
+sub make_scratch {
+    my $folder = sprintf '%s/gridmill-%012x', $ENV{TMPDIR} || '/tmp', rand 2**48;
+    mkdir($folder, 0700) ? $folder : retry_scratch($folder);
 }
 
+sub finish {
+    not $scratch or rmdir $scratch or remove_scratch();
+    note(%caught_at, ended => $started + uptime() - $uptime_at_start);
+    exit $_[0];
+}
+
+# Name each host so many times for so many of its slots; or once, with the queue.
+sub write_host_file {
+    my ($path, $lines, $for_slots, $queue) = words('host_file');
+    @hosts >= @slots or fail('list its nodes', "$ARGV[1] is missing or has failed");
+    open my $file, '>', $path or fail("write $path");
+    for my $name (@hosts) {
+        my $count = shift @slots;
+        print $file defined $queue
+            ? "$name $count $queue\@$name UNDEFINED\n"
+            : "$name\n" x ($count * $lines / $for_slots);
+    }
+    close $file or fail("write $path");
+}
+
+# With O_NONBLOCK a FIFO that nobody reads is an error, not a wait without end.
 sub open_output {
-    my ($descriptor, $path, $default_name, $suffix) = @_;
+    my ($stream, $descriptor) = @_;
+    my ($path, $default_name, $suffix) = words($stream);
     if (-d $path or $path =~ m{/\z}) {
         $path =~ s{/?\z}{/$default_name$suffix};
     } elsif (-f _ or not -e _) {
         $path .= $suffix;
     }
-    my ($file, $flags) = (undef, word('appends') ? $APPENDING : $APPENDING | $O_TRUNC);
-    sysopen $file, $path, $flags
-        or make_parents($path) and sysopen $file, $path, $flags
-        or fail(no_output => "write $path");
-    note("output$descriptor" => $path, "start$descriptor" => -s $file || 0);
-    unshift @outputs, $path;
+    my $flags = $APPENDING | $O_NONBLOCK | ($orders{appends} ? 0 : $O_TRUNC);
+    my $file;
+    sysopen $file, $path, $flags or $file = retry_output($path, $flags);
+    fcntl $file, $F_SETFL, $APPENDING;
+    note("output$descriptor" => $blanks{$stream} = $path, "start$descriptor" => -s $file || 0);
     $file;
 }
 
 sub become_job {
-    my ($stdin, $stdout) = @_;
     my @command = words('command');
     apply_rlimits() if $orders{rlimits};
     for (unpack('(N/a)*', $orders{shared}), words('variables')) {
         my ($name, $value) = split /=/, $_, 2;
         $ENV{$name} = $value;
     }
-    open STDIN, '<&', $stdin;
     open STDOUT, '>&', $stdout;
     open STDERR, '>&', $stderr;
-    exec { $command[0] } @command or complain(launch_failed => "cannot run $command[0]: $!");
-    exit 1;
+    $SIG{TERM} = 'DEFAULT';
+    kill TERM => $$ if $caught_at{TERM};    # It was cancelled before it could hear of that.
+    exec { $command[0] } @command or cannot_run($command[0]);
 }
 
 ($bundle) = @ARGV;
-sysopen $mark, "$bundle/$position.mark", $APPENDING | $O_EXCL
-    or exit($! != $EEXIST);
+sysopen $mark, "$bundle/$position.mark", $APPENDING | $O_EXCL or stand_down();
 
 # The engine signals the whole job. Unlike ignoring a signal, catching it is not inherited.
-my @caught = qw(HUP INT QUIT ABRT USR1 USR2 PIPE ALRM XCPU XFSZ VTALRM PROF IO PWR TSTP);
-@SIG{@caught} = (sub { }) x @caught;
-$SIG{TERM} = sub { note(terminated => ''); $deadline //= $seconds + word('grace_seconds') };
+my @usual = qw(HUP INT QUIT ABRT USR1 USR2 PIPE ALRM TERM CONT TSTP XCPU XFSZ VTALRM PROF IO PWR);
+@SIG{@usual} = (sub { $caught_at{ $_[0] } = time }) x @usual;
 
 # This clock has only whole seconds. Rounding up keeps the run after whatever led to it.
 ($started, $uptime_at_start) = (time + 1, uptime());
-note(hosts => "@hosts", slots => "@slots", started => $started, pid => $$);
+note(hosts => "@hosts", slots => "@slots", started => $started) or stand_down('the mark is ours');
 %orders = unpack '(N/a)*', slurp("$bundle/$position");
-$orders{shared} = slurp(word('shared')) or fail(launch_failed => "read $bundle");
+%orders and $orders{shared} = slurp(word('shared')) or fail("read $bundle");
 
-# Others can see the ticket, and so could take a name that was made from it.
-my $temporary = $ENV{TMPDIR} || '/tmp';
-until (mkdir $scratch = sprintf('%s/gridmill-%012x', $temporary, rand 2**48), 0700) {
-    undef $scratch;
-    $! == $EEXIST or fail(launch_failed => "create a folder in $temporary");
-}
-%blanks = (
-    host => $host,
-    host_count => scalar @hosts,
-    host_file => "$bundle/$position.hosts",
-    scratch => substr($scratch, 1),
-    slots => $slots[0],
-);
-make_parents($_) for words('folders');
-if ($orders{host_lines} and open my $file, '>', $blanks{host_file}) {
-    my ($lines, $for_slots) = words('host_lines');
-    for (0 .. $#hosts) {
-        print $file $orders{queue}
-            ? "$hosts[$_] $slots[$_] ${\ word('queue')}\@$hosts[$_] UNDEFINED\n"
-            : "$hosts[$_]\n" x ($slots[$_] * $lines / $for_slots);
-    }
-}
+$scratch = make_scratch();
+@blanks{qw(host host_count slots scratch)} = ($host, 0 + @hosts, $slots[0], substr $scratch, 1);
+mkdir for words('folders');
+write_host_file() if $orders{host_file};
 
 umask word('umask');
-# Stderr comes first, so that it can say what is wrong with stdout.
-$stderr = open_output(4, words('stderr'));
-my $stdout = $orders{stdout} ? open_output(3, words('stdout')) : $stderr;
-@blanks{ 'stdout', 'stderr' } = @outputs[ 0, -1 ];
+$stderr = open_output(stderr => 4);    # It comes first, to say what is wrong with stdout.
+$stdout = $orders{stdout} ? open_output(stdout => 3) : $stderr;
+$blanks{stdout} //= $blanks{stderr};
+note(pid => $$);                       # From here on, gridmill reads the mark only at the end.
 stage_in() if $orders{stage_in} or $orders{stage_out};    # Later, `seldom` may have been removed.
 chdir($ENV{PWD} = word('folder')) or cannot_enter();
-my $stdin = $orders{input} && open_input();
-$stdin or open $stdin, '<', word('stdin') or fail(launch_failed => 'read ' . word('stdin'));
+redirect_input() if $orders{stdin} or $orders{input};    # The engine has given us /dev/null.
 
-$pid = fork // fail(launch_failed => 'start a process');
-become_job($stdin, $stdout) if not $pid;
-# Seconds are counted, since those for which the engine suspends the whole job are not to count.
-$SIG{ALRM} = sub { alarm 1 or eval { watch() } };
+$pid = fork // fail('start a process');
+become_job() if not $pid;
+$SIG{ALRM} = sub { eval { watch() } };
 alarm 1;
-waitpid $pid, 0;
-my ($status, $signal, undef, undef, $user_seconds, $system_seconds) = ($? >> 8, $? & 127, times);
-$SIG{ALRM} = sub { };
+$wait_status = $? if waitpid($pid, 0) > 0;    # Or else `watch` has seen it end.
+my ($status, $signal) = ($wait_status >> 8, $wait_status & 127);
+my (undef, undef, $user_seconds, $system_seconds) = times;
 note(status => $status, signal => $signal, cpu => $user_seconds + $system_seconds);
 
-my $has_leftovers = $orders{stage_out} && !stage_out();
-unlink grep -f, @outputs[ words('transient') ] if not $status and not $signal;
-finish($signal ? 128 + $signal : $status, $has_leftovers);
+my $is_delivered = !$orders{stage_out} || stage_out();
+remove_transient_outputs() if $orders{transient} and $is_delivered and not $wait_status;
+finish($signal ? 128 + $signal : $status);

@@ -149,25 +149,27 @@ def on_seen(cluster: Cluster, job: Job, engine_id: str, reason: str) -> None:
 def on_run(cluster: Cluster, job: Job, run: Run) -> Job:
     """Take in what is known of a job's run. If that is news, it starts, though it was recalled."""
     assert job.handover is not None
+    started_at = min(max(run.started_at, job.submitted_at), cluster.now)
     if job.run is None:
-        started_at = min(max(run.started_at, job.submitted_at), cluster.now)
         lifecycle.start(cluster, job, run.shares, started_at)
         job = cluster.jobs[job.key]
     assert job.run is not None
     assert job.handover is not None
     stop = job.run.stop or job.handover.stop
-    run = replace(run, started_at=job.run.started_at, shares=job.run.shares, stop=stop)
+    # A start is known only to a second, and may turn out too late for how long the run has lasted.
+    started_at = min(started_at, job.run.started_at)
+    run = replace(run, started_at=started_at, shares=job.run.shares, stop=stop)
     cluster.put(job := replace(job, run=run))
     return job
 
 
-def on_ended(cluster: Cluster, job: Job, outcome: Outcome) -> None:
+def on_ended(cluster: Cluster, job: Job, outcome: Outcome, *, may_have_obeyed: bool = True) -> None:
     """With a cause among `DECLINED`, nothing has run or ever will, and the job waits again."""
     assert job.handover is not None
     stop, free = job.handover.stop, replace(job, handover=None)
     if job.run:
         ended_at = min(max(outcome.ended_at, job.run.started_at), cluster.now)
-        has_obeyed = outcome.cause is Cause.EXITED and ended_at > job.changed_at
+        has_obeyed = may_have_obeyed and outcome.cause is Cause.EXITED and ended_at > job.changed_at
         if job.run.stop and (has_obeyed or outcome.cause is Cause.CANCELLED):
             outcome = replace(outcome, cause=job.run.stop.cause, detail="")
         elif outcome.cause in DECLINED:
