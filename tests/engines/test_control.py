@@ -1,6 +1,7 @@
 """Waiting in Slurm, and what users and managers can do meanwhile."""
 
 import re
+import shutil
 import signal
 import time
 
@@ -202,6 +203,22 @@ def test_queue_is_published_with_slurms_capacity(site, ana, pair):
     site.wait_until_running(ana.qsub("sleep 600"))
     eventually(lambda: published("far", "GlueCEStateFreeCPUs") == SLOTS - 4)
     assert published("far", "GlueCEStateRunningJobs") == 1
+
+
+def test_one_squeue_covers_the_jobs_of_all_users(site, slurm, ana, users):
+    asked = site.work / "asked"
+    site.program("squeue", f'echo "$*" >>{asked}; exec {shutil.which("squeue")} "$@"')
+    site.path = f"{site.root}:{site.path}"
+    with site.crashed("server"):
+        slurm.set_partition("DOWN")
+    began = time.monotonic()
+    ana.qsub("true", "-t", "1-50")
+    eventually(slurm.jobs)
+    last = site.qsub("true", "-q", "far", user=users.ben)
+    eventually(lambda: "PartitionDown" in site.ok("gridmill", "why", last))
+    polls = asked.read_text().splitlines()
+    assert polls[-1].endswith(f"--user={users.ana.uid},{users.ben.uid}")
+    assert len(polls) <= 1 + (time.monotonic() - began) / 0.33
 
 
 def test_large_array_goes_to_slurm_a_window_at_a_time(site, slurm, ana):

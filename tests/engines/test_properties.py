@@ -1,13 +1,34 @@
-"""What comes back from an engine and from its nodes."""
+"""What an engine is asked for, and what comes back from it and from its nodes."""
 
 import pytest
 
 from gridmill.engines import slurm
+from gridmill.engines.interface import Consignment
 from gridmill.engines.marks import Mark
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, Owner, Spec
 from gridmill.model.limits import MIB
 from gridmill.model.outcome import Cause
+from gridmill.model.partition import Machine, Partition
+
+
+@pytest.mark.parametrize(
+    ("resources", "expected"),
+    [
+        ({"nodes": "2:ppn=3:gpus=1"}, "--nodes=2 --ntasks=6 --ntasks-per-node=3 --gres=gpu:1"),
+        ({"procs": "4", "pmem": "100mb"}, "--ntasks=4 --cpus-per-task=1 --mem-per-cpu=100M"),
+        ({"select": "3:ncpus=2:ngpus=1"}, "--ntasks=3 --cpus-per-task=2 --gpus-per-task=1"),
+        ({"select": "1:ncpus=1", "place": "excl"}, "--exclusive"),
+    ],
+)
+def test_resources_and_the_account_become_slurms_options(resources, expected):
+    spec = Spec("a", account="lab")
+    job = Job(JobKey(1), Owner(1, "ana", 1, "ana"), spec, b"", 10.0, 10.0, tuple(resources.items()))
+    machines = {"n1": Machine("n1", 8, 8, 8, 1000 * MIB, 2, frozenset())}
+    options = slurm.options_for(
+        Consignment("t", [0], (), job, Partition("p", machines, True, None, 1))
+    )
+    assert {"--account=lab", *expected.split()} <= set(options)
 
 
 def test_only_a_run_that_was_withdrawn_goes_anew():

@@ -10,8 +10,8 @@ my ($seconds, $next_census, $peak_kilobytes, $deadline) = (0, 1, 0);
 
 # Leave without a run. After status 0 gridmill hands the job over anew, unless it has taken it back.
 sub stand_down {
-    my ($has_mark, $error) = ($_[0], 0 + $!);
-    unlink "$bundle/$position.mark" if $has_mark;
+    my ($error, %run) = (0 + $!, @_);
+    unlink "$bundle/$position.mark" if $run{has_mark};
     exit not grep $error == $_, $EEXIST, $ENOSPC, $EDQUOT;
 }
 

@@ -6,7 +6,7 @@
 #
 # A trivial job must cost little more than it does bare. A shell would start three more processes for
 # it, and Python itself costs more than those. So this is Perl, which loads no module here, not even
-# `strict`. A function that is not in this file is in `seldom.pl`, which is compiled at the first call.
+# `strict`. A function that is not here is in `seldom.pl`, which is compiled at the first call.
 
 our ($position, $host, @hosts, @slots);    # From the engine's prelude.
 our ($bundle, $mark, %orders, %blanks, $scratch, $stdout, $stderr, $started, $uptime_at_start);
@@ -105,7 +105,7 @@ my @usual = qw(HUP INT QUIT ABRT USR1 USR2 PIPE ALRM TERM CONT TSTP XCPU XFSZ VT
 
 # This clock has only whole seconds. Rounding up keeps the run after whatever led to it.
 ($started, $uptime_at_start) = (time + 1, uptime());
-note(hosts => "@hosts", slots => "@slots", started => $started) or stand_down('the mark is ours');
+note(hosts => "@hosts", slots => "@slots", started => $started) or stand_down(has_mark => 1);
 %orders = unpack '(N/a)*', slurp("$bundle/$position");
 %orders and $orders{shared} = slurp(word('shared')) or fail("read $bundle");
 
