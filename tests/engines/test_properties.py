@@ -1,13 +1,34 @@
-"""What comes back from an engine and from its nodes."""
+"""What an engine is asked for, and what comes back from it and from its nodes."""
 
 import pytest
 
 from gridmill.engines import slurm
+from gridmill.engines.interface import Consignment
 from gridmill.engines.marks import Mark
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, Owner, Spec
 from gridmill.model.limits import MIB
 from gridmill.model.outcome import Cause
+from gridmill.model.partition import Machine, Partition
+
+
+@pytest.mark.parametrize(
+    ("resources", "expected"),
+    [
+        ({"nodes": "2:ppn=3:gpus=1"}, "--nodes=2 --ntasks=6 --ntasks-per-node=3 --gres=gpu:1"),
+        ({"procs": "4", "pmem": "100mb"}, "--ntasks=4 --cpus-per-task=1 --mem-per-cpu=100M"),
+        ({"select": "3:ncpus=2:ngpus=1"}, "--ntasks=3 --cpus-per-task=2 --gpus-per-task=1"),
+        ({"select": "1:ncpus=1", "place": "excl"}, "--exclusive"),
+    ],
+)
+def test_resources_and_the_account_become_slurms_options(resources, expected):
+    spec = Spec("a", account="lab")
+    job = Job(JobKey(1), Owner(1, "ana", 1, "ana"), spec, b"", 10.0, 10.0, tuple(resources.items()))
+    machines = {"n1": Machine("n1", 8, 8, 8, 1000 * MIB, 2, frozenset())}
+    options = slurm.options_for(
+        Consignment("t", [0], (), job, Partition("p", machines, True, None, 1))
+    )
+    assert {"--account=lab", *expected.split()} <= set(options)
 
 
 def test_only_a_run_that_was_withdrawn_goes_anew():
@@ -51,3 +72,18 @@ def test_mark_of_a_run_that_was_handed_over_by_0_3_0_is_read():
     run = mark.run(Job(JobKey(1), Owner(1, 1, "ana", "ana"), Spec("a"), b"", 10.0, 10.0), 20.0)
     assert (run.usage.wall_seconds, run.usage.cpu_seconds) == (2.5, 63)
     assert mark.outcome(None, "Slurm", 20.0).returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("complaint", "status", "state", "expected"),
+    [
+        (b"", 137, "FAILED", (Cause.EXITED, 137)),
+        (b"", 143, "FAILED", (Cause.EXITED, -15)),
+        (b"line 9: 7 Killed\n", 137, "FAILED", (Cause.EXITED, -9)),
+        (b"line 9: 7 Killed\n", 137, "OUT_OF_MEMORY", (Cause.MEMORY, -9)),
+    ],
+)
+def test_signal_that_ended_a_run_of_0_3_0_is_told(complaint, status, state, expected):
+    mark = Mark(b"\0begin=\0\0kilobytes=9\0%b\0status=%d\0\0ended=15\0" % (complaint, status))
+    outcome = mark.outcome(slurm._standing("1", state, ""), "Slurm", 20.0)
+    assert (outcome.cause, outcome.returncode) == expected
