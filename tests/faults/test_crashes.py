@@ -6,6 +6,7 @@ import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,29 @@ def cut_power(cluster, leaders):
         kill_shepherd_of(leader)
         os.killpg(leader, signal.SIGKILL)
     wait_until_gone(*leaders)
+
+
+@contextmanager
+def handed_to_a_stuck_shepherd(cluster, script, *options):
+    """Yield a job, and the shepherd that has been sent it but does nothing."""
+    shepherd = int(cluster.output(cluster.qsub("echo $PPID")))
+    anchor = inspect(shepherd).parent
+    try:
+        for pid in (anchor, shepherd):
+            os.kill(pid, signal.SIGSTOP)
+            eventually(inspect(pid).is_stopped)
+        job = cluster.qsub(script, *options)
+        path = cluster.home.nodes / cluster.name / "journal"
+        eventually(
+            lambda: any(
+                record.shepherd and record.run.number == int(number(job))
+                for record in Journal(path).runs.values()
+            )
+        )
+        yield job, shepherd
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(anchor, signal.SIGCONT)
 
 
 def edit_journal(cluster, change):
@@ -146,6 +170,41 @@ def test_a_job_whose_parent_dies_runs_on_and_ends_with_its_status_unknown(cluste
     assert (cluster.work / "STDIN.o1").read_text() == f"{cluster.name}\n" * 2
     assert not is_alive(stray)
     assert not os.path.exists(cluster.read_when_written("log"))
+
+
+def test_a_job_whose_shepherd_dies_before_starting_it_runs_after_all(cluster):
+    options = ("-d", ".", "-r", "n")
+    with handed_to_a_stuck_shepherd(cluster, "echo ran >> log; exit 3", *options) as (job, pid):
+        os.kill(pid, signal.SIGKILL)
+        record = cluster.wait_until_finished(job)
+    assert (record.exit_status, record.run_count) == (3, 1)
+    assert (cluster.work / "log").read_text() == "ran\n"
+
+
+def test_a_job_waits_while_there_is_room_for_an_anchor_but_not_its_shepherd(users, new_cluster):
+    cluster, ana = new_cluster(commands=users.commands, owner=users.ana).up(), users.ana
+    launcher, log = cluster.pid_of("launcher"), cluster.home.nodes / cluster.name / "launcher.log"
+
+    def allow(count):
+        command = ["prlimit", f"--pid={launcher}", f"--nproc={count}:"]
+        subprocess.run(command, user=ana.uid, group=ana.gid, check=True)
+
+    daemons = filter(None, map(cluster.pid_of, ("server", "broker", "agent", "launcher")))
+    allow(sum(inspect(pid).threads for pid in daemons) + 1)
+    job = cluster.qsub("exit 3", "-r", "n")
+    eventually(lambda: "has gone" in log.read_text())
+    allow(1000)
+    assert eventually(lambda: cluster.attributes(job).get("exit_status")) == "3"
+
+
+@pytest.mark.parametrize("daemons", [[], ["agent", "launcher"]], ids=["same", "next"])
+def test_a_job_whose_shepherd_hangs_can_be_deleted_under_any_launcher(cluster, daemons):
+    with handed_to_a_stuck_shepherd(cluster, "touch ran", "-d", ".", "-K", "0") as (job, _):
+        with cluster.crashed(*daemons):
+            pass
+        cluster.ok("qdel", job)
+        assert cluster.client.wait(job, timeout=20).cause is Cause.CANCELLED
+    assert not (cluster.work / "ran").exists()
 
 
 def test_a_job_that_is_found_again_can_still_be_deleted_and_run_out_of_time(cluster):

@@ -32,13 +32,13 @@ from greenlet import getcurrent
 
 from gridmill.broker import pairings
 from gridmill.link import descriptors, dial, locate, locks, process, reserve, sockets, threads
-from gridmill.node import identity, shepherd
+from gridmill.node import identity, shepherd, slate
 from gridmill.node.containment import ground
 from gridmill.server import network, programs
 from simulation import sites
 from simulation.kernel import EPOCH, Process, nothing
 from simulation.network import Socket
-from simulation.shepherd import STAND_INS, fork_shepherd
+from simulation.shepherd import STAND_INS, fork_shepherd, new_slate
 
 _PAGE_BYTES = 4096
 _real_close, _real_strftime = os.close, time.strftime
@@ -256,6 +256,7 @@ def _processes():
         asyncio.to_thread: in_thread,
         threads.in_thread: in_thread,
         os.fork: fork_shepherd,
+        slate.Slate: new_slate,
         os.getpid: lambda: getcurrent().pid,
         os.kill: lambda pid, number: getcurrent().kernel.processes[pid].signal(number),
         os._exit: lambda status: getcurrent().exit(status),

@@ -14,19 +14,23 @@ from gridmill.model.outcome import Cause, Usage
 from gridmill.node.identity import account_of
 from gridmill.node.launch import LaunchError
 from gridmill.node.shepherd import Shepherd
+from gridmill.node.slate import Slate
 from gridmill.node.transfer import sandbox
 from gridmill.node.transfer.line import TransferError
 from simulation.kernel import Process, nothing
 
 
+def new_slate():
+    getcurrent().slate = Slate()
+    return getcurrent().slate
+
+
 def fork_shepherd():
-    """Only a launcher forks, and its child takes over the socket at which it has just listened."""
+    """Only a launcher forks. Its child takes over the socket and the slate that it made last."""
     launcher = getcurrent()
     listener = [each for each in launcher.sockets.values() if each.path][-1]
-    home, address = launcher.machine.home, Path(listener.path)
-    child = Process(
-        launcher.machine, "shepherd", lambda: Shepherd(listener, address, home, Warden()).serve()
-    )
+    given = (listener, Path(listener.path), launcher.machine.home, Warden(), launcher.slate)
+    child = Process(launcher.machine, "shepherd", lambda: Shepherd(*given).serve())
     listener.hand_to(child)
     return child.pid
 

@@ -9,6 +9,7 @@ from gridmill.broker.core.ledger import Ledger
 from gridmill.link.node import Hello
 from gridmill.node import agent
 from gridmill.node.journal import Journal
+from gridmill.node.slate import Slate
 from gridmill.server.core import loss, policy, runs
 from gridmill.server.engine import Engine
 from simulation.calls import simulated
@@ -92,6 +93,11 @@ def launcher_starts_with_an_empty_journal(patch):
         initialize(journal, path)
 
     around(patch, Journal, "__init__", open_journal)
+
+
+@planted("runs twice", "oversubscribed")
+def shepherd_starts_a_job_and_leaves_its_slate_clean(patch):
+    patch.setattr(Slate, "mark", lambda _: None)
 
 
 @planted("runs twice", needs_grid=True)

@@ -2,7 +2,8 @@
 
 A run is synced to the journal when it is taken on, and its shepherd's name is written there before
 that hears of it. What is written outlasts all but the machine, and no shepherd outlasts that. So
-within one boot, a run with no shepherd has certainly not started.
+within one boot, a run with no shepherd has certainly not started. Nor has one whose shepherd has
+died with a clean slate.
 """
 
 import logging
@@ -47,7 +48,8 @@ class Custody:
         self._unsynced: list[RunId] = []
         self._relieved: list[Member] = []
         """These may hold the only copy of an exit status, and get no new work until it is safe."""
-        self._unattended: set[RunId] = set()
+        self._unattended: dict[RunId, bool] = {}
+        """These await an adopter. True: nothing of the run has begun."""
 
     def recover(self) -> None:
         """Take over from an earlier launcher."""
@@ -133,12 +135,16 @@ class Custody:
         self._errands.on_gone(member)
         if record:
             log.warning("the shepherd of %s has gone", record.run)
-            self._adopt(record.run)
+            is_unbegun = bool(member.slate and member.slate.is_clean)
+            if record.spool == member.name:
+                self._adopt(record.run, is_unbegun=is_unbegun)
+            else:  # It was an adopter, and the next might well die at once too.
+                self._unattended[record.run] = is_unbegun
 
     def retry_adoptions(self) -> None:
-        unattended, self._unattended = self._unattended, set()
-        for run in unattended:
-            self._adopt(run)
+        unattended, self._unattended = self._unattended, {}
+        for run, is_unbegun in unattended.items():
+            self._adopt(run, is_unbegun=is_unbegun)
 
     def _release_relieved(self) -> None:
         if not self._relieved:
@@ -158,8 +164,8 @@ class Custody:
         except OSError as error:
             self._decline(run, f"cannot start a process: {error.strerror}")
             return None
-        member.run, record, name = run, self._journal.runs[run], member.name
-        began = seconds_since_boot()
+        member.give(run, is_unbegun=True)
+        record, name, began = self._journal.runs[run], member.name, seconds_since_boot()
         self._journal.put(
             replace(record, spool=name, shepherd=name, anchor=member.anchor, began=began)
         )
@@ -175,13 +181,13 @@ class Custody:
             self._adopt(record.run)
         self._flock.release(member)
 
-    def _adopt(self, run: RunId) -> None:
+    def _adopt(self, run: RunId, *, is_unbegun: bool = False) -> None:
         try:
             member = self._flock.take()
         except OSError:
-            self._unattended.add(run)
+            self._unattended[run] = is_unbegun
             return
-        member.run = run
+        member.give(run, is_unbegun=is_unbegun)
         record = replace(self._journal.runs[run], shepherd=member.name)
         self._journal.put(record)
         self._flock.send(member, Adopt(record))

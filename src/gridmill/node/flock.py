@@ -27,6 +27,7 @@ from gridmill.node.identity import split_off_anchor
 from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import SHEPHERD_REPORTS, Retire, ShepherdOrder, ShepherdReport
 from gridmill.node.shepherd import Shepherd
+from gridmill.node.slate import Slate
 
 _IDLE_SECONDS = 5.0
 
@@ -39,15 +40,18 @@ class Member:
 
     name: str
     channel: Channel[ShepherdReport]
-    anchor: tuple[int, int] | None
-    """Known only of the shepherds that this launcher made, which alone get new work."""
+    anchor: tuple[int, int] | None = None
+    slate: Slate | None = None
+    """Both are known only of the shepherds that this launcher made, which alone get new work."""
     pid: int = 0
     payload: Payload | None = None
     run: RunId | None = None
     idle_since: float = 0.0
 
-    def kill(self) -> None:
-        self.signal(signal.SIGKILL)
+    def give(self, run: RunId, *, is_unbegun: bool) -> None:
+        assert self.slate is not None
+        self.run = run
+        self.slate.wipe() if is_unbegun else self.slate.mark()
 
     def signal(self, number: int) -> None:
         if self.pid:
@@ -73,7 +77,7 @@ class Flock:
         """Connect to the shepherds that an earlier launcher left, and clear up after the dead."""
         for address in self._folder.iterdir():
             if connection := connect_to(address):
-                self._add(address.name, connection, None)
+                self._add(Member(address.name, Channel(connection, SHEPHERD_REPORTS)))
             else:
                 self._clear_up(address.name, spool=address.name not in spools_in_use)
 
@@ -129,13 +133,13 @@ class Flock:
         if spool:
             shutil.rmtree(self._home.spool / name, ignore_errors=True)
 
-    def _add(self, name: str, connection: socket.socket, anchor: tuple[int, int] | None) -> Member:
-        member = self.members[name] = Member(name, Channel(connection, SHEPHERD_REPORTS), anchor)
+    def _add(self, member: Member) -> Member:
+        self.members[member.name] = member
         self._channels.add(member.channel, member)
         return member
 
     def _fork(self) -> Member:
-        name = os.urandom(8).hex()
+        name, slate = os.urandom(8).hex(), Slate()
         address = self._folder / name
         try:
             with listen_at(address) as listener:
@@ -145,14 +149,16 @@ class Flock:
                 assert connection is not None
                 pid = os.fork()
                 if not pid:
-                    self._be_shepherd(listener, address)
+                    self._be_shepherd(listener, address, slate)
         except OSError:
             self._clear_up(name, spool=True)
             raise
-        anchor = inspect(pid)
-        return self._add(name, connection, (pid, anchor.birth_ticks if anchor else 0))
+        slate.keep_from_later_forks()
+        anchor = found.key if (found := inspect(pid)) else (pid, 0)
+        return self._add(Member(name, Channel(connection, SHEPHERD_REPORTS), anchor, slate))
 
-    def _be_shepherd(self, listener: socket.socket, address: Path) -> NoReturn:
+    def _be_shepherd(self, listener: socket.socket, address: Path, slate: Slate) -> NoReturn:
+        shepherd = None
         try:
             gc.freeze()  # A collection would copy every page that is shared with the launcher.
             signal.set_wakeup_fd(-1)
@@ -165,9 +171,13 @@ class Flock:
             split_off_anchor(own_listener, self._ground.sweep if self._ground else lambda: None)
             with Warden(self._ground, self._folder.parent) as warden:
                 # Its socket is closed by its exit, so whoever sees that finds its cgroup gone.
-                shepherd = Shepherd(own_listener, address, self._home, warden)
+                shepherd = Shepherd(own_listener, address, self._home, warden, slate)
                 shepherd.serve()
-        except BaseException:
-            log.exception("shepherd %s failed", address.name)
+        except BaseException as error:
+            if shepherd is None and isinstance(error, OSError):
+                log.warning("cannot start a shepherd: %s", error)
+            else:
+                slate.mark()  # Its run may be the cause, and must not go from node to node.
+                log.exception("shepherd %s failed", address.name)
         finally:
             os._exit(0)

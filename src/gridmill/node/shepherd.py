@@ -31,6 +31,7 @@ from gridmill.node.post import Post, Work
 from gridmill.node.processes import inspect, seconds_since_boot
 from gridmill.node.records import Adopt, Begin, Retire, RunRecord
 from gridmill.node.scratch import SPARE_SECONDS, Scratch
+from gridmill.node.slate import Slate
 from gridmill.node.spool import Spool
 from gridmill.node.tasks.switchboard import Hosted, Switchboard
 from gridmill.node.transfer import sandbox
@@ -46,7 +47,10 @@ _SHUTDOWN_SECONDS = 3.0
 
 
 class Shepherd:
-    def __init__(self, listener: socket.socket, address: Path, home: Home, warden: Warden) -> None:
+    def __init__(
+        self, listener: socket.socket, address: Path, home: Home, warden: Warden, slate: Slate
+    ) -> None:
+        self._slate = slate
         self._warden = warden
         self._address = address
         self._home = home
@@ -92,6 +96,7 @@ class Shepherd:
         try:
             launch.prepare(payload, self._scratch, lambda: post.latest_stop() is not None)
             if hooks:
+                self._slate.mark()
                 hooks.run_prologues()
                 record = replace(record, began=seconds_since_boot())
             ended = self._run(record, start, launch)
@@ -116,6 +121,7 @@ class Shepherd:
         post = self._post
         with self._warden.containing(record) as containment:
             workplace = launch.workplace(containment)
+            self._slate.mark()
             family = Children(launch.spawn(workplace) if start.role == "script" else None)
             post.switchboard.open(Hosted(start, record.token.encode(), workplace, family))
             stop = RunWatch(post, family, containment, record).until_empty(
@@ -136,7 +142,11 @@ class Shepherd:
         return Ended(record.run, outcome, usage, family.leader_pid, launch.outputs)
 
     def _adopt(self, record: RunRecord) -> Ended:
-        if record.boot_id == boot_id():
+        if is_unbegun := self._slate.is_clean:
+            detail = "its shepherd process died before starting it"
+            outcome = Outcome(Cause.NOT_STARTED, time.time(), detail=detail)
+            ended = Ended(record.run, _outcome(record.stop, None) if record.stop else outcome)
+        elif record.boot_id == boot_id():
             family = Strays(record)
             with self._warden.containing(record, family) as containment:
                 watch = RunWatch(self._post, family, containment, record)
@@ -153,7 +163,8 @@ class Shepherd:
         if record.spool:
             shutil.rmtree(self._home.spool / record.spool, ignore_errors=True)
         parcel = Parcel(self._home, record)
-        return self._cleared_up(record, ended, parcel, self._stage_out(record, parcel))
+        shortfall = Shortfall() if is_unbegun else self._stage_out(record, parcel)
+        return self._cleared_up(record, ended, parcel, shortfall)
 
     def _hooks(self, record: RunRecord, launch: Launch | None) -> HookRunner | None:
         hooks = record.hooks

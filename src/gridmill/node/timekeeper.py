@@ -11,7 +11,7 @@ from gridmill.model.outcome import Cause
 from gridmill.node.custody import Custody
 from gridmill.node.flock import Member
 from gridmill.node.journal import Journal
-from gridmill.node.processes import seconds_since_boot
+from gridmill.node.processes import Census, lives, seconds_since_boot
 from gridmill.node.records import RunRecord
 
 _STUCK_SECONDS = 5.0
@@ -43,7 +43,8 @@ class Timekeeper:
             if record.stop and not record.started and record.spool == member.name:
                 since = self._halted_at[record.run] = halted_before.get(record.run, now)
                 if now > since + record.stop.grace_seconds + record.leeway_seconds + _STUCK_SECONDS:
-                    member.kill()
+                    member.pid = member.pid or _shepherd_pid(record)
+                    member.signal(signal.SIGKILL)
 
     def _keep_time(self, record: RunRecord, elapsed_seconds: float) -> None:
         run, limit = record.run, record.walltime_seconds
@@ -57,3 +58,10 @@ class Timekeeper:
             stop = replace(stop, grace_seconds=min(stop.grace_seconds, record.overtime_seconds))
             if stop != record.stop:
                 self.halt(run, stop)
+
+
+def _shepherd_pid(record: RunRecord) -> int:
+    """One that hangs tells a new launcher nothing. It is its anchor's only child."""
+    if not (record.anchor and lives(record.anchor)):
+        return 0
+    return next((each.pid for each in Census().processes if each.parent == record.anchor[0]), 0)
