@@ -9,7 +9,7 @@ from gridmill.link.systemd import SERVER_UNIT as SERVER
 from harness import postgres
 from harness.needs import needs
 from harness.systemd import SYSTEMD, UNITS, Booted, own_cgroup
-from harness.waiting import eventually
+from harness.waiting import eventually, is_alive
 from manual.pages import steps_of
 
 ADDRESS = "127.0.0.1:15001"
@@ -80,6 +80,15 @@ def test_the_filter_and_sendmail_run_as_the_user(pair, users):
     job = pair.qsub("true\n", "-m", "e", user=users.ana)
     assert pair.output(job) == f"filtered by {users.ana.name}\n"
     assert pair.read_when_written("mail") == users.ana.name
+
+
+def test_what_a_program_of_the_site_leaves_running_is_no_part_of_the_next_job(pair, users):
+    gate = pair.gate()
+    screen = pair.program("filter", f"cat; ({gate.wait_command}) & echo $! > {pair.work}/helper")
+    pair.qmgr(f"set server submit_filter = {screen}")
+    pair.wait_until_finished(pair.qsub("true\n", user=users.ana))
+    assert is_alive(int(pair.read_when_written("helper")))
+    gate.open()
 
 
 def test_the_filter_waits_for_a_node_that_is_restarting(pair, users):

@@ -3,6 +3,7 @@
 from gridmill.link.home import Home
 from gridmill.link.node import Attend, Execute, Executed
 from gridmill.link.programs import run_as
+from gridmill.node.family import Children
 from gridmill.node.records import Deliver, Done, Errand
 from gridmill.node.transfer import courier
 from gridmill.node.transfer.line import TransferError
@@ -15,7 +16,9 @@ def carry_out(errand: Errand, home: Home) -> Done:
             courier.attend(home, errand)
             return Done()
         case Execute(ticket, owner, command, stdin):
-            return Done(Executed(ticket, run_as(owner, command, stdin)))
+            ran, leftovers = run_as(owner, command, stdin), Children(None)
+            leftovers.refresh()
+            return Done(Executed(ticket, ran), has_leftovers=not leftovers.empty)
         case Deliver(record):
             try:
                 return Done(outputs=Parcel(home, record).deliver())

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gridmill.link.node import Attend, Execute, Report, RunId
 from gridmill.node.flock import Flock, Member
 from gridmill.node.journal import Journal
-from gridmill.node.records import Deliver, Done, RunRecord
+from gridmill.node.records import Deliver, Done, Retire, RunRecord
 
 _DELIVERIES_PER_USER = 4
 _FIRST_PAUSE_SECONDS = 1.0
@@ -79,7 +79,9 @@ class Errands:
         if member not in self._lent:
             return  # It was an earlier launcher's errand, which this one repeats.
         sent = self._lent.pop(member)
-        if not member.channel.at_end:
+        if done.has_leftovers:
+            self._flock.send(member, Retire())
+        elif not member.channel.at_end:
             self._flock.release(member)
         if done.executed:
             self._report(done.executed)

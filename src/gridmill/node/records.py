@@ -119,6 +119,8 @@ class Done(Struct, frozen=True, tag=True):
     """Of a delivery: where each output went; or what went wrong, with its path and without."""
     trouble: str = ""
     reason: str = ""
+    has_leftovers: bool = False
+    """A program has left processes, which the shepherd would take for those of its next run."""
 
 
 class Retire(Struct, frozen=True, tag=True):
