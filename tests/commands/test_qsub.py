@@ -220,6 +220,11 @@ def test_an_output_path_that_expands_without_end_fails_only_its_job(shared):
     assert shared.output(shared.qsub("echo fine")) == "fine\n"
 
 
+def test_an_output_path_of_too_many_new_folders_fails_only_its_job(shared):
+    record = shared.wait_until_finished(shared.qsub("true", "-o", "d/" * 1500 + "out"))
+    assert (record.cause, record.run_count) == (Cause.NO_OUTPUT, 1)
+
+
 def test_a_value_that_looks_like_help_is_a_value(shared):
     assert shared.output(shared.qsub('echo "$1"', "-F", "--version")) == "--version\n"
     assert shared.ok("qsub", "-h", "--help").startswith("usage: qsub")

@@ -1,10 +1,12 @@
 """A run's output files and scratch folder. Everything here is called with the owner's rights."""
 
+import errno
 import os
 import re
 import shutil
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from gridmill.link.node import Destination
 from gridmill.model.details import Environment
@@ -44,12 +46,22 @@ def output_path(destination: Destination, home: bytes, variables: Environment) -
     return path + destination.suffix if stat.S_ISREG(mode) else path
 
 
+@contextmanager
+def refusing_depth(path: bytes) -> Iterator[None]:
+    """`makedirs` recurses for each folder that it makes, and `realpath` for each link."""
+    try:
+        yield
+    except RecursionError:
+        raise OSError(errno.ELOOP, "it has too many folders or links", path) from None
+
+
 def open_output(path: bytes, *, append: bool) -> int:
     flags = _OPEN_FLAGS if append else _OPEN_FLAGS | os.O_TRUNC
     try:
         descriptor = os.open(path, flags, 0o666)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with refusing_depth(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
         descriptor = os.open(path, flags, 0o666)
     os.set_blocking(descriptor, True)
     return descriptor

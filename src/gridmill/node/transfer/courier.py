@@ -16,7 +16,7 @@ from gridmill.link.process import wait_until
 from gridmill.node.identity import Account, account_of, acting_as
 from gridmill.node.transfer import sandbox, trees
 from gridmill.node.transfer.line import Line, TransferError, digest_of, meeting
-from gridmill.node.userfiles import expanded, open_output, output_path
+from gridmill.node.userfiles import expanded, open_output, output_path, refusing_depth
 
 _LOCK_SECONDS = 30.0
 
@@ -29,7 +29,7 @@ def attend(home: Home, order: Attend) -> None:
             account = account_of(order.owner)
             if not (order.is_submit_host or account.can_log_in):
                 raise PermissionError(f"{order.owner.name} cannot log in to that host")
-            with acting_as(account, order.umask), trees.refusing_depth(path):
+            with acting_as(account, order.umask), refusing_depth(path):
                 path = _path_of(order, account)
                 if order.harvest is not None:
                     sandbox.hand_in(line, sandbox.harvest(os.path.realpath(path), order.harvest))

@@ -24,8 +24,8 @@ from gridmill.node.records import RunRecord
 from gridmill.node.transfer.line import Line, TransferError, chunks_of, meeting
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import IsStopped, stage_in
-from gridmill.node.transfer.trees import matches, refusing_depth
-from gridmill.node.userfiles import remove_scratch
+from gridmill.node.transfer.trees import matches
+from gridmill.node.userfiles import refusing_depth, remove_scratch
 
 _ANSWER_SECONDS = 15.0
 _FAILURE_BYTES = 1024

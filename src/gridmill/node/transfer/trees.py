@@ -17,7 +17,7 @@ from gridmill.link import files
 from gridmill.link.durable import sync_all
 from gridmill.model import limits
 from gridmill.node.transfer.line import chunks_of
-from gridmill.node.userfiles import remove_scratch
+from gridmill.node.userfiles import refusing_depth, remove_scratch
 
 _Found = tuple[bytes, bytes, os.stat_result]
 """A path, its name in the tree, and what it is."""
@@ -25,15 +25,6 @@ _Found = tuple[bytes, bytes, os.stat_result]
 
 def _fail(error: OSError) -> None:
     raise error
-
-
-@contextmanager
-def refusing_depth(path: bytes) -> Iterator[None]:
-    """`makedirs` recurses for each folder that it makes, and `realpath` for each link."""
-    try:
-        yield
-    except RecursionError:
-        raise OSError(errno.ELOOP, "it has too many folders or links", path) from None
 
 
 def matches(pattern: bytes, folder: bytes | None = None) -> list[bytes]:
