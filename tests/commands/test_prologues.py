@@ -188,7 +188,7 @@ def test_the_epilogue_runs_even_if_the_jobs_shepherd_was_killed(site, hooks):
     assert site.read_when_written("cleared") == f"{job} -4"
 
 
-@pytest.mark.parametrize("fault", ["owner", "mode", "link", "no folder"])
+@pytest.mark.parametrize("fault", ["owner", "mode", "link", "link on the way", "no folder"])
 def test_root_runs_no_script_that_a_user_could_change(site, users, hooks, fault):
     script = hooks("prologue", f"touch {site.work}/ran")
     if fault == "owner":
@@ -198,15 +198,27 @@ def test_root_runs_no_script_that_a_user_could_change(site, users, hooks, fault)
     elif fault == "link":
         script.symlink_to(script.rename(site.root / "elsewhere"))
         os.lchown(script, users.ana.uid, -1)
+    elif fault == "link on the way":
+        (anas := users.ana.home / "prologue").symlink_to(script.rename(site.root / "elsewhere"))
+        os.lchown(anas, users.ana.uid, -1)
+        script.symlink_to(anas)
     else:
         script.parent.rename(site.root / "moved")
 
     job = site.qsub("true", user=users.ana)
 
     cause = "No such file" if fault == "no folder" else "a user other than root could change it"
-    eventually(lambda: cause in site.ok("pbsnodes", "-l", "-n"))
+    eventually(lambda: (site.work / "ran").exists() or cause in site.ok("pbsnodes", "-l", "-n"))
     assert site.state(job) is not State.FINISHED
     assert not (site.work / "ran").exists()
+
+
+def test_root_follows_its_own_links_to_a_script(site, hooks):
+    script = hooks("prologue", _TELL)
+    (site.root / "linked").symlink_to("priv")
+    script.rename(site.root / "priv/real")
+    script.symlink_to("../linked/real")
+    assert site.output(site.qsub()) == "prologue root []\n"
 
 
 def test_no_manager_can_have_a_program_run_as_someone_else(site, users):

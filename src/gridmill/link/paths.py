@@ -13,18 +13,24 @@ def only_root_controls(path: Path) -> bool:
     found = path.lstat()
     open_to_others = found.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0))
     is_sticky_folder = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
-    return found.st_uid == 0 and bool(is_sticky_folder or not open_to_others)
+    is_link = stat.S_ISLNK(found.st_mode)  # Its mode means nothing.
+    return found.st_uid == 0 and bool(is_sticky_folder or is_link or not open_to_others)
 
 
 def out_of_users_reach(path: Path) -> Path:
     """Return the real path of what root is to run, or raise `OSError` if that would be unsafe."""
-    real = Path(os.path.realpath(path, strict=True))
-    if os.geteuid() == 0 and not (
-        all(map(only_root_controls, [real, *real.parents]))
-        and all(each.lstat().st_uid == 0 for each in [path, *path.parents])
-    ):
+    path.stat()  # The kernel refuses a loop, and more links than can be followed below.
+    if os.geteuid() == 0 and not all(map(only_root_controls, _steps_to(path))):
         raise PermissionError(errno.EPERM, "a user other than root could change it")
-    return real
+    return path.resolve()
+
+
+def _steps_to(path: Path) -> Iterator[Path]:
+    """Yield each folder, link and file that the kernel passes on its way along an absolute path."""
+    for step in [*reversed(path.parents), path]:
+        yield step
+        if step.is_symlink():
+            yield from _steps_to(step.parent.resolve() / step.readlink())
 
 
 @contextmanager
