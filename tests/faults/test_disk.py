@@ -197,3 +197,11 @@ def test_a_full_disk_costs_the_broker_no_job(small_disk):
     (cluster.seen_from_outside / "filler").unlink()
     assert jdl.outputs(cluster, running) == {"out": "kept\n"}
     assert [job.id for job in cluster.client.grid.jobs()] == [running]
+
+
+def test_jobs_run_whatever_a_user_has_named_a_mount(namespaces, new_cluster):
+    cluster = new_cluster()
+    (point := cluster.work / "a\rb\u2028c").mkdir()
+    mount = 'mount -t tmpfs none "$0" && exec "$@"'
+    cluster.up(prefix=["unshare", "-m", "sh", "-c", mount, point])
+    assert cluster.output(cluster.qsub("echo fine")) == "fine\n"

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import pytest
 
-from gridmill.link import durable, files
+from gridmill.link import durable, files, mounts
 from gridmill.link.frames import pack
 from gridmill.link.home import Home
 from gridmill.link.node import Attend, Destination, Item, RunId
@@ -103,7 +103,7 @@ def deliver(parcel, destination, kind="stageout"):
 
 
 @contextmanager
-def syncs():
+def syncs(kind="ext4"):
     """Yield the paths that are synced, with None for a whole file system."""
     synced = []
 
@@ -112,6 +112,7 @@ def syncs():
 
     with (
         patch.object(os, "fsync", fsync),
+        patch.object(mounts, "mounts", lambda: [mounts.Mount("/", "/", kind, "rw")]),
         patch.object(durable, "_sync_file_system", lambda _: synced.append(None)),
     ):
         yield synced
@@ -127,6 +128,14 @@ def test_large_tree_is_synced_once_in_either_direction(parcel, tmp_path):
         deliver(parcel, tmp_path / "out")
     assert [each for each in synced if "undelivered" not in str(each)] == [None]
     assert names_in(tmp_path / "in") == names_in(tmp_path / "out") == names_in(source)
+
+
+@pytest.mark.parametrize("kind", ["cifs", "fuse.sshfs"])
+def test_large_tree_is_synced_file_by_file_where_only_that_is_heeded(parcel, tmp_path, kind):
+    packed(parcel, made(tmp_path / "set", *map(str, range(100))))
+    with syncs(kind) as synced:
+        deliver(parcel, tmp_path / "out")
+    assert {str(tmp_path / f"out/{n}") for n in range(100)} <= set(synced)
 
 
 def test_delivered_file_has_its_name_on_disk_before_the_node_forgets_it(parcel, tmp_path):

@@ -12,6 +12,7 @@ How it travels
 Where things are
     locate, home    the installation's folder, with its `sockets`, `locks`, `logs` and `reserve`
     durable, paths  writing files whole, and using those that others could change
+    mounts          the file systems that they are on
 What processes share
     process, systemd, programs        starting daemons, and the site's own programs
     accounts, exemptible, outputs     looking up users, programs and a job's output

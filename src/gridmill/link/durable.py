@@ -6,8 +6,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gridmill.link.mounts import mount_of
+
 _MOST_SYNCED_SINGLY = 64
 """Beyond that, it is quicker to sync the whole file system, with what others have written."""
+_SYNCED_WHOLE = frozenset(
+    {"btrfs", "ceph", "ext3", "ext4", "f2fs", "nfs", "nfs4", "overlay", "tmpfs", "xfs", "zfs"}
+)
+"""On others, such as FUSE and CIFS, `syncfs` can succeed with no word to the file server."""
 _BEYOND_SYNCING = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.EINVAL, errno.ENOTSUP)
 """It is not open to reading, or has been moved already, or its file system syncs no folders."""
 
@@ -39,18 +45,27 @@ def sync(path: Path | bytes) -> None:
 def sync_all(paths: Collection[bytes]) -> None:
     """Put these files and folders on disk, with their names."""
     folders = dict.fromkeys(os.path.dirname(path) or b"." for path in paths)
-    is_few, devices = len(paths) <= _MOST_SYNCED_SINGLY, set()
+    is_few = len(paths) <= _MOST_SYNCED_SINGLY
+    is_synced: dict[int, bool] = {}
     for path in dict.fromkeys(paths) | folders:
         try:
-            if is_few:
+            if not is_few and (device := os.stat(path).st_dev) not in is_synced:
+                is_synced[device] = _sync_whole(path)
+            if is_few or not is_synced[device]:
                 sync(path)
-            elif (device := os.stat(path).st_dev) not in devices:
-                with _opened(path) as descriptor:
-                    _sync_file_system(descriptor)
-                devices.add(device)
         except OSError as error:
             if error.errno not in _BEYOND_SYNCING:
                 raise
+
+
+def _sync_whole(path: bytes) -> bool:
+    """Sync the file system of a path, if that can be relied on, and return whether it can."""
+    mount = mount_of(Path(os.fsdecode(path)).resolve())
+    if not (mount and mount.kind in _SYNCED_WHOLE):
+        return False
+    with _opened(path) as descriptor:
+        _sync_file_system(descriptor)
+    return True
 
 
 @contextmanager

@@ -16,13 +16,10 @@ import stat
 from pathlib import Path
 
 from gridmill.link.locate import locate_home, spare_home
+from gridmill.link.mounts import network_mount
 from gridmill.link.paths import only_root_controls
 from gridmill.model.errors import SetupError
 
-_NETWORK_FILE_SYSTEMS = frozenset(
-    {"afs", "beegfs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre", "nfs"}
-    | {"nfs4", "panfs", "smb3"}
-)
 _LONGEST_PATH_BYTES = 480
 
 
@@ -135,14 +132,3 @@ def _check_only_root_controls(folder: Path) -> None:
             f"another user could replace what is in {folder}, so root cannot keep its state "
             "beneath it; set GRIDMILL_HOME to a folder whose parents only root can change"
         )
-
-
-def network_mount(path: Path) -> Path | None:
-    """Return where the file system of a real path is mounted, if it is a network's."""
-    deepest, kind = "", ""
-    for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
-        _, mount_point, mount_kind, *_ = line.split(" ")
-        mount_point = mount_point.replace("\\040", " ")
-        if len(mount_point) >= len(deepest) and path.is_relative_to(mount_point):
-            deepest, kind = mount_point, mount_kind
-    return Path(deepest) if kind in _NETWORK_FILE_SYSTEMS else None

@@ -2,12 +2,12 @@
 
 import logging
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from gridmill.link.mounts import mounts
 from gridmill.node.containment.cgroups import (
     PREFIX,
     Cgroup,
@@ -155,24 +155,14 @@ def _move_daemons(top: Path, leaf: Path) -> None:
 
 def own_folders() -> dict[str, str]:
     """Return this process's cgroup for each controller of version 1, and under "" in version 2."""
-    rows = (line.split(":", 2) for line in _lines("cgroup"))
+    lines = os.fsdecode(Path("/proc/self/cgroup").read_bytes()).split("\n")[:-1]
+    rows = (line.split(":", 2) for line in lines)
     paths = {name: Path(path) for _, names, path in rows for name in names.split(",")}
     found = {}
-    for line in _lines("mountinfo"):
-        mount, _, system = line.partition(" - ")
-        root, point = map(_unescaped, mount.split(" ")[3:5])
-        kind, _, options = system.split(" ")
+    for root, point, kind, options in mounts():
         for name in {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, []):
             if name in paths and paths[name].is_relative_to(root) and ".." not in paths[name].parts:
                 folder = Path(point, paths[name].relative_to(root))
                 if os.path.exists(folder / "cgroup.procs"):  # Another mount may hide it.
                     found[name] = str(folder)
     return found
-
-
-def _lines(name: str) -> list[str]:
-    return os.fsdecode(Path("/proc/self", name).read_bytes()).split("\n")[:-1]
-
-
-def _unescaped(path: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), path)

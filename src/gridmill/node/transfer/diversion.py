@@ -15,7 +15,8 @@ from math import inf
 from pathlib import Path
 
 from gridmill.link import files
-from gridmill.link.home import Home, network_mount
+from gridmill.link.home import Home
+from gridmill.link.mounts import network_mount
 from gridmill.link.node import Item, Start
 from gridmill.model.units import DAY_SECONDS
 from gridmill.node.identity import as_node
