@@ -43,17 +43,20 @@ class Accounts:
             return known
         lookup = self._lookups.get(uid) or self._start_lookup(uid)
         await asyncio.wait([lookup], timeout=_STALE_SECONDS if known else _TIMEOUT_SECONDS)
-        if lookup.done():
+        if lookup.done() and not lookup.exception():
             return lookup.result()
         if known:
             return known
-        raise RefusedError(Fault.SYSTEM, f"looking up user {uid} takes too long; try again later")
+        trouble = f"fails ({lookup.exception()})" if lookup.done() else "takes too long"
+        raise RefusedError(Fault.SYSTEM, f"looking up user {uid} {trouble}; try again later")
 
     def _start_lookup(self, uid: int) -> asyncio.Future[Account | None]:
         def remember(lookup: asyncio.Future[Account | None]) -> None:
             del self._lookups[uid]
+            if lookup.exception():
+                return
             self._known.pop(uid, None)
-            if not lookup.exception() and (account := lookup.result()):
+            if account := lookup.result():
                 self._known[uid] = (time.monotonic(), account)
 
         self._lookups[uid] = in_thread(lambda: look_up(uid))

@@ -1,6 +1,7 @@
 """Work that can hang, kept off the event loop."""
 
 import asyncio
+import errno
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,7 +29,10 @@ def in_thread(work: Callable[[], Result]) -> asyncio.Future[Result]:
         except Exception as error:
             hand_over(partial(future.set_exception, error))
 
-    threading.Thread(target=run, daemon=True).start()
+    try:
+        threading.Thread(target=run, daemon=True).start()
+    except RuntimeError:
+        future.set_exception(OSError(errno.EAGAIN, "no thread can be started"))
     return future
 
 

@@ -61,7 +61,11 @@ class Uplink:
         self._is_secured = False
         self._failure = LinkError
         self._wire = Wire(zmq.DEALER, self._receive)
-        self._wire.watch(_WATCHED, self._on_event)
+        try:
+            self._wire.watch(_WATCHED, self._on_event)
+        except zmq.ZMQError:
+            self._wire.close()
+            raise
         self._beat = loop.call_later(BEAT_SECONDS, self._on_beat)
 
         socket = self._wire.socket
@@ -81,7 +85,10 @@ class Uplink:
             endpoint = await in_thread(lambda: endpoint_of(address))
         except OSError as error:
             raise LinkError(f"cannot look up {address.host}: {error.strerror}") from None
-        uplink = cls(address, endpoint, keys, greeting)
+        try:
+            uplink = cls(address, endpoint, keys, greeting)
+        except zmq.ZMQError as error:
+            raise LinkError(f"cannot open a socket to {address}: {error.strerror}") from None
         try:
             uplink.welcome = await uplink._welcome()
         except BaseException:
