@@ -1,4 +1,5 @@
 import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -91,6 +92,16 @@ def test_a_wait_rides_out_a_restart(cluster):
         with cluster.crashed("server"):
             gate.open()
         assert waiting.result().exit_status == 6
+
+
+def test_a_programs_default_timeout_for_sockets_cuts_no_call_short(shared):
+    job = shared.client.submit("sleep 0.2")
+    socket.setdefaulttimeout(0.001)
+    try:
+        with Client(shared.home.path) as client:
+            assert client.wait(job).exit_status == 0
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_a_notice_becomes_a_warning(shared):

@@ -106,6 +106,8 @@ class Connection:
 
     def __init__(self, home: bytes) -> None:
         self.socket = _socket.socket(_socket.AF_UNIX)
+        if _socket.getdefaulttimeout() is not None:  # The calling program's, for its own sockets.
+            self.socket.setblocking(True)
         self.trouble = ""
         """Why the server is away, if this host knows."""
         self._home = home
