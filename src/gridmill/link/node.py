@@ -293,6 +293,7 @@ class Started(_Message, frozen=True):
     birth_ticks: int
     """When that process started. With the pid, it names one process for the life of a boot."""
     shepherd_pid: int
+    """Nothing uses it, but 0.3 would skip a record of the journal that lacked it, as torn."""
     outputs: tuple[bytes, ...]
     output_starts: tuple[int, ...] = ()
     began: float = 0.0
