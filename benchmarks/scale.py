@@ -35,6 +35,7 @@ from gridmill.server.engine import blob_digest
 from gridmill.server.store import Attachments, Store
 from gridmill.server.store.sqlite import Sqlite
 from harness.cluster import Cluster, number
+from harness.meter import seconds_of
 
 _NODES = {"busy": 1, "free": 8}
 _TRIVIAL = "#!/bin/sh\ntrue"
@@ -116,12 +117,6 @@ class Installation(Cluster):
 def memory_mb(pid: int, field: str = "VmRSS") -> float:
     status = Path(f"/proc/{pid}/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / _MB
-
-
-def seconds_of(work: Callable[..., object], *arguments: object) -> float:
-    began = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - began
 
 
 def in_turns(
