@@ -144,6 +144,7 @@ def test_output_is_not_written_through_a_link_and_is_then_kept(hub):
     (hub.work / "trap").mkdir()
     (hub.work / f"{job.owner}_{job.id[-22:]}").symlink_to("trap")
     assert "is a link" in hub.refused("glite-wms-job-output", "--dir", ".", job.id)
+    assert "too many folders" in hub.refused("glite-wms-job-output", "--dir", "a/" * 1500, job.id)
     assert not list((hub.work / "trap").iterdir())
     assert hub.client.grid.job(job.id).outputs == (("out", 7),)
 

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from gridmill.broker.api import GridJob
 from gridmill.link.durable import sync_all
+from gridmill.link.paths import refusing_depth
 from gridmill.model.attempt import FILE_NAME
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.text import quoted
@@ -26,7 +27,8 @@ def own_folder(parent: Path, job: GridJob) -> Path:
 
 def prepare(folder: Path, job: GridJob, members: Sequence[GridJob]) -> dict[str, Path]:
     """Return each member's folder by its id. A compound job's has a file that lists them."""
-    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with refusing_depth(bytes(folder)):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
     if not job.nodes:
         return {job.id: folder}
     names = {MAP_NAME: job}
@@ -70,7 +72,8 @@ def _create(path: Path) -> BinaryIO:
 def _make_own(folder: Path) -> None:
     """Make a private folder, or check that the one there is no trap: it may be in /tmp."""
     try:
-        folder.mkdir(0o700, parents=True)
+        with refusing_depth(bytes(folder)):
+            folder.mkdir(0o700, parents=True)
     except FileExistsError:
         if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
             raise RefusedError(

@@ -104,10 +104,10 @@ def short_path(folder_fd: int, name: str) -> str:
 class Connection:
     """One connection. Its methods raise `ConnectionError` if the server goes away."""
 
-    def __init__(self, home: bytes) -> None:
+    def __init__(self, home: bytes, timeout_seconds: float | None = None) -> None:
         self.socket = _socket.socket(_socket.AF_UNIX)
-        if _socket.getdefaulttimeout() is not None:  # The calling program's, for its own sockets.
-            self.socket.setblocking(True)
+        if _socket.getdefaulttimeout() != timeout_seconds:  # A program's is for its own sockets.
+            self.socket.settimeout(timeout_seconds)
         self.trouble = ""
         """Why the server is away, if this host knows."""
         self._home = home

@@ -44,3 +44,12 @@ def pinned(path: str | bytes) -> Iterator[Path]:
         yield Path(f"/proc/self/fd/{handle}")
     finally:
         os.close(handle)
+
+
+@contextmanager
+def refusing_depth(path: bytes) -> Iterator[None]:
+    """`makedirs` recurses for each folder that it makes, and `realpath` for each link."""
+    try:
+        yield
+    except RecursionError:
+        raise OSError(errno.ELOOP, "it has too many folders or links", path) from None

@@ -1,14 +1,13 @@
 """A run's output files and scratch folder. Everything here is called with the owner's rights."""
 
-import errno
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from gridmill.link.node import Destination
+from gridmill.link.paths import refusing_depth
 from gridmill.model.details import Environment
 from gridmill.model.limits import PATH_BYTES
 
@@ -44,15 +43,6 @@ def output_path(destination: Destination, home: bytes, variables: Environment) -
     if stat.S_ISDIR(mode):
         return os.path.join(path, destination.default_name) + destination.suffix
     return path + destination.suffix if stat.S_ISREG(mode) else path
-
-
-@contextmanager
-def refusing_depth(path: bytes) -> Iterator[None]:
-    """`makedirs` recurses for each folder that it makes, and `realpath` for each link."""
-    try:
-        yield
-    except RecursionError:
-        raise OSError(errno.ELOOP, "it has too many folders or links", path) from None
 
 
 def open_output(path: bytes, *, append: bool) -> int:

@@ -1,7 +1,6 @@
 """`--help` and `--version` of the classic commands: in the site's dialect, or with no server."""
 
 import os
-import socket
 import sys
 from contextlib import closing, suppress
 
@@ -19,9 +18,11 @@ def print_about(name: str, option: str, request: bytes) -> None:
 
 def _by_server(request: bytes) -> tuple[str, str] | None:
     """Ask once. A server that is away, stuck or unwilling is no reason to withhold help."""
-    socket.setdefaulttimeout(_PATIENCE_SECONDS)
     streams = {dial.STDOUT: "", dial.STDERR: ""}
-    with suppress(OSError, dial.NoServerError), closing(dial.Connection(locate_home())) as server:
+    with (
+        suppress(OSError, dial.NoServerError),
+        closing(dial.Connection(locate_home(), _PATIENCE_SECONDS)) as server,
+    ):
         server.send(dial.COMMAND, request)
         while (frame := server.receive())[0] in streams:
             streams[frame[0]] += frame[1].decode(errors="replace")

@@ -12,11 +12,12 @@ from gridmill.link import files
 from gridmill.link.durable import sync_all
 from gridmill.link.home import Home
 from gridmill.link.node import Attend
+from gridmill.link.paths import refusing_depth
 from gridmill.link.process import wait_until
 from gridmill.node.identity import Account, account_of, acting_as
 from gridmill.node.transfer import sandbox, trees
 from gridmill.node.transfer.line import Line, TransferError, digest_of, meeting
-from gridmill.node.userfiles import expanded, open_output, output_path, refusing_depth
+from gridmill.node.userfiles import expanded, open_output, output_path
 
 _LOCK_SECONDS = 30.0
 

@@ -15,6 +15,7 @@ from gridmill.link import files
 from gridmill.link.frames import pack
 from gridmill.link.home import Home
 from gridmill.link.node import Item, RunId
+from gridmill.link.paths import refusing_depth
 from gridmill.model import limits
 from gridmill.model.attempt import FILE_NAME
 from gridmill.model.outcome import DECLINED, Cause, Outcome
@@ -25,7 +26,7 @@ from gridmill.node.transfer.line import Line, TransferError, chunks_of, meeting
 from gridmill.node.transfer.parcel import Parcel
 from gridmill.node.transfer.staging import IsStopped, stage_in
 from gridmill.node.transfer.trees import matches
-from gridmill.node.userfiles import refusing_depth, remove_scratch
+from gridmill.node.userfiles import remove_scratch
 
 _ANSWER_SECONDS = 15.0
 _FAILURE_BYTES = 1024

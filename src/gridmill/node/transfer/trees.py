@@ -15,9 +15,10 @@ from typing import BinaryIO
 
 from gridmill.link import files
 from gridmill.link.durable import sync_all
+from gridmill.link.paths import refusing_depth
 from gridmill.model import limits
 from gridmill.node.transfer.line import chunks_of
-from gridmill.node.userfiles import refusing_depth, remove_scratch
+from gridmill.node.userfiles import remove_scratch
 
 _Found = tuple[bytes, bytes, os.stat_result]
 """A path, its name in the tree, and what it is."""
