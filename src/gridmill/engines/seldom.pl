@@ -1,7 +1,7 @@
 # For `wrapper.pl`, in a run that fails, stages files, has input or rlimits, or lasts a second.
 
 our ($bundle, $position, %orders, %blanks, $scratch, $stdout, $stderr);
-our ($pid, $wait_status, %caught_at, $O_NONBLOCK, $F_SETFL);
+our ($pid, $wait_status, %caught_at, $own_path, $O_NONBLOCK, $F_SETFL);
 
 my ($EEXIST, $ENOSPC, $EDQUOT, $WNOHANG, $TICKS_PER_SECOND) = (17, 28, 122, 1, 100);
 my ($seconds, $next_census, $peak_kilobytes, $deadline) = (0, 1, 0);
@@ -84,6 +84,7 @@ sub redirect_input {
 
 # One that is above the engine's own is left as it is.
 sub apply_rlimits {
+    local %ENV = (PATH => $own_path);
     system('prlimit', "--pid=$$", $_) >= 0 or cannot_run('prlimit') for words('rlimits');
 }
 
@@ -101,6 +102,7 @@ sub remove_transient_outputs {
 }
 
 sub remove_scratch {
+    local %ENV = (PATH => $own_path);
     return if system('rm', '-rf', '--', $scratch) == 0;
     system 'chmod', '-R', 'u+rwX', '--', $scratch;
     system 'rm', '-rf', '--', $scratch;
@@ -141,6 +143,7 @@ sub copy {
     my $is_device = -e $target && !-f _ && !-d _;
     my @options = $is_device ? () : ('-RLf', '--preserve=mode,timestamps');
     my @cp = ('cp', @options, '--', @sources, $target);
+    local %ENV = (PATH => $own_path);
     open my $complaints, '-|', 'sh', '-c', 'exec "$@" 2>&1', 'sh', @cp or return "$!";
     my $said = join '', <$complaints>;
     close $complaints ? '' : $said =~ s/.*: |\n//sgr || 'cp failed';

@@ -17,8 +17,8 @@ from gridmill.server.core import delegation
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.33, 10.0
 _QUIET_SHARE = 0.2
 """The pause between polls, as a share of the time for which nothing has happened."""
-_PAUSE_PER_POLL = 10
-"""However much happens, the engine spends only about a tenth of its time on our questions."""
+_PAUSE_PER_POLL, _PAUSE_PER_POLL_IF_NONE_WAITS = 10, 3
+"""Our questions take only about a tenth of the engine's time while it has jobs of ours to start."""
 _PAUSE_PER_WAITING_JOB_SECONDS, _LONGEST_BUSY_PAUSE_SECONDS = 0.005, 2.0
 """While the engine has plenty to go on with, its time is better spent on that."""
 _SURVEY_SECONDS = 2.0
@@ -101,8 +101,9 @@ class Watch:
         standings = await self._engine.poll(uids, ended=False) if uids else {}
         self._wake_clerks(Poll(began, standings) if uids else None)
         waiting = sum(each.is_waiting for each in standings.values())
+        pause_per_poll = _PAUSE_PER_POLL if waiting else _PAUSE_PER_POLL_IF_NONE_WAITS
         return max(
-            min(_PAUSE_PER_POLL * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS),
+            min(pause_per_poll * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS),
             min(_PAUSE_PER_WAITING_JOB_SECONDS * waiting, _LONGEST_BUSY_PAUSE_SECONDS),
         )
 

@@ -12,6 +12,7 @@ our ($position, $host, @hosts, @slots);    # From the engine's prelude.
 our ($bundle, $mark, %orders, %blanks, $scratch, $stdout, $stderr, $started, $uptime_at_start);
 our ($pid, $wait_status);                  # Of the job's script.
 our %caught_at;                            # When each signal last came.
+our $own_path = $ENV{PATH};                # Our own helpers get none of the job's variables.
 
 # Linux's numbers. Fcntl takes as long to load as a job takes to run.
 our ($APPENDING, $O_EXCL, $O_TRUNC, $O_NONBLOCK, $F_SETFL) = (02501, 0200, 01000, 04000, 4);
@@ -83,12 +84,8 @@ sub open_output {
 }
 
 sub become_job {
-    my @command = words('command');
+    my @command = @_;
     apply_rlimits() if $orders{rlimits};
-    for (unpack('(N/a)*', $orders{shared}), words('variables')) {
-        my ($name, $value) = split /=/, $_, 2;
-        $ENV{$name} = $value;
-    }
     open STDOUT, '>&', $stdout;
     open STDERR, '>&', $stderr;
     $SIG{TERM} = 'DEFAULT';
@@ -123,8 +120,14 @@ stage_in() if $orders{stage_in} or $orders{stage_out};    # Later, `seldom` may 
 chdir($ENV{PWD} = word('folder')) or cannot_enter();
 redirect_input() if $orders{stdin} or $orders{input};    # The engine has given us /dev/null.
 
+# The child would have to copy each page that it wrote for these.
+my @command = words('command');
+for (unpack('(N/a)*', $orders{shared}), words('variables')) {
+    my ($name, $value) = split /=/, $_, 2;
+    $ENV{$name} = $value;
+}
 $pid = fork // fail('start a process');
-become_job() if not $pid;
+become_job(@command) if not $pid;
 $SIG{ALRM} = sub { eval { watch() } };
 alarm 1;
 $wait_status = $? if waitpid($pid, 0) > 0;    # Or else `watch` has seen it end.
