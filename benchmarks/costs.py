@@ -27,6 +27,14 @@ from harness.users import User, add_user, administer, install_publicly, public_i
 SCRIPT = "#!/bin/sh\necho hello\n"
 _DAEMONS = ("server", "agent", "launcher")
 _PARTS = (*_DAEMONS, "shepherds", "script", "all")
+_LEAST_WRAPPERS = {
+    "/bin/sh": ("-c", 'mkdir "$0.tmp"; TMPDIR=$0.tmp /bin/sh "$0"; exec rmdir "$0.tmp"'),
+    "/usr/bin/perl": (
+        "-e",
+        'mkdir($ENV{TMPDIR} = "@ARGV.tmp"); system "/bin/sh", @ARGV; rmdir $ENV{TMPDIR}',
+    ),
+}
+"""They only give a job its TMPDIR, and so bound what one on Slurm's nodes can cost."""
 _PYTHON_EXITS = ["-IS", "-c", "import posix; posix._exit(0)"]
 
 
@@ -78,6 +86,8 @@ def _separate_jobs_and_floors(node: Contained, count: int) -> None:
     costs["A Python that only exits"] = spawn(commands / "python", *_PYTHON_EXITS)
     costs["The script"] = spawn("/bin/sh", script)
     costs["The script, from a login shell"] = spawn("/bin/sh", "-lc", f"exec /bin/sh {script}")
+    for program, arguments in _LEAST_WRAPPERS.items():
+        costs[f"The script, in the least wrapper by {program}"] = spawn(program, *arguments, script)
     print("\n| Spawned by itself, with an output file | ms of CPU |\n|---|---|")
     for title, each_ms in costs.items():
         print(f"| {title} | {each_ms:.2f} |")
