@@ -166,3 +166,9 @@ def test_check_keeps_the_order_of_more_files_than_one_request_takes(shared):
     results = check(shared, *(f"#PBS -N n{number}\n" for number in range(1100)))
 
     assert [each["asks"]["name"] for each in results] == [f"n{number}" for number in range(1100)]
+
+
+def test_check_shows_a_resource_whose_bytes_are_no_text(shared, anywhere):
+    (shared.work / "odd.sh").write_bytes(b"#$ -l hostname=n\xff\ntrue\n")
+    result = shared.run("gridmill", "check", "odd.sh", env=anywhere)
+    assert "host=n\\udcff" in result.stdout

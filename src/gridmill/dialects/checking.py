@@ -163,7 +163,7 @@ def _asked(draft: Draft) -> Asked:
     return Asked(
         spec.name,
         printable(spec.queue),
-        dict(spec.resources),
+        {name: printable(value) for name, value in spec.resources},
         printable(spec.environment),
         tasks=len(draft.indices) if draft.indices else 0,
         is_held=bool(draft.holds),

@@ -1,17 +1,24 @@
 """FQANs, such as `/vo/group/Role=r/Capability=c`, and the patterns that sites write for them."""
 
-from fnmatch import fnmatchcase
-
 from gridmill.grid.classad.values import Value, failure, fold
 
 
 def fits(fqan: str, pattern: str) -> bool:
     """Say whether group and role both fit. `*` is a wildcard, and no subgroup is implied."""
-    return all(
-        # Of a shell's wildcards, only the star is one here.
-        fnmatchcase(part, wanted.replace("[", "[[]").replace("?", "[?]"))
-        for part, wanted in zip(_group_and_role(fqan), _group_and_role(pattern), strict=True)
-    )
+    return all(map(_matches, _group_and_role(fqan), _group_and_role(pattern)))
+
+
+def _matches(text: str, pattern: str) -> bool:
+    """Compiling a regular expression would take seconds for a long pattern."""
+    first, *inner = pattern.split("*")
+    if not inner:
+        return text == pattern
+    last, at = inner.pop(), len(first)
+    for piece in inner:
+        if (found := text.find(piece, at)) < 0:
+            return False
+        at = found + len(piece)
+    return text.startswith(first) and text.endswith(last, at)
 
 
 def _group_and_role(fqan: str) -> tuple[str, str]:
