@@ -22,6 +22,7 @@ from gridmill.link.locks import take_lock
 from gridmill.link.process import wait_until
 from gridmill.link.reserve import make_room
 from gridmill.link.sockets import BACKLOG, listen_at
+from gridmill.link.stopping import cancel_on
 from gridmill.model.errors import SetupError
 from gridmill.model.offer import Offer
 from gridmill.server.access import Access
@@ -50,11 +51,9 @@ def serve(home: Home, lifeline: socket.socket, ldif: Callable[[Offer], str]) -> 
 
 
 async def _run(home: Home, lifeline: socket.socket, engine: Engine) -> None:
-    loop, this = asyncio.get_running_loop(), asyncio.current_task()
-    assert this is not None
     gc.freeze()
-    loop.add_signal_handler(signal.SIGTERM, this.cancel)
-    loop.add_reader(lifeline, lambda: (loop.remove_reader(lifeline), this.cancel()))
+    loop, stop = asyncio.get_running_loop(), cancel_on(signal.SIGTERM)
+    loop.add_reader(lifeline, lambda: (loop.remove_reader(lifeline), stop()))
     with closing(Sites(home, engine.store.identity)) as sites:
         async with asyncio.TaskGroup() as tasks:
             liaisons = Liaisons(engine, sites, tasks)

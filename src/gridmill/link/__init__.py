@@ -14,7 +14,8 @@ Where things are
     durable, paths  writing files whole, and using those that others could change
     mounts          the file systems that they are on
 What processes share
-    process, systemd, programs        starting daemons, and the site's own programs
+    process, stopping, systemd        starting and stopping daemons
+    programs                          running the site's own programs
     accounts, exemptible, outputs     looking up users, programs and a job's output
     tasks, threads, waiters, splice   small tools for asyncio
 """

@@ -17,6 +17,7 @@ from gridmill.link.home import Home
 from gridmill.link.locks import lock_holder, readiness, take_lock
 from gridmill.link.reserve import KEPT_FOR_STARTS_BYTES, make_room
 from gridmill.link.sockets import BACKLOG, listen_at
+from gridmill.link.stopping import cancel_on
 from gridmill.link.systemd import announce_started
 from gridmill.model.errors import SetupError
 from gridmill.model.site import new_site
@@ -64,10 +65,7 @@ def serve(home: Home, role: Role, dialects: Dialects, delegate: Delegate) -> Non
 
 
 async def _run(home: Home, role: Role, dialects: Dialects, delegate: Delegate) -> None:
-    this = asyncio.current_task()
-    assert this is not None
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, this.cancel)
+    cancel_on(signal.SIGTERM, signal.SIGINT)
     with ExitStack() as stack:
         if role.database:
             from gridmill.server.standby import stand_by
