@@ -107,3 +107,11 @@ def test_a_queue_keeps_a_name_that_is_too_long_for_torque(cluster):
     job = cluster.qsub("echo $QUEUE", "-cwd", "-terse")
     assert cluster.output(job) == f"{name}\n"
     assert f"\n{name} " in cluster.ok("qstat", "-Q")
+
+
+def test_a_queue_with_too_many_keys_is_an_error_at_its_line(shared):
+    keys = "".join(f"key{number} 1\n" for number in range(300))
+    (shared.work / "odd").write_text(f"qname odd.q\nhostlist NONE\n{keys}")
+    result = shared.run(*IMPORT, "odd")
+    assert result.returncode
+    assert "odd:1: " in result.stdout + result.stderr

@@ -1,4 +1,4 @@
-from contextlib import closing
+from contextlib import closing, suppress
 from random import Random
 
 import pytest
@@ -32,8 +32,7 @@ def fuzz(request):
         for number in range(cases * times):
             case = make(Random(f"{request.node.name} {seed} {number}"))
             try:
-                with cpu_limit(cpu_s):
-                    check(case)
+                _check_in_time(check, case, cpu_s)
             except refusals:
                 pass
             except (Exception, Hang) as fault:
@@ -44,6 +43,14 @@ def fuzz(request):
             raise BaseExceptionGroup("faults found", [fault for _, _, fault in faults.values()])
 
     return run
+
+
+def _check_in_time(check, case, cpu_s):
+    """The first try may pay for collecting what earlier tests have left."""
+    with suppress(Hang), cpu_limit(cpu_s):
+        return check(case)
+    with cpu_limit(cpu_s):
+        return check(case)
 
 
 def _origin(fault):

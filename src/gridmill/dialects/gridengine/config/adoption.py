@@ -250,6 +250,7 @@ class Adopter:
     def _add_part(self, name: str, record: Record, rules: list[Entry], nodes: list[str]) -> None:
         used = {"hostlist", "initial_state", "seq_no", *_OF_NODES, *queues.EFFECTIVE}
         rest = (entry for entry in record.entries if entry.key not in used)
+        self.site = QUEUES.created(self.site, name)  # Others name it, even if it cannot be read.
         self._define(QUEUES, [record._replace(name=name, entries=[*rules, *rest])])
         queue, self._sources[name] = self.site.queues[name], record
         is_disabled = by_host(record.entry("initial_state", "").value).default.lower() == "disabled"
