@@ -71,6 +71,11 @@ def test_the_samples_can_be_read(server):
             assert adopt(server, kind, text)["errors"] == []
 
 
+@pytest.mark.parametrize("value", ["text", "--1", "9" * 5000], ids=len)
+def test_only_a_number_can_be_added_to_an_entry(server, value):
+    assert server.run("qmgr", stdin=f"set server configuration.nodect += {value}").status
+
+
 @pytest.mark.parametrize(
     "make", [statement, lambda random: damaged(random, samples.QMGR)], ids=["made", "damaged"]
 )

@@ -94,6 +94,14 @@ def target():
         yield cluster
 
 
+def test_a_rerun_under_the_id_of_an_empty_submission_is_refused(target):
+    target.client.cancel(job := target.client.submit("true"))
+    nothing = api.Submit([], "", [], {}, {}, b"/", 0o022, None)
+    for request in (nothing, api.Rerun(job, only_failed=False, hold=False)):
+        target.call(msgpack.encode(api.Call(b"the same", request)))
+    assert len(target.client.jobs()) == 1
+
+
 def test_any_call_is_answered(fuzz, target):
     jobs = [target.client.submit("true", **each) for each in ({}, {"array": "1-3"}, {})]
     target.client.cancel(jobs[-1])

@@ -187,7 +187,7 @@ async def earlier_job(session: Session, refusal: RefusedError) -> tuple[str, Dra
     """
     if not session.is_repeat():
         raise refusal
-    (job_id,) = await submitting.Batch(session).submit()
+    job_id = await submitting.Batch(session).submit_one()
     job, engine = session.job(job_id), session.services.engine
     details = engine.details(job.details)
     return job_id, Draft(job.spec, details, engine.blob(details.script))

@@ -65,6 +65,13 @@ class Batch:
             )
         return ids
 
+    async def submit_one(self) -> str:
+        """With no job added, return the one that this request made before it was retried."""
+        ids = await self.submit()
+        if len(ids) != 1:
+            raise RefusedError(Fault.KEY_REUSED, "another request has had this id")
+        return ids[0]
+
     def _attach(self, data: bytes) -> bytes:
         digest = blob_digest(data, self._session.services.engine.cluster.next_number)
         self._blobs.add(digest, data)
@@ -80,7 +87,7 @@ class Batch:
 async def submit(session: Session, draft: Draft) -> str:
     batch = Batch(session)
     batch.add(draft)
-    return (await batch.submit())[0]
+    return await batch.submit_one()
 
 
 def rehearse(session: Session, draft: Draft) -> None:

@@ -180,18 +180,18 @@ def _new_value(field: Field, old: Any, member: str, operator: str, text: str) ->
 
 
 def _member_sum(member: str, old: str, operator: str, text: str) -> str:
-    amounts = [
-        int(each) if each.lstrip("-").isdecimal() else _amount(member, each) for each in (old, text)
-    ]
+    amounts = [_amount(member, each) for each in (old, text)]
     total = amounts[0] + (amounts[1] if operator == "+=" else -amounts[1])
     return f"{total}b" if text.endswith("b") else str(total)
 
 
 def _amount(member: str, text: str) -> int:
-    amount = magnitude(member, text) if is_built_in(member) else None
-    if amount is None:
-        raise RefusedError(Fault.BAD_VALUE, "+= and -= are for lists and whole numbers")
-    return amount
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):  # Not every map's members are resources.
+        if is_built_in(member) and (amount := magnitude(member, text)) is not None:
+            return amount
+    raise RefusedError(Fault.BAD_VALUE, "+= and -= are for lists and whole numbers")
 
 
 def _combined_list(old: tuple[str, ...], operator: str, items: list[str]) -> tuple[str, ...]:
