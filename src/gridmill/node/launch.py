@@ -87,7 +87,9 @@ class Launch:
             input_path = expanded(layout.stdin, base, account.home, variables)
         command = self._command(account, payload, input_path)
         try:
-            self._spool.fill(payload.script, account.uid, layout)
+            self._spool.fill(
+                payload.script, account.uid, layout, has_hooks=bool(self._record.hooks)
+            )
             if command.stdin:
                 commands = self._spool.open_input(command.stdin)
                 self._stdin = self._inputs.enter_context(commands).fileno()

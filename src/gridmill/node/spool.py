@@ -26,12 +26,16 @@ class Spool:
         """Those that are the same for every run."""
         self._hosts = self.folder + b"/hosts"
         self._own_uid = os.geteuid()
+        self._intact: dict[bytes, bytes] = {}
+        """The last run's files, unless it or its prologue had the right to change them."""
 
-    def fill(self, script: bytes, uid: int, layout: Layout) -> None:
+    def fill(self, script: bytes, uid: int, layout: Layout, *, has_hooks: bool) -> None:
         _write(self.script, script, 0o700, uid)
-        _write(self._hosts, layout.host_file, 0o644, self._own_uid)
-        for name, content in layout.files.items():
+        files, intact, self._intact = {b"hosts": layout.host_file, **layout.files}, self._intact, {}
+        for name, content in files.items() - intact.items():
             _write(self.folder + b"/" + name, content, 0o644, self._own_uid)
+        if uid != self._own_uid and not has_hooks:
+            self._intact = files
 
     def open_input(self, content: bytes) -> BinaryIO:
         """The file is never reused: a job may have handed it to a process that outlasts it."""
