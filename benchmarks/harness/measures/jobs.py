@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 from harness.systems.base import Executor
@@ -33,7 +34,7 @@ def last_line(log: Path) -> str:
 
 def wait_until_done(system: Executor, logs: Sequence[Path]) -> None:
     # Asking a server costs it time, and a stat does not, so ask only once every job has written.
-    for log in logs:
+    for log in filterfalse(_has_text, logs):
         wait_for(f"output in {log}", partial(_has_text, log))
     wait_for("an empty queue", system.is_idle)
 
@@ -56,4 +57,7 @@ def check_greetings(logs: Sequence[Path]) -> None:
 
 
 def _has_text(log: Path) -> bool:
-    return log.exists() and log.stat().st_size > 0
+    try:
+        return log.stat().st_size > 0
+    except FileNotFoundError:
+        return False

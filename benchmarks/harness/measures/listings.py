@@ -26,8 +26,6 @@ FULL_LISTINGS = 5
 POLLERS = 20
 POLLED_S = 6
 QUIET_S = 3
-POLLED_TASKS = 60_000
-"""More than any system runs while it is being watched."""
 
 
 def listing(system: System, jobs: int) -> Figures:
@@ -66,7 +64,7 @@ def polled(system: System, jobs: int) -> Figures:
     """
     write_script(f"echo {GREETING}")
     system.fill(SCRIPT, jobs)
-    output(system.array_command(SCRIPT, POLLED_TASKS))
+    output(system.array_command(SCRIPT, system.endless_tasks))
     wait_for("the first task", lambda: _outputs() > 0)
     time.sleep(SCHEDULING_CYCLE_S)
     figures, before = {}, _job_rate(QUIET_S)
@@ -78,7 +76,7 @@ def polled(system: System, jobs: int) -> Figures:
             rate = _job_rate(POLLED_S)
         figures[f"{name}_listings_per_s"] = sum(answers) / (time.monotonic() - start)
         after = _job_rate(QUIET_S)
-        if not before + after or _outputs() >= POLLED_TASKS:
+        if not before + after or _outputs() >= system.endless_tasks:
             raise BenchmarkError("expected the array to run throughout")
         figures[f"{name}_percent"] = 100 * rate / ((before + after) / 2)
         before = after

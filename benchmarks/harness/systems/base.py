@@ -48,6 +48,8 @@ class System(Executor):
     """
 
     name_option: ClassVar[str] = "-N"
+    endless_tasks: ClassVar[int] = 60_000
+    """More than it runs in a minute."""
 
     @abstractmethod
     def submit_command(self, script: str, *, hold: bool = False) -> Command:

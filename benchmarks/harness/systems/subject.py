@@ -14,6 +14,7 @@ from harness.systems.base import System, job_number
 class Gridmill(System):
     title = "gridmill"
     array_slots = (8, 64, 512)
+    endless_tasks = 500_000
 
     def __init__(self) -> None:
         self._bin = Path(os.environ["VIRTUAL_ENV"], "bin")
