@@ -1,7 +1,7 @@
 """Queue instances: Grid Engine's view of a queue on one of the nodes that it may use."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gridmill.dialects.gridengine.targets import Patterns
@@ -69,6 +69,7 @@ def instances(cluster: Cluster, chosen: Queues | None = None) -> list[Instance]:
     for host, load in cluster.loads.items():
         for key, share in load.shares.items():
             used[cluster.jobs[key].spec.queue, host] += len(share.slots)
+    types = {name: _types(cluster.site, queue) for name, queue in cluster.site.queues.items()}
     own = [
         Instance(
             name,
@@ -77,16 +78,16 @@ def instances(cluster: Cluster, chosen: Queues | None = None) -> list[Instance]:
             max(load.free.slots, 0),
             load.node.slots,
             _states(queue, load),
-            _types(cluster.site, queue),
+            types[name],
         )
         for name, queue in cluster.site.queues.items()
         for load in _loads(cluster, queue)
     ]
-    found = [*own, *_on_engines(cluster)]
+    found = [*own, *_on_engines(cluster, types)]
     return [each for each in found if chosen is None or chosen.include(each.queue, each.host)]
 
 
-def _on_engines(cluster: Cluster) -> Iterator[Instance]:
+def _on_engines(cluster: Cluster, types: dict[str, str]) -> Iterator[Instance]:
     used: Counter[tuple[str, str]] = Counter()
     for job in cluster.delegated.jobs():
         for share in job.run.shares if job.run else ():
@@ -101,7 +102,7 @@ def _on_engines(cluster: Cluster) -> Iterator[Instance]:
                 each.free_slots,
                 each.slots,
                 states,
-                _types(cluster.site, queue),
+                types[name],
             )
 
 
@@ -117,10 +118,15 @@ def types_of(queue: Queue) -> list[str]:
     return [name for name in barred if barred[name].isdisjoint(queue.disallowed_types)]
 
 
+def environments_of(site: Site, queue: Queue) -> Collection[str]:
+    """Return its `pe_list`."""
+    return site.environments if queue.environments is None else queue.environments
+
+
 def _types(site: Site, queue: Queue) -> str:
     """Batch, interactive and parallel, or none."""
-    environments = site.environments if queue.environments is None else queue.environments
-    return "".join(name[0] for name in types_of(queue)) + "P" * bool(environments) or "N"
+    is_parallel = bool(environments_of(site, queue))
+    return "".join(name[0] for name in types_of(queue)) + "P" * is_parallel or "N"
 
 
 def _states(queue: Queue, load: NodeLoad) -> str:

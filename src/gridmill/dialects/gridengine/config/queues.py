@@ -31,7 +31,7 @@ from gridmill.dialects.gridengine.config.kind import (
 from gridmill.dialects.gridengine.config.programs import PROGRAMS, programs_of, with_program
 from gridmill.dialects.gridengine.config.records import NONE, ByHost, Entry, by_host
 from gridmill.dialects.gridengine.config.values import INFINITY
-from gridmill.dialects.gridengine.instances import types_of
+from gridmill.dialects.gridengine.instances import environments_of, types_of
 from gridmill.dialects.gridengine.resources import limit_of, shown_limit
 from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.config.fields import queue_name
@@ -106,14 +106,13 @@ class _Queues(Kind):
     def values(self, site: Site, name: str) -> dict[str, str]:
         queue = site.queues[name]
         maxima = site.settings.resources_max | queue.resources_max
-        environments = site.environments if queue.environments is None else queue.environments
         shown = {
             **kept(queue),
             **guards_of(queue),
             **programs_of(queue),
             "hostlist": joined(_hostlist(site, queue)),
             "qtype": joined(types_of(queue)),
-            "pe_list": joined(environments),
+            "pe_list": joined(environments_of(site, queue)),
             "slots": str(_slots(site, queue)),
             "shell": queue.shell,
             "shell_start_mode": site.shell_start_mode(name, ""),
