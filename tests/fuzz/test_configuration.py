@@ -76,6 +76,11 @@ def test_only_a_number_can_be_added_to_an_entry(server, value):
     assert server.run("qmgr", stdin=f"set server configuration.nodect += {value}").status
 
 
+def test_a_number_that_only_python_would_read_is_not_added(server):
+    assert server.run("qmgr", stdin="set server configuration.max_jobs += 1_000").status
+    assert not server.run("qmgr", stdin="set server configuration.max_jobs += 1000").status
+
+
 @pytest.mark.parametrize(
     "make", [statement, lambda random: damaged(random, samples.QMGR)], ids=["made", "damaged"]
 )

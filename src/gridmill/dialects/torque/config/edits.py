@@ -186,9 +186,9 @@ def _member_sum(member: str, old: str, operator: str, text: str) -> str:
 
 
 def _amount(member: str, text: str) -> int:
-    with suppress(ValueError):
-        return int(text)
     with suppress(ValueError):  # Not every map's members are resources.
+        if text.lstrip("-").isdecimal():
+            return int(text)
         if is_built_in(member) and (amount := magnitude(member, text)) is not None:
             return amount
     raise RefusedError(Fault.BAD_VALUE, "+= and -= are for lists and whole numbers")
