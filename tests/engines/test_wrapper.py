@@ -69,7 +69,7 @@ class Wrapped:
             name: tuple(Staged(here, Output(path=there)) for here, there in ends)
             for name, ends in (("stage_in", stage_in), ("stage_out", stage_out))
         }
-        account = Account(1, 1, [], b"ana", bytes(home), b"/bin/sh")
+        account = Account(1, 1, (), b"ana", bytes(home), b"/bin/sh")
         setting = orders.Setting(
             bytes(self.bundle), 0, payload, Details(**staging), account, Home(home)
         )

@@ -146,4 +146,4 @@ def _account_of(owner: Owner) -> Account:
         raise EngineError(f"user {owner.name} has no account on the server's host") from None
     name, home, shell = map(os.fsencode, (entry.pw_name, entry.pw_dir, entry.pw_shell))
     shell = b"/bin/sh" if os.path.basename(shell) in _NOT_SHELLS else shell
-    return Account(owner.uid, owner.gid, [], name, home, shell)
+    return Account(owner.uid, owner.gid, (), name, home, shell)

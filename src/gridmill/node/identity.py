@@ -39,7 +39,7 @@ _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 class Account(NamedTuple):
     uid: int
     gid: int
-    groups: list[int]
+    groups: tuple[int, ...]
     name: bytes
     home: bytes
     shell: bytes
@@ -67,12 +67,12 @@ def _account_of(owner: Owner, _period: int) -> Account:
             raise PermissionError(f"user {owner.name} has no account on this node") from None
         # Containers often run under a uid that has no entry.
         home = os.environb.get(b"HOME", b"/")
-        return Account(owner.uid, owner.gid, [], os.fsencode(owner.name), home, b"/bin/sh")
+        return Account(owner.uid, owner.gid, (), os.fsencode(owner.name), home, b"/bin/sh")
     if as_root and entry.pw_name != owner.name:
         raise PermissionError(
             f"uid {owner.uid} is {entry.pw_name!r} on this node, not {owner.name}"
         )
-    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
     if as_root and owner.gid not in groups:
         raise PermissionError(f"{owner.name} is not in the group {owner.group} on this node")
     shell = os.fsencode(entry.pw_shell)
@@ -93,7 +93,7 @@ def acting_as(user: Account | Owner, umask: int | None = None) -> Iterator[None]
     own_umask = None if umask is None else os.umask(umask)
     try:
         if is_root:
-            os.setgroups(user.groups if isinstance(user, Account) else [])
+            _take_groups(user.groups if isinstance(user, Account) else ())
             os.setresgid(user.gid, user.gid, user.gid)
             os.setresuid(0, user.uid, 0)
             # Whatever `fs.suid_dumpable` says, /proc/self/mem must not become the user's to open.
@@ -186,6 +186,12 @@ def become_shepherd() -> None:
     # These survive `execve`, and a change of uid clears them only if no id stays root's.
     _control(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL)
     name_process("gridmill-shep")
+
+
+@lru_cache(maxsize=1)
+def _take_groups(groups: tuple[int, ...]) -> None:
+    """They stay until the next user's are taken, and nothing else may set any."""
+    os.setgroups(groups)
 
 
 def _control(option: int, value: int) -> None:

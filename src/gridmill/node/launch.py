@@ -94,7 +94,7 @@ class Launch:
                 commands = self._spool.open_input(command.stdin)
                 self._stdin = self._inputs.enter_context(commands).fileno()
             with acting_as(account, payload.umask):
-                scratch.make(self._record.scratch)
+                scratch.make(self._record.scratch, account)
                 folder = self._open_files(account, payload, variables, is_stopped)
                 if layout.stdin:
                     opened = _open_input(input_path, self._inputs)

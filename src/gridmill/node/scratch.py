@@ -11,11 +11,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gridmill.model.job import Owner
-from gridmill.node.identity import acting_as
+from gridmill.node.identity import Account, acting_as
 from gridmill.node.records import RunRecord
 from gridmill.node.userfiles import remove_scratch
 
 SPARE_SECONDS = 0.1
+_BACKDATED_SECONDS = 5
+"""Whatever is put in a folder then changes its time, however long the clock's tick is."""
 
 log = logging.getLogger(__name__)
 
@@ -25,28 +27,35 @@ class _Spare(NamedTuple):
     path: bytes
 
 
+class _Made(NamedTuple):
+    path: bytes
+    account: Account
+    stamp: tuple[int, ...]
+
+
 class Scratch:
     """Those of one shepherd."""
 
     def __init__(self) -> None:
         self.spare: _Spare | None = None
-        self._untouched: tuple[int, ...] = ()
+        self._made: _Made | None = None
 
-    def make(self, path: bytes) -> None:
+    def make(self, path: bytes, account: Account) -> None:
         """Call this acting as a run's owner, having dropped any spare of another's."""
         spare, self.spare = self.spare, None
         if not (spare and _moved(spare.path, path)):
             os.mkdir(path, 0o700)
             os.chmod(path, 0o700)  # Whatever the job's umask is.
-        self._untouched = _stamp(path)
+            earlier = os.stat(path).st_mtime - _BACKDATED_SECONDS
+            os.utime(path, (earlier, earlier))
+        self._made = _Made(path, account, _stamp(path))
 
     def clear(self, record: RunRecord) -> None:
         owner, path = record.owner, record.scratch
+        made = self._made if self._made and self._made.path == path else None
         try:
-            with acting_as(owner), suppress(FileNotFoundError):
-                # A clock's tick can be long enough to hide a change.
-                is_as_new = _stamp(path) == self._untouched and not os.listdir(path)
-                if not is_as_new:
+            with acting_as(made.account if made else owner), suppress(FileNotFoundError):
+                if not (made and made.stamp == _stamp(path)):
                     remove_scratch(path)
                 elif _moved(path, spare_path := path + b".spare"):
                     self.spare = _Spare(owner, spare_path)
@@ -73,7 +82,8 @@ def scratch_root() -> bytes:
 
 def _stamp(path: bytes) -> tuple[int, ...]:
     found = os.lstat(path)
-    return found.st_ino, found.st_mode, found.st_uid, found.st_gid, found.st_ctime_ns
+    times = found.st_mtime_ns, found.st_ctime_ns
+    return found.st_ino, found.st_mode, found.st_uid, found.st_gid, *times
 
 
 def _moved(path: bytes, new_path: bytes) -> bool:

@@ -1,0 +1,36 @@
+"""The TMPDIRs that one shepherd gives to one run after another."""
+
+import os
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from gridmill.node import scratch
+
+
+@pytest.fixture
+def coarse_clock(monkeypatch):
+    """As on a file system whose times have two seconds to a tick."""
+
+    def lstat(path, real=os.lstat, **options):
+        found = real(path, **options)
+        ticks = {f"st_{each}time_ns": found[at] // 2 for each, at in (("m", 8), ("c", 9))}
+        return os.stat_result(found, ticks)
+
+    monkeypatch.setattr(os, "lstat", lstat)
+    monkeypatch.setattr(scratch, "acting_as", nullcontext)
+
+
+@pytest.mark.usefixtures("coarse_clock")
+@pytest.mark.parametrize("is_touched", [False, True])
+def test_only_a_folder_in_which_nothing_has_been_put_is_passed_on(tmp_path, is_touched):
+    folders, first = scratch.Scratch(), tmp_path / "first"
+    folders.make(bytes(first), None)
+    if is_touched:
+        (first / "left").touch()
+    folders.clear(SimpleNamespace(owner="ana", scratch=bytes(first)))
+    assert not first.exists()
+    assert (folders.spare is None) == is_touched
+    folders.make(bytes(tmp_path / "second"), None)
+    assert [each.name for each in tmp_path.rglob("*")] == ["second"]
