@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -58,6 +59,7 @@ class Cgroup(ABC):
         self._cores: Iterable[int] = ()
         self._locks: list[int] = []
         self._open: dict[str, int] = {}
+        self._at_peak: tuple[int, Charges] | None = None
         try:
             for folder in folders.distinct:
                 self._locks.append(_claim(folder))
@@ -78,6 +80,13 @@ class Cgroup(ABC):
 
     def pids(self) -> list[int]:
         return list(map(int, Path(self.folders.memory, "cgroup.procs").read_bytes().split()))
+
+    def peak(self) -> tuple[int, Charges]:
+        """Return `peak_bytes` and `charges`. These are slow, and so are read once for each peak."""
+        peak_bytes = self.peak_bytes()
+        if not (self._at_peak and self._at_peak[0] == peak_bytes):
+            self._at_peak = peak_bytes, self.charges()
+        return self._at_peak
 
     def remove(self) -> None:
         for folder in self.folders.distinct:
@@ -111,11 +120,6 @@ class Cgroup(ABC):
         if name not in self._open:
             self._open[name] = os.open(f"{folder or self.folders.memory}/{name}", os.O_RDONLY)
         return os.pread(self._open[name], _FILE_BYTES, 0)
-
-    def _table(self, name: str, *keys: bytes) -> list[int]:
-        text = b"\n" + self._read(name)
-        rests = (text.partition(b"\n%b " % key)[2] for key in keys)
-        return [int(rest.partition(b"\n")[0] or 0) for rest in rests]
 
     def _has(self, name: str) -> bool:
         return name in self._open or os.path.exists(f"{self.folders.memory}/{name}")
@@ -156,7 +160,7 @@ class Version1(Cgroup):
 
     def charges(self) -> Charges:
         keys = (b"total_rss", b"total_shmem", b"total_swap", b"total_mapped_file")
-        private, shared, swapped, mapped = self._table("memory.stat", *keys)
+        private, shared, swapped, mapped = map(partial(_entry, self._read("memory.stat")), keys)
         total = int(self._read("memory.usage_in_bytes"))
         return Charges(private + shared + swapped, mapped, total - private - shared)
 
@@ -164,7 +168,7 @@ class Version1(Cgroup):
         return int(self._read("memory.max_usage_in_bytes"))
 
     def kills(self) -> int:
-        return self._table("memory.oom_control", b"oom_kill")[0]
+        return _entry(self._read("memory.oom_control"), b"oom_kill")
 
     def has_hit_cap(self) -> bool:
         """The alarm also sounds when a cgroup above this one runs out."""
@@ -186,10 +190,11 @@ class Version2(Cgroup):
         self._set("memory.max", size_bytes)
 
     def cpu_seconds(self) -> float:
-        return self._table("cpu.stat", b"usage_usec")[0] / 1e6
+        return _entry(self._read("cpu.stat"), b"usage_usec") / 1e6
 
     def charges(self) -> Charges:
-        private, shared, mapped = self._table("memory.stat", b"anon", b"shmem", b"file_mapped")
+        keys = (b"anon", b"shmem", b"file_mapped")
+        private, shared, mapped = map(partial(_entry, self._read("memory.stat")), keys)
         swapped = int(self._read("memory.swap.current")) if self._has("memory.swap.current") else 0
         total = int(self._read("memory.current"))
         return Charges(private + shared + swapped, mapped, total - private - shared)
@@ -199,10 +204,10 @@ class Version2(Cgroup):
         return int(self._read("memory.peak" if self._has("memory.peak") else "memory.current"))
 
     def kills(self) -> int:
-        return self._table("memory.events", b"oom_kill")[0]
+        return _entry(self._read("memory.events"), b"oom_kill")
 
     def has_hit_cap(self) -> bool:
-        return self._table("memory.events", b"oom")[0] > 0
+        return _entry(self._read("memory.events"), b"oom") > 0
 
 
 def write(path: str, value: object) -> None:
@@ -223,6 +228,10 @@ def sweep(parent: str) -> None:
                 _remove_tree(str(folder))
             finally:
                 os.close(lock)
+
+
+def _entry(table: bytes, key: bytes) -> int:
+    return int((b"\n" + table).partition(b"\n%b " % key)[2].partition(b"\n")[0] or 0)
 
 
 def _claim(folder: str) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from gridmill.node.containment.cgroups import Cgroup, Folders
+from gridmill.node.containment.cgroups import Cgroup, Charges, Folders
 from gridmill.node.processes import Process, Sample, inspect, lives, memory_of
 
 _BLOCK_BYTES = 512
@@ -18,6 +18,13 @@ class Shortage(NamedTuple):
 
     cap_bytes: int
     """The run's own cap, if that was the reason. 0: the node has run out."""
+
+
+class _Reaped(NamedTuple):
+    """What those processes have used that have been waited for."""
+
+    cpu_seconds: float
+    blocks: int
 
 
 class Enclosure:
@@ -55,7 +62,7 @@ class Enclosure:
         members = self.members() if members is None else members
         memory = memory_of(members, known_bytes)
         self._mapped_bytes = max(self._mapped_bytes, memory.mapped_bytes)
-        cpu_seconds = self._reaped_cpu_seconds() + sum(each.cpu_seconds for each in members)
+        cpu_seconds = self._reaped().cpu_seconds + sum(each.cpu_seconds for each in members)
         return Sample(max(cpu_seconds, self._seen_cpu_seconds(members)), memory.in_use_bytes)
 
     def last_sample(self, largest_bytes: int) -> Sample:
@@ -63,7 +70,7 @@ class Enclosure:
 
         `largest_bytes` is that of the largest process, in which the kernel includes mapped files.
         """
-        return Sample(self._reaped_cpu_seconds(), largest_bytes - self._mapped_bytes)
+        return Sample(self._reaped().cpu_seconds, largest_bytes - self._mapped_bytes)
 
     def shortage(self) -> Shortage | None:
         return None
@@ -83,9 +90,12 @@ class Enclosure:
         self._cpu_seen = seen
         return self._ended_cpu_seconds + sum(seen.values())
 
-    def _reaped_cpu_seconds(self) -> float:
+    def _reaped(self) -> _Reaped:
         now, before = resource.getrusage(resource.RUSAGE_CHILDREN), self._reaped_before
-        return now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime
+        return _Reaped(
+            now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime,
+            now.ru_inblock + now.ru_oublock - before.ru_inblock - before.ru_oublock,
+        )
 
 
 class InCgroup(Enclosure):
@@ -125,20 +135,20 @@ class InCgroup(Enclosure):
         return [pid for pid in self._cgroup.pids() if pid != os.getpid()]
 
     def sample(self, known_bytes: float, members: list[Process] | None = None) -> Sample:
-        charges = self._cgroup.charges()
-        self._mapped_bytes = max(self._mapped_bytes, charges.mapped_files)
-        self._other_bytes = max(self._other_bytes, charges.other)
+        charges = self._noted(self._cgroup.charges())
         return Sample(self._cpu_seconds(), charges.in_use)
 
     def last_sample(self, largest_bytes: int) -> Sample:
         """The kernel's peak includes the page cache, which is at most what was read or written."""
-        left, reaped = self.sample(0), super().last_sample(largest_bytes)
-        now, before = resource.getrusage(resource.RUSAGE_CHILDREN), self._reaped_before
-        blocks = now.ru_inblock + now.ru_oublock - before.ru_inblock - before.ru_oublock
-        at_most = self._cgroup.peak_bytes()
-        at_least = at_most - max(self._other_bytes, blocks * _BLOCK_BYTES)
-        at_least = max(at_least, min(reaped.memory_bytes, at_most))
-        return Sample(max(left.cpu_seconds, reaped.cpu_seconds), max(left.memory_bytes, at_least))
+        at_most, charges = self._cgroup.peak()
+        self._noted(charges)
+        reaped = self._reaped()
+        at_least = max(
+            charges.in_use,
+            at_most - max(self._other_bytes, reaped.blocks * _BLOCK_BYTES),
+            min(largest_bytes - self._mapped_bytes, at_most),
+        )
+        return Sample(max(self._cpu_seconds(), reaped.cpu_seconds), at_least)
 
     def shortage(self) -> Shortage | None:
         if self._cgroup.kills() == self._kills_before:
@@ -147,6 +157,11 @@ class InCgroup(Enclosure):
 
     def is_short(self) -> bool:
         return self.is_apart and self._cgroup.has_hit_cap()
+
+    def _noted(self, charges: Charges) -> Charges:
+        self._mapped_bytes = max(self._mapped_bytes, charges.mapped_files)
+        self._other_bytes = max(self._other_bytes, charges.other)
+        return charges
 
     def _cpu_seconds(self) -> float:
         own_seconds = 0 if self.is_apart else time.process_time()

@@ -114,6 +114,11 @@ class Exempted:
         self.cpu_seconds += max(min(at_last_pace, unexplained), 0)
         return counted, exempt
 
+    def conclude(self, total_seconds: float) -> None:
+        """With no process left, add what the exempt ones have used since the last `split`."""
+        if self._seen:
+            self.split([], set(), total_seconds)
+
     def _is_exempt(self, process: Process, listed: set[Identity]) -> bool:
         as_launcher = self._launchers.get(process.key)
         if not as_launcher and _may_be_launcher_starting(process):

@@ -146,7 +146,7 @@ class Containment:
         """With no process left, make `usage` and `breach` final."""
         enclosure = self._enclosure
         cpu_seconds, peak_bytes = enclosure.last_sample(family.peak_memory_bytes)
-        self._exempted.split([], set(), cpu_seconds)
+        self._exempted.conclude(cpu_seconds)
         exempt_seconds = self._exempted.cpu_seconds
         if self._judge.usage.exempt_memory_bytes or exempt_seconds:
             peak_bytes = 0  # That figure cannot be split.
