@@ -54,7 +54,7 @@ lint: .venv/complete
 lint-scripts: .venv-deno/complete
 	shellcheck --external-sources --severity warning .ci/* examples/grid/*.sh \
 		$(filter-out %.md,$(wildcard benchmarks/peers/*))
-	cd src/gridmill/engines && ! cat slurm.pl seldom.pl wrapper.pl | \
+	cd src/gridmill/engines && ! cat slurm.pl slurm_seldom.pl seldom.pl wrapper.pl | \
 		perl -Mstrict -Mwarnings -M-warnings=shadow -c 2>&1 | grep -v 'syntax OK'
 	DENO_NO_UPDATE_CHECK=1 .venv-deno/bin/deno lint src/gridmill/web/page
 

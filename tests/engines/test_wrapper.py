@@ -32,7 +32,7 @@ from harness.waiting import eventually
 JOB = Job(JobKey(1), Owner(1, "ana", 1, "ana"), Spec("a", "far"), b"", 10.0, 10.0)
 PIECES = [
     *(bytes([byte]) for byte in b"0a -'\"`\\\n\t!*?[]{};%@&<>|#+\x01\x7f\xff"),
-    *(b"\xc3\xa9", b"0E0", b"host", b"<&0", b"--", b"@{[exit]}", b"$1", b"$$"),
+    *(b"\xc3\xa9", b"0E0", b"host", b"<&0", b"--", b"@{[exit]}", b"$1", b"$$", b"%1$s", b"%n"),
 ]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map(b"".join)
 NAMES = TEXTS.filter(bool)
@@ -77,8 +77,8 @@ class Wrapped:
         self.bundle.mkdir()
         for name, content in {
             "wrapper": Slurm.prelude + packer._WRAPPER,
-            "seldom": packer._SELDOM,
-            "0": orders.orders_for(JOB, 0, start, setting),
+            "seldom": Slurm.seldom + packer._SELDOM,
+            "0": orders.orders_for(orders.as_running(JOB), 0, start, setting),
             "0.script": payload.script,
             "0.shared": orders.shared_variables(setting),
         }.items():

@@ -55,7 +55,8 @@ class BatchEngine(Protocol):
     """Each method raises `EngineError`."""
 
     prelude: bytes
-    """The start of the wrapper, which tells the rest where it is: see `wrapper.pl`."""
+    seldom: bytes
+    """The start of `wrapper.pl`, which tells the rest where it is; and that of `seldom.pl`."""
 
     async def survey(self) -> dict[str, Partition]:
         """Return the partitions by name, and the default one under the empty name too."""

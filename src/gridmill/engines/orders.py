@@ -1,8 +1,8 @@
 """A run's orders, as `wrapper.pl` reads them: named lists of words, each after its length.
 
 Nothing of gridmill need be installed on an engine's nodes. What only such a node knows is a blank:
-a name between two NULs, which no user's text can hold. No word is ever read as code.
-A list without words is false to Perl, and any other is true.
+here a name between two NULs, which no user's text can hold; there a field of `sprintf`, for which
+every word is a format. No word is ever read as code. A list without words is left out.
 """
 
 import os
@@ -32,7 +32,15 @@ _FROM_PLACEMENT = {
     **dict.fromkeys([b"NHOSTS", b"NQUEUES", b"PBS_NUM_NODES"], b"\0host_count\0"),
     b"PBS_NUM_PPN": b"\0slots\0",
 }
-_ENGINES_OWN = re.compile(rb"SLURM_.*|SLURMD_.*|CUDA_VISIBLE_DEVICES|GRIDMILL_RUN", re.DOTALL)
+_BLANKS = (HOST.encode(), b"\0host_count\0", b"\0slots\0", _SCRATCH, _STDOUT, _STDERR)
+"""In the order of the wrapper's `words`."""
+_FIELDS = {
+    b"%": b"%%",
+    **{blank: b"%%%d$s" % at for at, blank in enumerate(_BLANKS, 1)},
+    b"\0": b"",
+}
+_FIELD = re.compile(b"|".join(_FIELDS))
+_ENGINES_OWN = re.compile(rb"SLURMD?_|(CUDA_VISIBLE_DEVICES|GRIDMILL_RUN)\Z")
 
 
 class Setting(NamedTuple):
@@ -69,6 +77,7 @@ def shared_variables(setting: Setting) -> bytes:
 
 
 def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes:
+    assert job.run is not None
     layout, payload, account = start.layout, setting.payload, setting.account
     own = {name: _FROM_PLACEMENT.get(name, value) for name, value in layout.variables.items()}
     for name in (b"HYDRA_LAUNCHER", b"HYDRA_ENV"):
@@ -101,6 +110,7 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
     direct = command_line(start.start_mode, payload, places["script"], shell)
     command = command_for(direct, shell, search if start.login_shell else None, stdin)
     *stdout, stderr = (_output(each, account, known) for each in layout.destinations)
+    lines_on_one_host = layout.host_file * (len(job.run.shares) == 1)
     numbers = {
         b"umask": payload.umask,
         b"walltime_seconds": start.walltime_seconds or 0,
@@ -114,7 +124,8 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
         **{name: [b"%d" % number] for name, number in numbers.items()},
         b"appends": [b""] * start.append,
         b"is_home": [b""] * (not payload.start_folder),
-        b"host_file": [host_file, *_host_lines(job, start)] if layout.host_file_variable else [],
+        b"host_file": [host_file, lines_on_one_host] if layout.host_file_variable else [],
+        b"host_lines": _host_lines(job, start),
         b"notice_prefix": [layout.notice_prefix.encode()],
         b"folders": [sandbox, sandbox + b"/work", sandbox + b"/tmp"] if start.sandbox else [],
         b"stdout": stdout[0] if stdout else [],
@@ -130,7 +141,8 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
         b"stage_out": _ends(setting.details.stage_out, account, known),
         b"transient": [(b"stdout", b"stderr")[each] for each in layout.transient],
     }
-    return _packed(part for name, words in orders.items() for part in (name, _packed(words)))
+    lists = {name: _packed(map(_as_format, words)) for name, words in orders.items()}
+    return _packed(part for named in lists.items() if named[1] for part in named)
 
 
 def _prlimit_options(budget: Budget) -> Iterator[bytes]:
@@ -150,9 +162,11 @@ def _host_lines(job: Job, start: Start) -> list[bytes]:
 
 
 def _output(destination: Destination, account: Account, variables: Environment) -> list[bytes]:
+    """Return its path as given; and what is written if that is a folder, or else a file."""
     output = destination.output
     path = expanded(output.path, output.folder or account.home, account.home, variables)
-    return [path, destination.default_name, destination.suffix]
+    inside = os.path.join(path, destination.default_name) + destination.suffix
+    return [path, inside, inside if path.endswith(b"/") else path + destination.suffix]
 
 
 def _ends(staged: Iterable[Staged], account: Account, variables: Environment) -> list[bytes]:
@@ -161,7 +175,16 @@ def _ends(staged: Iterable[Staged], account: Account, variables: Environment) ->
 
 
 def _assignments(variables: Environment) -> list[bytes]:
-    return [b"%b=%b" % item for item in variables.items() if not _ENGINES_OWN.fullmatch(item[0])]
+    """Return each name, followed by its value."""
+    return [part for item in variables.items() if not _ENGINES_OWN.match(item[0]) for part in item]
+
+
+def _as_format(word: bytes) -> bytes:
+    return _FIELD.sub(_field_for, word) if b"\0" in word or b"%" in word else word
+
+
+def _field_for(found: re.Match[bytes]) -> bytes:
+    return _FIELDS[found[0]]
 
 
 def _packed(words: Iterable[bytes]) -> bytes:

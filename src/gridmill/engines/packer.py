@@ -126,7 +126,7 @@ class Packer(NamedTuple):
     def _files(self, bundle: Bundle, account: Account) -> Iterable[tuple[bytes, bytes]]:
         starts, folder, settings = self.links.orders, bundle.folder, dict[bytes, orders.Setting]()
         yield folder + b"/wrapper", self.engine.prelude + _WRAPPER
-        yield folder + b"/seldom", _SELDOM
+        yield folder + b"/seldom", self.engine.seldom + _SELDOM
         for position, job in enumerate(map(orders.as_running, bundle.lot.jobs)):
             if job.details not in settings:
                 payload, details = starts.payload(job.details), self._details(job)

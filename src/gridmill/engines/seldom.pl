@@ -1,9 +1,15 @@
-# For `wrapper.pl`, in a run that fails, stages files, has input or rlimits, or lasts a second.
+# For `wrapper.pl`, in a run that fails, stages files, has input, rlimits or several hosts, or lasts
+# a second.
 
-our ($bundle, $position, %orders, %blanks, $scratch, $stdout, $stderr);
-our ($pid, $wait_status, %caught_at, $own_path, $O_NONBLOCK, $F_SETFL);
+our ($position, $host, $host_count, $slots);    # From the engine's prelude.
+our ($bundle, $mark, %orders, $scratch, $hosts, $slot_counts, $clock_at_boot);
+our ($stdout, $stderr);                         # The paths that the job's streams go to.
+our ($pid, $wait_status);                       # Of the job's script.
+our %caught_at;                                 # When each signal last came.
+our $own_path;                                  # Our own helpers get none of the job's variables.
 
 my ($EEXIST, $ENOSPC, $EDQUOT, $WNOHANG, $TICKS_PER_SECOND) = (17, 28, 122, 1, 100);
+my ($O_NONBLOCK, $F_SETFL) = (04000, 4);
 my ($seconds, $next_census, $peak_kilobytes, $deadline) = (0, 1, 0);
 
 ## What goes wrong
@@ -15,16 +21,15 @@ sub stand_down {
     exit not grep $error == $_, $EEXIST, $ENOSPC, $EDQUOT;
 }
 
-# Add a line to the job's stderr, if that is open and will take it at once.
+# Add a line to the job's stderr, if that will take it at once.
 sub tell_owner {
-    return if not $stderr;
-    vec(my $writable = '', fileno $stderr, 1) = 1;
-    syswrite $stderr, word('notice_prefix') . "$_[0]\n" if select(undef, $writable, undef, 0) > 0;
+    vec(my $writable = '', fileno STDERR, 1) = 1;
+    syswrite STDERR, word('notice_prefix') . "$_[0]\n" if select(undef, $writable, undef, 0) > 0;
 }
 
 sub complain {
     my ($cause, $words) = @_;
-    note($cause => $words);
+    note("$cause=$words");
     tell_owner($words);
 }
 
@@ -47,16 +52,44 @@ sub cannot_enter {
     chdir($ENV{PWD} = '/');
 }
 
-sub retry_scratch { $! == $EEXIST ? make_scratch() : fail("create $_[0]") }
+sub retry_scratch {
+    (my $folder, $scratch) = $scratch;
+    until (mkdir $folder .= int rand 10, 0700) {
+        $! == $EEXIST or fail("create $folder");
+    }
+    $scratch = $folder;
+}
 
 sub retry_output {
-    my ($path, $flags) = @_;
-    my $file;
+    my ($file, $path, $flags) = @_;
     make_parents($path) and sysopen $file, $path, $flags or fail("write $path", "$!", 'no_output');
-    $file;
 }
 
 ## Before and after the job
+
+# Run one of our own helpers, whose complaints are not for the job's owner. Return its status.
+sub quietly {
+    local %ENV = (PATH => $own_path);
+    open my $own, '>&', \*STDERR;
+    open STDERR, '>', '/dev/null';
+    my $status = system @_;
+    local $!;
+    open STDERR, '>&', $own;
+    $status;
+}
+
+# Name each host so many times for so many of its slots; or once, with the queue.
+sub host_lines {
+    my ($lines, $for_slots, $queue) = words('host_lines');
+    my ($names, $counts) = map [ split ' ' ], $hosts, $slot_counts;
+    @$names >= @$counts or fail('list its nodes', "$ARGV[1] is missing or has failed");
+    join '', map {
+        my $count = shift @$counts;
+        defined $queue
+            ? "$_ $count $queue\@$_ UNDEFINED\n"
+            : "$_\n" x ($count * $lines / $for_slots);
+    } @$names;
+}
 
 # Make the folders that a path leads through.
 sub make_parents {
@@ -82,30 +115,31 @@ sub redirect_input {
     open STDIN, '<&', $file;
 }
 
-# One that is above the engine's own is left as it is.
-sub apply_rlimits {
-    local %ENV = (PATH => $own_path);
-    system('prlimit', "--pid=$$", $_) >= 0 or cannot_run('prlimit') for words('rlimits');
+# In the job's own process. An rlimit that is above the engine's own is left as it is.
+sub confine {
+    kill TERM => $$ if $caught_at{TERM};    # It was cancelled before it could hear of that.
+    quietly('prlimit', "--pid=$$", $_) >= 0 or cannot_run('prlimit') for words('rlimits');
 }
 
 sub identity { join ' ', (stat $_[0])[ 0, 1 ] }
 
 # Remove only a plain file that is still the one opened, and holds no stream that is to be kept.
 sub remove_transient_outputs {
-    my %files = (stdout => $stdout, stderr => $stderr);
-    my @streams = words('transient');
-    return if $orders{stdout} and @streams == 1 and identity($stdout) eq identity($stderr);
-    for my $stream (@streams) {
-        my $path = $blanks{$stream};
-        unlink $path if not -l $path and -f _ and identity($path) eq identity($files{$stream});
+    my %streams = (stdout => [ $stdout, *STDOUT ], stderr => [ $stderr, *STDERR ]);
+    my @names = words('transient');
+    return if $orders{stdout} and @names == 1 and identity(*STDOUT) eq identity(*STDERR);
+    for (@streams{@names}) {
+        my ($path, $file) = @$_;
+        unlink $path if not -l $path and -f _ and identity($path) eq identity($file);
     }
 }
 
+sub deliver { stage_out() and not $wait_status and remove_transient_outputs() }
+
 sub remove_scratch {
-    local %ENV = (PATH => $own_path);
-    return if system('rm', '-rf', '--', $scratch) == 0;
-    system 'chmod', '-R', 'u+rwX', '--', $scratch;
-    system 'rm', '-rf', '--', $scratch;
+    return if quietly('rm', '-rf', '--', $scratch) == 0;
+    quietly('chmod', '-R', 'u+rwX', '--', $scratch);
+    quietly('rm', '-rf', '--', $scratch);
 }
 
 ## Staging
@@ -177,6 +211,8 @@ sub stage_out {
 
 ## While the job runs
 
+sub uptime { 0 + slurp('/proc/uptime') }
+
 # Return the job's resident kilobytes and CPU seconds on this node, and then its processes.
 sub census {
     my (%children, %ticks);
@@ -206,7 +242,7 @@ sub overrun {
     my ($cause, $use, $limit) = @_;
     return if defined $deadline;
     $deadline = $seconds + word('overtime_seconds');
-    note($cause => "$use exceeded limit $limit");
+    note("$cause=$use exceeded limit $limit");
     tell_owner("job killed: $use exceeded limit $limit");
     signal_job(word('stop_signal'));
 }
@@ -222,7 +258,7 @@ sub on_second {
     if (++$seconds >= $next_census) {
         $next_census = $seconds + ($seconds < 100 ? 1 + int($seconds / 10) : 10);
         my ($kilobytes, $cpu_seconds) = census();
-        note(kilobytes => $peak_kilobytes = $kilobytes) if $kilobytes > $peak_kilobytes;
+        note('kilobytes=' . ($peak_kilobytes = $kilobytes)) if $kilobytes > $peak_kilobytes;
         overrun(cpu_time => "cput $cpu_seconds", $cpu_limit)
             if $cpu_limit and $cpu_seconds > $cpu_limit;
     }
@@ -242,7 +278,7 @@ sub watch {
     while (1) {
         my $late_seconds = uptime() - $due;
         if ($late_seconds > 1) {    # The engine had suspended the whole job, this process too.
-            note(paused => $paused_seconds += $late_seconds);
+            note('paused=' . ($paused_seconds += $late_seconds));
             $due += $late_seconds;
         }
         if (my $ended = waitpid $pid, $WNOHANG) {

@@ -55,6 +55,7 @@ _FINAL_COMPLAINT = re.compile(
 
 class Slurm:
     prelude = (files(__package__) / "slurm.pl").read_bytes()
+    seldom = (files(__package__) / "slurm_seldom.pl").read_bytes()
 
     def __init__(self, programs: Programs, observer: Owner) -> None:
         """The `observer` can see everyone's jobs, whatever Slurm's `PrivateData`."""
