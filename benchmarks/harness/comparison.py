@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import harmonic_mean
 
 from harness.systems import CEILING, SUBJECT
 from harness.trial import Result, Variant
@@ -26,6 +27,7 @@ class Row:
     variant: Variant = Variant.STANDARD
     more_is_better: bool = False
     peer_figure: str = ""  # What the peers are measured by, if not the same.
+    is_mean: bool = False  # Of the rates at all slot counts, rather than the best of them.
 
     def figure_of(self, result: Result) -> float | None:
         is_peer = result.trial.system not in (SUBJECT, CEILING)
@@ -59,6 +61,9 @@ class Comparison:
     def figure(self, *systems: str) -> float | None:
         """Return the best figure of these systems."""
         result = self.best(*systems)
+        if result and self.row.is_mean:
+            rates = [self.row.figure_of(each) for each in self.attempts(result.trial.system)]
+            return None if None in rates else harmonic_mean(rates)
         return self.row.figure_of(result) if result else None
 
     def ratio(self, baseline: float | None) -> float | None:
@@ -163,8 +168,10 @@ ROWS = (
     ),
     *(
         _rate(f"On Slurm with {n} slots, an array, jobs/s", f"slurm_{n}", "jobs_per_s", _ON_SLURM)
-        for n in (16, 64, 512)
+        for n in (16, 64)
     ),
+    _rate("The same with about 512, mean", "slurm_512", "jobs_per_s", _ON_SLURM, is_mean=True),
+    _rate("The same, in the least wrapper", "slurm_wrapped", "jobs_per_s", is_mean=True),
     _rate("On Slurm with 64 slots, separate jobs/s", "slurm_separate", _BY_COMMAND, _ON_SLURM),
     Row("Submit to start, ms", "latency", "start_ms", _START),
     Row(

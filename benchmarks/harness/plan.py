@@ -17,7 +17,7 @@ class Setting:
     size: int
     quick_size: int
     extra_variants: tuple[Variant, ...] = ()  # Those of gridmill that could change the figure.
-    slots: int = USUAL_SLOTS
+    slots: tuple[int, ...] = (USUAL_SLOTS,)
     tries_slot_counts: bool = False
     systems: tuple[str, ...] = tuple(name for name in SYSTEMS if name != CEILING)
     subject_script: str = SUBJECT  # What starts gridmill, in ../peers.
@@ -25,15 +25,19 @@ class Setting:
 
 _LISTERS = ("slurm", "gridengine", SUBJECT)
 _ALL = tuple(SYSTEMS)
+_AROUND_512 = (448, 480, 512, 544, 576)
+"""Slurm fills them in waves, each of which starts on a whole second. With one count of slots, a
+little more work would cost either nothing or a second for each wave."""
 _on_slurm = partial(Setting, systems=("slurm", SUBJECT), subject_script="gridmill-on-slurm")
 SETTINGS = {
     "array": Setting(2000, 100, (Variant.LOGIN_SHELL,), tries_slot_counts=True, systems=_ALL),
     "separate": Setting(300, 20, systems=_ALL),
     "submissions": Setting(5, 1),
     "sandboxes": Setting(1000, 100, (Variant.LOGIN_SHELL,), systems=("htcondor", SUBJECT)),
-    "slurm_16": _on_slurm(320, 100, slots=16),
-    "slurm_64": _on_slurm(1000, 100, slots=64),
-    "slurm_512": _on_slurm(2000, 100, slots=512),
+    "slurm_16": _on_slurm(320, 100, slots=(16,)),
+    "slurm_64": _on_slurm(1000, 100, slots=(64,)),
+    "slurm_512": _on_slurm(2000, 100, slots=_AROUND_512),
+    "slurm_wrapped": Setting(2000, 100, slots=_AROUND_512, systems=("slurm",)),
     "slurm_separate": _on_slurm(1000, 20),
     "latency": Setting(15, 3, (Variant.LOGIN_SHELL,)),
     "commands": Setting(100, 10, (Variant.UV,)),
@@ -41,7 +45,7 @@ SETTINGS = {
     "dialect_commands": Setting(40, 5, systems=("gridengine", SUBJECT)),
     "full_listing": Setting(10_000, 200, systems=_LISTERS),
     "named_listing": Setting(10_000, 200, systems=_LISTERS),
-    "tasks": Setting(256, 16, slots=256, systems=("slurm", SUBJECT)),
+    "tasks": Setting(256, 16, slots=(256,), systems=("slurm", SUBJECT)),
     "polled": Setting(10_000, 200, systems=_LISTERS),
 }
 
@@ -54,7 +58,7 @@ def plan(systems: Sequence[str], measures: Sequence[str], *, quick: bool) -> Ite
         for system in (name for name in systems if name in setting.systems):
             extra_variants = setting.extra_variants if system == SUBJECT else ()
             tries_slot_counts = setting.tries_slot_counts and not quick
-            counts = SYSTEMS[system].array_slots if tries_slot_counts else (setting.slots,)
+            counts = SYSTEMS[system].array_slots if tries_slot_counts else setting.slots
             for variant in (Variant.STANDARD, *extra_variants):
-                for slots in counts:
+                for slots in counts[:1] if quick else counts:
                     yield Trial(system, variant, slots, measure, size)

@@ -40,11 +40,10 @@ def number(value: float) -> str:
 
 
 def _figure_cell(comparison: Comparison, system: str) -> str:
-    if not (result := comparison.best(system)):
+    if not (result := comparison.best(system)) or (value := comparison.figure(system)) is None:
         return "failed" if any(each.error for each in comparison.attempts(system)) else MISSING
-    figure = number(comparison.row.figure_of(result) or 0)
-    had_a_choice = len(comparison.attempts(system)) > 1
-    return f"{figure} ({result.trial.slots} slots)" if had_a_choice else figure
+    had_a_choice = len(comparison.attempts(system)) > 1 and not comparison.row.is_mean
+    return f"{number(value)} ({result.trial.slots} slots)" if had_a_choice else number(value)
 
 
 def _target_cells(comparison: Comparison) -> tuple[str, str]:

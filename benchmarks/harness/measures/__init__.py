@@ -8,7 +8,14 @@ from collections.abc import Callable
 
 from harness.measures.delays import commands, dialect_commands, latency, tasks
 from harness.measures.listings import full_listing, listing, named_listing, polled
-from harness.measures.throughput import array, sandboxes, separate, submissions
+from harness.measures.throughput import (
+    array,
+    array_on_slurm,
+    least_wrapped,
+    sandboxes,
+    separate,
+    submissions,
+)
 from harness.systems.base import System
 from harness.trial import Figures
 
@@ -19,6 +26,7 @@ MEASURES: dict[str, Callable[[System, int], Figures]] = {
         *(dialect_commands, full_listing, named_listing, polled, tasks),
     )
 } | {
-    **dict.fromkeys(["slurm_16", "slurm_64", "slurm_512"], array),
+    **dict.fromkeys(["slurm_16", "slurm_64", "slurm_512"], array_on_slurm),
+    "slurm_wrapped": least_wrapped,
     "slurm_separate": separate,
 }

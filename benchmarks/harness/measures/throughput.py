@@ -1,5 +1,6 @@
 """How many jobs a system takes or runs in a second."""
 
+import random
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from harness.measures.jobs import (
     GREETING,
+    SCHEDULING_CYCLE_S,
     SCRIPT,
     check_greetings,
     log_of,
@@ -21,11 +23,41 @@ DATA = "data.txt"
 SANDBOX_POLL_S = 0.5
 SUBMITTERS = 8
 CLIENTS_READY_S = 1
+_LEAST_WRAPPER = r"""#!/usr/bin/perl
+$run = ".bundle/$ENV{SLURM_ARRAY_TASK_ID}";
+sysopen MARK, "$run.mark", 0301 or exit;
+open HOSTS, '>', $ENV{PBS_NODEFILE} = "$run.hosts";
+syswrite HOSTS, "$ENV{SLURMD_NODENAME}\n";
+$ENV{"PBS_$_"} = $_ for 1 .. 35;
+mkdir($ENV{TMPDIR} = '/tmp/least-' . rand);
+system '/bin/sh', '.bundle/script';
+syswrite MARK, join ' ', $?, times;
+rmdir $ENV{TMPDIR};
+"""
+"""It claims its run, gives it a node file, variables and a TMPDIR, and notes its end. It reads no
+orders, keeps no limits, outlives no signal and reports no error."""
 
 
 def array(system: Executor, tasks: int) -> Figures:
     """Time one array, from its submission until the system reports it done."""
     write_script(f"echo {GREETING}")
+    return _time_array(system, tasks)
+
+
+def array_on_slurm(system: Executor, tasks: int) -> Figures:
+    """As `array`, from any moment of Slurm's cycle."""
+    write_script(f"echo {GREETING}")
+    time.sleep(random.uniform(0, SCHEDULING_CYCLE_S))
+    return _time_array(system, tasks)
+
+
+def least_wrapped(system: Executor, tasks: int) -> Figures:
+    """As `array_on_slurm`, with each job in less of a wrapper than gridmill could make do with."""
+    write_script(f"echo {GREETING}")
+    Path(".bundle").mkdir()
+    Path(SCRIPT).rename(".bundle/script")
+    Path(SCRIPT).write_text(_LEAST_WRAPPER)
+    time.sleep(random.uniform(0, SCHEDULING_CYCLE_S))
     return _time_array(system, tasks)
 
 
