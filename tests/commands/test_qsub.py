@@ -86,6 +86,15 @@ def test_tmpdir_is_private_and_is_removed_whatever_is_in_it(shared):
     assert stat.S_IMODE(shared.work.stat().st_mode) == 0o1777
 
 
+def test_tmpdir_is_removed_however_deep_it_is(shared):
+    nest = "for (1 .. 3000) { mkdir $_ for qw(a b); symlink '..', 'up'; chdir 'a' or die }"
+    job = shared.qsub(f"#!/usr/bin/perl\nprint $ENV{{TMPDIR}}; chdir $ENV{{TMPDIR}}; {nest}")
+    path = shared.output(job)
+    assert path.startswith("/")
+    assert shared.client.job(job).exit_status == 0
+    assert not os.path.lexists(path)
+
+
 def test_a_job_starts_at_home_unless_told_otherwise(shared):
     (shared.work / "sub").mkdir()
     script = "pwd; echo $PBS_O_WORKDIR ${PBS_O_INITDIR-unset}"

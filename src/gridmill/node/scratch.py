@@ -59,7 +59,7 @@ class Scratch:
                     remove_scratch(path)
                 elif _moved(path, spare_path := path + b".spare"):
                     self.spare = _Spare(owner, spare_path)
-        except (OSError, RecursionError) as error:
+        except OSError as error:
             log.warning("could not remove %s: %r", os.fsdecode(path), error)
 
     def drop_spare(self) -> None:

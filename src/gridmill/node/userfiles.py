@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import stat
 from contextlib import suppress
 
@@ -58,7 +57,7 @@ def open_output(path: bytes, *, append: bool) -> int:
 
 
 def remove_scratch(path: bytes) -> None:
-    """Remove a run's TMPDIR, with any folders in it that the job made read-only."""
+    """Remove a run's TMPDIR, however deep it is, with any folders that the job made read-only."""
     try:
         os.rmdir(path)
     except FileNotFoundError:
@@ -66,14 +65,42 @@ def remove_scratch(path: bytes) -> None:
     except NotADirectoryError:
         os.unlink(path)
     except OSError:
-        _make_writable(path)
-        for folder, subfolders, _ in os.walk(path):
-            for name in subfolders:
-                _make_writable(os.path.join(folder, name))
-        shutil.rmtree(path)
+        _empty(path)
+        os.rmdir(path)
 
 
-def _make_writable(folder: bytes) -> None:
-    if not os.path.islink(folder):
+def _empty(path: bytes) -> None:
+    """`shutil.rmtree` would recurse, and keep a descriptor for each level."""
+    folder = _open_folder(path, None)
+    try:
+        levels = [(os.fstat(folder), _remove_files(folder))]
+        while (subfolders := levels[-1][1]) or len(levels) > 1:
+            left, folder = folder, _open_folder(subfolders[-1] if subfolders else "..", folder)
+            os.close(left)
+            if subfolders:
+                levels.append((os.fstat(folder), _remove_files(folder)))
+            elif os.path.samestat(os.fstat(folder), levels[-2][0]):
+                del levels[-1]
+                os.rmdir(levels[-1][1].pop(), dir_fd=folder)
+            else:
+                raise OSError("a folder in it has been moved")
+    finally:
+        os.close(folder)
+
+
+def _open_folder(name: bytes | str, parent: int | None) -> int:
+    if name != "..":
         with suppress(OSError):
-            os.chmod(folder, 0o700)
+            os.chmod(name, 0o700, dir_fd=parent)
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+
+
+def _remove_files(folder: int) -> list[str]:
+    """Return the names of the subfolders, which are left."""
+    subfolders = []
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            subfolders.append(entry.name)
+        else:
+            os.unlink(entry.name, dir_fd=folder)
+    return subfolders

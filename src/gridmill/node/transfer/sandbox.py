@@ -60,7 +60,7 @@ def pack_up(parcel: Parcel, record: RunRecord, outcome: Outcome, pause: Callable
             if error.errno == errno.ENOSPC and pause():
                 continue
             trouble = printable(f"cannot keep its output sandbox: {error.strerror or error}")
-        with suppress(OSError, RecursionError), _in_folder(record) as folder:
+        with suppress(OSError), _in_folder(record) as folder:
             remove_scratch(folder)
         return trouble
 
