@@ -150,6 +150,12 @@ ROWS = (
         _SEPARATE,
         peer_figure=_BY_COMMAND,
     ),
+    _rate(
+        "The same for a Python that only exits",
+        "separate",
+        "pythons_per_s",
+        peer_figure=_BY_COMMAND,
+    ),
     _rate("Submissions by 8 loops of the command, jobs/s", "submissions", _BY_COMMAND),
     _rate(
         "The same, gridmill by 8 clients of its API",

@@ -12,6 +12,7 @@ from harness.measures.throughput import (
     array,
     array_on_slurm,
     least_wrapped,
+    one_by_one,
     sandboxes,
     separate,
     submissions,
@@ -28,5 +29,5 @@ MEASURES: dict[str, Callable[[System, int], Figures]] = {
 } | {
     **dict.fromkeys(["slurm_16", "slurm_64", "slurm_512"], array_on_slurm),
     "slurm_wrapped": least_wrapped,
-    "slurm_separate": separate,
+    "slurm_separate": one_by_one,
 }

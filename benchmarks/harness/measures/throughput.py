@@ -1,6 +1,7 @@
 """How many jobs a system takes or runs in a second."""
 
 import random
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -17,12 +18,14 @@ from harness.measures.jobs import (
 )
 from harness.process import output
 from harness.systems.base import Executor, System, job_number
+from harness.systems.subject import Gridmill
 from harness.trial import BenchmarkError, Figures
 
 DATA = "data.txt"
 SANDBOX_POLL_S = 0.5
 SUBMITTERS = 8
 CLIENTS_READY_S = 1
+_PYTHON_EXITS = [sys.executable, "-IS", "-c", "import posix; posix._exit(0)"]
 _LEAST_WRAPPER = r"""#!/usr/bin/perl
 $run = ".bundle/$ENV{SLURM_ARRAY_TASK_ID}";
 sysopen MARK, "$run.mark", 0301 or exit;
@@ -62,6 +65,17 @@ def least_wrapped(system: Executor, tasks: int) -> Figures:
 
 
 def separate(system: Executor, jobs: int) -> Figures:
+    """As `one_by_one`, beside the most that any command written in Python could reach."""
+    figures = one_by_one(system, jobs)
+    if isinstance(system, Gridmill):
+        start = time.perf_counter()
+        for _ in range(jobs):
+            output(_PYTHON_EXITS)
+        figures["pythons_per_s"] = jobs / (time.perf_counter() - start)
+    return figures
+
+
+def one_by_one(system: Executor, jobs: int) -> Figures:
     """Time jobs submitted one after another, until the system reports them all done."""
     write_script(f"echo {GREETING}")
     figures, logs = {}, []
