@@ -7,6 +7,8 @@ dictionaries are never changed in place.
 from msgspec import Struct
 
 DIALECTS = ("torque", "pbspro", "sge")
+UNNAMED = "DEFAULT"
+"""In `Terms`, all the users, groups or accounts that have no entry of their own."""
 
 
 class Configurable(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -43,7 +45,7 @@ class Rules(Guarded, frozen=True, kw_only=True):
 
 
 class Terms(Struct, frozen=True, omit_defaults=True):
-    """How users, groups or accounts are treated: by name, with `DEFAULT` for those not named."""
+    """How users, groups or accounts are treated: by name, or as `UNNAMED`."""
 
     priority: dict[str, str] = {}
     fairshare_target: dict[str, str] = {}
@@ -51,6 +53,11 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     max_jobs: dict[str, str] = {}
     max_slots: dict[str, str] = {}
     """`hard` or `soft,hard`. Past the soft limit, jobs go after everyone else's."""
+
+
+def soft_and_hard(limit: str) -> tuple[int, int]:
+    """Read a limit of `Terms`. 0 is none."""
+    return int(limit.partition(",")[0] or 0), int(limit.rpartition(",")[2] or 0)
 
 
 class SiteDetails(Struct, frozen=True, omit_defaults=True):

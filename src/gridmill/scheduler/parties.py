@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gridmill.model.job import Job
-from gridmill.model.settings import Terms
+from gridmill.model.settings import UNNAMED, Terms, soft_and_hard
 from gridmill.model.site import Site
 
 Scope = tuple[str, ...]
@@ -97,7 +97,7 @@ def terms_for(site: Site, party: Party) -> PartyTerms:
 
 def _add_terms(terms: PartyTerms, kind: str, name: str, table: Terms) -> None:
     def entry(values: dict[str, str]) -> tuple[str, str]:
-        key = name if name in values else "DEFAULT"
+        key = name if name in values else UNNAMED
         return key, values.get(key, "")
 
     terms.priorities[kind] = float(entry(table.priority)[1] or 0)
@@ -105,7 +105,7 @@ def _add_terms(terms: PartyTerms, kind: str, name: str, table: Terms) -> None:
         terms.targets[kind, name] = _target(target)
     for unit, values in (("jobs", table.max_jobs), ("slots", table.max_slots)):
         key, text = entry(values)
-        soft, hard = int(text.partition(",")[0] or 0), int(text.rpartition(",")[2] or 0)
+        soft, hard = soft_and_hard(text)
         if hard:
             attribute = f"server {kind}_max_{unit}.{key}"
             terms.limits.append(Limit(attribute, (kind, name), unit == "slots", soft, hard))

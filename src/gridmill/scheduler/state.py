@@ -13,7 +13,7 @@ from msgspec import Struct
 from gridmill.model.ids import JobKey
 from gridmill.model.job import Job, State
 from gridmill.model.resources import Request, is_built_in
-from gridmill.model.settings import Settings
+from gridmill.model.settings import UNNAMED, Settings
 from gridmill.model.site import Site
 from gridmill.scheduler.amounts import UNLIMITED_SECONDS
 from gridmill.scheduler.backlog import Backlog, stays_in_place
@@ -213,7 +213,7 @@ class Scheduler:
 def _ranked_party(accounts: set[str], environments: set[str], job: Job) -> Party:
     """An account or environment with no terms makes no difference, and so no party."""
     spec = job.spec
-    account = spec.account if spec.account in accounts or "DEFAULT" in accounts else ""
+    account = spec.account if spec.account in accounts or UNNAMED in accounts else ""
     environment = spec.environment * (spec.environment in environments)
     return Party(job.owner.name, job.owner.group, account, spec.queue, environment)
 

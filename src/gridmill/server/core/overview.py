@@ -2,6 +2,7 @@
 
 from gridmill.link.overview import Capacity, NodeView, Overview, QueueView, ShareView
 from gridmill.model.job import State
+from gridmill.model.settings import UNNAMED
 from gridmill.model.site import Queue
 from gridmill.scheduler.locks import lock_of
 from gridmill.scheduler.nodes import NodeLoad
@@ -39,13 +40,13 @@ def shares(cluster: Cluster) -> list[ShareView]:
         "queue": {name: queue.fairshare_target for name, queue in cluster.site.queues.items()},
     }
     scopes = {scope for scope in ledger.tallies if len(scope) == 2 and scope[0] in KINDS}
-    scopes |= {(kind, name) for kind in KINDS for name in targets[kind] if name != "DEFAULT"}
+    scopes |= {(kind, name) for kind in KINDS for name in targets[kind] if name != UNNAMED}
     found = [
         ShareView(
             kind,
             name,
             ledger.percent((kind, name), cluster.now),
-            targets[kind].get(name) or targets[kind].get("DEFAULT", ""),
+            targets[kind].get(name) or targets[kind].get(UNNAMED, ""),
             ledger.tallies[kind, name].jobs,
             ledger.tallies[kind, name].slots,
         )

@@ -17,13 +17,12 @@ from gridmill.dialects.gridengine.config.queues import with_queue
 from gridmill.dialects.gridengine.config.records import NONE
 from gridmill.model.configuration import items_of
 from gridmill.model.errors import Fault, RefusedError
+from gridmill.model.settings import UNNAMED, soft_and_hard
 from gridmill.model.site import Site
 from gridmill.model.text import quoted
 
 _KEYS = ("name", "description", "enabled", "limit", "}")
 _OTHERS = "*"
-_DEFAULT = "DEFAULT"
-"""What the site's settings call all the users that they do not name."""
 _IDLE_TAG = re.compile(r"(?<!\S)(?:name \S+|(?:users|queues|hosts) \*) ")
 _RULE = re.compile(r"(users|queues) (\{[^\s{}]+\}|[^\s{},@*]+) to slots=([1-9][0-9]{0,8})")
 _PLAIN_NAME = re.compile(r"\w(?:[\w.$-]{0,254}[\w$])?")
@@ -39,9 +38,9 @@ class Quota(NamedTuple):
 def sets_of(site: Site) -> dict[str, str]:
     """Return the text of each set that says what the site enforces."""
     own = site.settings.users.max_slots
-    named = {name: values.hard_limit(own[name]) for name in sorted(own) if name != _DEFAULT}
+    named = {name: soft_and_hard(own[name])[1] for name in sorted(own) if name != UNNAMED}
     users = {name: slots or values.UNLIMITED_SLOTS for name, slots in named.items()}
-    if usual := values.hard_limit(own.get(_DEFAULT, "0")):
+    if usual := soft_and_hard(own.get(UNNAMED, ""))[1]:
         users["{*}"] = usual
     queues = {
         name: queue.max_slots
@@ -98,7 +97,7 @@ def _names(site: Site, kind: str, scope: str) -> list[str] | None:
         for item in items
         for name in (items_of(lists.get(item[1:], item)) if item[0] == "@" else [item])
     ]
-    return names if all(map(_PLAIN_NAME.fullmatch, names)) and _DEFAULT not in names else None
+    return names if all(map(_PLAIN_NAME.fullmatch, names)) and UNNAMED not in names else None
 
 
 def with_quotas(site: Site, quotas: Collection[Quota], held: Mapping[str, int]) -> Site:
@@ -106,7 +105,7 @@ def with_quotas(site: Site, quotas: Collection[Quota], held: Mapping[str, int]) 
     users = _lowest([each.slots for each in quotas if each.kind == "users"])
     terms = site.settings.users
     own = {
-        _DEFAULT if name == _OTHERS else name: str(0 if slots == values.UNLIMITED_SLOTS else slots)
+        UNNAMED if name == _OTHERS else name: str(0 if slots == values.UNLIMITED_SLOTS else slots)
         for name, slots in users.items()
     }
     terms = replace(terms, max_slots=terms.max_slots | own)

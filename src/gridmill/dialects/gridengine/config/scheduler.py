@@ -8,7 +8,7 @@ from gridmill.dialects.gridengine.config import values
 from gridmill.dialects.gridengine.config.dump import Record
 from gridmill.dialects.gridengine.config.kind import Findings, put
 from gridmill.dialects.gridengine.config.records import formatted
-from gridmill.model.settings import Settings
+from gridmill.model.settings import UNNAMED, Settings, soft_and_hard
 from gridmill.model.site import Site
 from gridmill.model.units import parse_integer
 
@@ -18,7 +18,7 @@ _HOUR_SECONDS = 3600
 
 def text(site: Site) -> str:
     settings = site.settings
-    usual = values.hard_limit(settings.users.max_jobs.get("DEFAULT", "0"))
+    _, usual = soft_and_hard(settings.users.max_jobs.get(UNNAMED, ""))
     shown = {
         "algorithm": "default",
         "schedule_interval": "0:0:0",  # It runs whenever something changes.

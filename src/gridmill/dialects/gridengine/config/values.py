@@ -20,8 +20,3 @@ def size(text: str) -> str | None:
 
 def shown_size(text: str) -> str:
     return format_bytes(parse_size(text))
-
-
-def hard_limit(text: str) -> int:
-    """Read `HARD` or `SOFT,HARD`. 0 is no limit."""
-    return int(text.rpartition(",")[2])
