@@ -1,5 +1,6 @@
 """What some processes spend. A busy machine changes neither figure by much."""
 
+import ctypes
 import os
 import re
 import time
@@ -18,6 +19,7 @@ def metered(*pids):
 
     Memory is the sum of how far each one's peak rose above where it began.
     """
+    ctypes.CDLL(None).malloc_trim(0)  # What earlier tests have freed would be used again, unseen.
     folders = [Path("/proc", str(pid)) for pid in ("self", *pids)]
     for folder in folders:
         (folder / "clear_refs").write_text(_RESET_PEAK)
