@@ -3,10 +3,12 @@
 import os
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from gridmill.node import scratch
+from gridmill.node.userfiles import remove_scratch
 
 
 @pytest.fixture
@@ -34,3 +36,14 @@ def test_only_a_folder_in_which_nothing_has_been_put_is_passed_on(tmp_path, is_t
     assert (folders.spare is None) == is_touched
     folders.make(bytes(tmp_path / "second"), None)
     assert [each.name for each in tmp_path.rglob("*")] == ["second"]
+
+
+def test_anothers_link_in_place_of_a_folder_is_not_followed(tmp_path, monkeypatch):
+    target, link = tmp_path / "target", tmp_path / "link"
+    target.mkdir()
+    target.chmod(0o750)
+    link.symlink_to(target)
+    monkeypatch.setattr(os, "rmdir", Mock(side_effect=PermissionError))  # As in a sticky folder.
+    with pytest.raises(NotADirectoryError):
+        remove_scratch(bytes(link))
+    assert target.stat().st_mode & 0o777 == 0o750

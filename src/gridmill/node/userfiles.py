@@ -89,10 +89,15 @@ def _empty(path: bytes) -> None:
 
 
 def _open_folder(name: bytes | str, parent: int | None) -> int:
-    if name != "..":
-        with suppress(OSError):
-            os.chmod(name, 0o700, dir_fd=parent)
-    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    """`chmod` by name would follow a link, which anyone can put where a TMPDIR has been."""
+    handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        if name != "..":
+            with suppress(OSError):
+                os.chmod(f"/proc/self/fd/{handle}", 0o700)
+        return os.open(".", os.O_RDONLY, dir_fd=handle)
+    finally:
+        os.close(handle)
 
 
 def _remove_files(folder: int) -> list[str]:
