@@ -38,6 +38,20 @@ def test_only_a_folder_in_which_nothing_has_been_put_is_passed_on(tmp_path, is_t
     assert [each.name for each in tmp_path.rglob("*")] == ["second"]
 
 
+@pytest.mark.usefixtures("coarse_clock")
+@pytest.mark.parametrize("is_wanted", [False, True])
+def test_what_is_put_in_a_spare_folder_is_neither_passed_on_nor_left(tmp_path, is_wanted):
+    folders, first = scratch.Scratch(), bytes(tmp_path / "first")
+    folders.make(first, None)
+    folders.clear(SimpleNamespace(owner="ana", scratch=first))
+    (spare,) = tmp_path.iterdir()
+    (spare / "late").touch()
+    if is_wanted:
+        folders.make(bytes(tmp_path / "second"), None)
+    folders.drop_spare()
+    assert [each.name for each in tmp_path.rglob("*")] == ["second"] * is_wanted
+
+
 def test_anothers_link_in_place_of_a_folder_is_not_followed(tmp_path, monkeypatch):
     target, link = tmp_path / "target", tmp_path / "link"
     target.mkdir()

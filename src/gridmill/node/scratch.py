@@ -22,15 +22,21 @@ _BACKDATED_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
+class _Stamp(NamedTuple):
+    modified_ns: int
+    rest: tuple[int, ...]
+
+
 class _Spare(NamedTuple):
     owner: Owner
     path: bytes
+    modified_ns: int
 
 
 class _Made(NamedTuple):
     path: bytes
     account: Account
-    stamp: tuple[int, ...]
+    stamp: _Stamp
 
 
 class Scratch:
@@ -43,12 +49,7 @@ class Scratch:
     def make(self, path: bytes, account: Account) -> None:
         """Call this acting as a run's owner, having dropped any spare of another's."""
         spare, self.spare = self.spare, None
-        if not (spare and _moved(spare.path, path)):
-            os.mkdir(path, 0o700)
-            os.chmod(path, 0o700)  # Whatever the job's umask is.
-            earlier = os.stat(path).st_mtime - _BACKDATED_SECONDS
-            os.utime(path, (earlier, earlier))
-        self._made = _Made(path, account, _stamp(path))
+        self._made = _Made(path, account, (spare and _taken_over(spare, path)) or _new(path))
 
     def clear(self, record: RunRecord) -> None:
         owner, path = record.owner, record.scratch
@@ -58,7 +59,7 @@ class Scratch:
                 if not (made and made.stamp == _stamp(path)):
                     remove_scratch(path)
                 elif _moved(path, spare_path := path + b".spare"):
-                    self.spare = _Spare(owner, spare_path)
+                    self.spare = _Spare(owner, spare_path, made.stamp.modified_ns)
         except OSError as error:
             log.warning("could not remove %s: %r", os.fsdecode(path), error)
 
@@ -66,7 +67,7 @@ class Scratch:
         if spare := self.spare:
             self.spare = None
             with suppress(OSError), acting_as(spare.owner):
-                os.rmdir(spare.path)
+                remove_scratch(spare.path)
 
 
 def scratch_root() -> bytes:
@@ -80,10 +81,27 @@ def scratch_root() -> bytes:
     return folder if is_usable and folder.startswith(b"/") else b"/tmp"
 
 
-def _stamp(path: bytes) -> tuple[int, ...]:
+def _new(path: bytes) -> _Stamp:
+    os.mkdir(path, 0o700)
+    os.chmod(path, 0o700)  # Whatever the job's umask is.
+    earlier = os.stat(path).st_mtime - _BACKDATED_SECONDS
+    os.utime(path, (earlier, earlier))
+    return _stamp(path)
+
+
+def _taken_over(spare: _Spare, path: bytes) -> _Stamp | None:
+    """A process that the last run had started from outside, as by ssh, may have used it since."""
+    if _moved(spare.path, path):
+        if (stamp := _stamp(path)).modified_ns == spare.modified_ns:
+            return stamp
+        remove_scratch(path)
+    return None
+
+
+def _stamp(path: bytes) -> _Stamp:
     found = os.lstat(path)
-    times = found.st_mtime_ns, found.st_ctime_ns
-    return found.st_ino, found.st_mode, found.st_uid, found.st_gid, *times
+    rest = found.st_ino, found.st_mode, found.st_uid, found.st_gid, found.st_ctime_ns
+    return _Stamp(found.st_mtime_ns, rest)
 
 
 def _moved(path: bytes, new_path: bytes) -> bool:
