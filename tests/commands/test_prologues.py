@@ -44,6 +44,15 @@ def test_scripts_run_in_torques_order_as_root_or_as_the_owner(site, users, hooks
     ]
 
 
+def test_roots_scripts_have_no_users_groups(site, users, hooks):
+    for name in ("prologue", "epilogue"):
+        hooks(name, "id -Gn")
+
+    job = site.qsub("id -Gn", user=users.ana)
+
+    assert site.output(job).splitlines() == ["root", f"{users.ana.name} {users.lab}", "root"]
+
+
 def test_a_queues_prolog_takes_the_place_of_the_global_one_and_runs_as_the_owner(site, users):
     before, after, own = (site.program(name, _TELL) for name in ("before", "after", "own"))
     (site.work / "global").write_text(f"prolog {before}\nepilog {after}\n")

@@ -22,6 +22,7 @@ from gridmill.model.units import format_duration, format_kilobytes
 from gridmill.node.containment.run import Containment
 from gridmill.node.containment.warden import Warden
 from gridmill.node.family import Children
+from gridmill.node.identity import drop_groups
 from gridmill.node.launch import Launch, LaunchError
 from gridmill.node.post import Post
 from gridmill.node.records import RunRecord
@@ -149,6 +150,7 @@ class HookRunner:
             workplace = launch.workplace(containment)
             with workplace.entered():
                 return workplace.start(command, Streams(DEVNULL, stdout, stderr))
+        drop_groups()
         return Popen(
             command,
             stdin=DEVNULL,

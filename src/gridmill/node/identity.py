@@ -188,6 +188,12 @@ def become_shepherd() -> None:
     name_process("gridmill-shep")
 
 
+def drop_groups() -> None:
+    """Give up the groups that `acting_as` leaves behind, before starting a program as root."""
+    if os.getuid() == 0:
+        _take_groups(())
+
+
 @lru_cache(maxsize=1)
 def _take_groups(groups: tuple[int, ...]) -> None:
     """They stay until the next user's are taken, and nothing else may set any."""
