@@ -46,6 +46,15 @@ def test_a_host_remembers_its_cluster_and_needs_no_second_token(lab, head):
     assert head.output(head.qsub("hostname")) == "n1\n"
 
 
+def test_a_host_that_joined_by_token_proves_its_users_once_it_is_given_munge(lab, head, users):
+    node = lab.host("n1")
+    joining = ["--join", head.address, "--token-file", "-"]
+    node.ok("gridmill", "up", *joining, stdin=head.ok("gridmill", "token"))
+    node.refused("qsub", "-h", stdin="true", user=users.ana)
+    node.ok("gridmill", "up", "--munge", node.munged.socket)
+    assert node.qsub("true", "-h", user=users.ana) == "1.head"
+
+
 def test_a_host_takes_the_node_that_was_defined_for_it(lab, head):
     head.qmgr("create node n1.example.org np = 7, properties = fast")
     node = lab.host("n1")

@@ -207,11 +207,12 @@ def test_an_option_that_is_removed_is_undone_unless_it_says_who_the_host_is(new_
         eventually(lambda unit=unit: "--name has been" in head.shell(f"journalctl -u {unit}"))
 
 
-def test_units_go_back_to_the_usual_munged_once_the_option_is_removed(new_machine, users):
-    def restart(munge):
+@pytest.mark.parametrize("join", [f"--join {ADDRESS}", ""], ids=["alone", "with-join"])
+def test_units_go_back_to_the_usual_munged_once_the_option_is_removed(new_machine, users, join):
+    def restart(join, munge):
         head.write("/etc/default/gridmill", f'SERVER_OPTIONS="--listen {ADDRESS} {munge}"')
         head.shell(f"systemctl restart {SERVER} {NODE}")
-        node.write("/etc/default/gridmill", f'NODE_OPTIONS="--join {ADDRESS} {munge}"')
+        node.write("/etc/default/gridmill", f'NODE_OPTIONS="{join} {munge}"')
         node.shell(f"systemctl restart {NODE}")
         return node.qsub("true", "-h", user=users.ana)
 
@@ -219,10 +220,10 @@ def test_units_go_back_to_the_usual_munged_once_the_option_is_removed(new_machin
     node = new_machine("n1", beside=head)
     for machine in (head, node):
         machine.shell(f"systemctl start munge && ln -s {DEFAULT_SOCKET} /run/other")
-    assert restart("--munge /run/other") == "1.head"
+    assert restart(f"--join {ADDRESS}", "--munge /run/other") == "1.head"
     for machine in (head, node):
         machine.shell("rm /run/other")
-    assert restart("") == "2.head"
+    assert restart(join, "") == "2.head"
 
 
 @pytest.mark.parametrize("proof", ["", "--token-file /root/token"], ids=["munge", "token"])

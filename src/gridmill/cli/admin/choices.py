@@ -52,12 +52,10 @@ def chosen(home: Home, before: Options, arguments: Namespace) -> Options:
         _check_is_unused(home, before, "has a server of its own")
     if options.has_server and options.database != before.database:
         options = _with_database(home, before, options, is_named="name" in given)
-    if "join" in given:
+    if "join" not in given:
+        _check_stays_as_joined(before, options)
+    if "join" in given or (options.join and options.munge != before.munge):
         options = _joined(home, before, options, given.get("token_file"), given.get("munge"))
-    elif before.join and options.node != before.node:
-        raise SetupError(f"this host has joined as {before.node}, and keeps that name")
-    elif options.submit_only and options.slots != 0:
-        raise SetupError("this host has joined as a submit host; to give it slots, add --join")
     _link_sockets(home, options)
     return options
 
@@ -91,6 +89,13 @@ def _check(options: Options, given: dict[str, str]) -> None:
         raise SetupError("--munge is for --listen and --join: on one machine, it is not needed")
     if given.get("munge") and not Path(options.munge).is_socket():
         raise SetupError(f"there is no munged at {options.munge}")
+
+
+def _check_stays_as_joined(before: Options, options: Options) -> None:
+    if before.join and options.node != before.node:
+        raise SetupError(f"this host has joined as {before.node}, and keeps that name")
+    if options.submit_only and options.slots != 0:
+        raise SetupError("this host has joined as a submit host; to give it slots, add --join")
 
 
 def _joined(
