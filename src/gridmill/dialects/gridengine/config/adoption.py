@@ -166,8 +166,9 @@ class Adopter:
     def _define(self, kind: Kind, records: Iterable[Record]) -> None:
         for record in records:
             with self._reading(record) as findings:
-                site = kind.created(self.site, record.name)
-                self.site = kind.loaded(site, record.name, record.entries, findings)
+                # Others name it, even if it cannot be read.
+                self.site = kind.created(self.site, record.name)
+                self.site = kind.loaded(self.site, record.name, record.entries, findings)
 
     def _configure(self, records: dict[str, Record]) -> None:
         """Each host's entries are read by themselves, so that thousands take linear time."""
@@ -250,7 +251,6 @@ class Adopter:
     def _add_part(self, name: str, record: Record, rules: list[Entry], nodes: list[str]) -> None:
         used = {"hostlist", "initial_state", "seq_no", *_OF_NODES, *queues.EFFECTIVE}
         rest = (entry for entry in record.entries if entry.key not in used)
-        self.site = QUEUES.created(self.site, name)  # Others name it, even if it cannot be read.
         self._define(QUEUES, [record._replace(name=name, entries=[*rules, *rest])])
         queue, self._sources[name] = self.site.queues[name], record
         is_disabled = by_host(record.entry("initial_state", "").value).default.lower() == "disabled"
