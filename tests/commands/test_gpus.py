@@ -53,6 +53,19 @@ def test_a_node_finds_its_working_gpus_and_gives_each_to_one_job(new_cluster, dr
     assert cluster.output(two) == f"[0,2]\nPCI_BUS_ID\n{cluster.name}-gpu0\n{cluster.name}-gpu2\n"
 
 
+def test_a_gpu_mode_has_no_effect_unless_a_node_has_it_as_a_property(new_cluster):
+    cluster = new_cluster().rehearse("lens np=4 gpus=2 vision\nprism np=4 gpus=2 shared\n")
+    asked = "nodes=1:gpus=1:exclusive_process:reseterr:vision+1:gpus=1:shared"
+    result = cluster.run("qsub", "-l", asked, stdin="cat $PBS_GPUFILE")
+    assert result.stderr.splitlines() == [
+        f"qsub: the GPU mode {mode} has no effect" for mode in ("exclusive_process", "reseterr")
+    ]
+    job = result.stdout.strip()
+    assert cluster.output(job) == "lens-gpu0\nprism-gpu0\n"
+    assert cluster.attributes(job)["Resource_List.nodes"] == "1:gpus=1:vision+1:gpus=1:shared"
+    assert "property default" in cluster.refused("qsub", "-l", "nodes=1:default", stdin="true")
+
+
 def test_a_job_that_asks_for_no_gpu_sees_none_whatever_it_brings(shared):
     brought = {"CUDA_VISIBLE_DEVICES": "0", "PBS_GPUFILE": "/old"}
     job = shared.qsub(f"{_SHOW}; echo ${{PBS_GPUFILE-unset}}", "-V", env=brought)

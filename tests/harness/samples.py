@@ -16,7 +16,7 @@ JOBS = ("-l nodes=1:ppn=2,walltime=1:00:00", "-h -N held", "-h -t 1-9", "-W depe
 
 PBS_OPTIONS = (
     "-N name -A account -P project -p -10 -r n -j oe -k oe -K 5 -h",
-    "-l nodes=1:ppn=2:gpus=1:fast+n02:ppn=4,walltime=1:00:00,mem=1.5gb,pmem=100mb",
+    "-l nodes=1:ppn=2:gpus=1:shared:fast+n02:ppn=4,walltime=1:00:00,mem=1.5gb,pmem=100mb",
     "-l procs=3,cput=10:00,vmem=2gb,file=1g,feature=fast,matlab=2,gres=matlab:1",
     "-l ncpus=2,host=n01,naccesspolicy=singlejob,prologue=/no/such,nice=5",
     "-l select=2:ncpus=2:mem=1gb:mpiprocs=2:ompthreads=1+1:ngpus=1:fast=true,place=free:excl",

@@ -20,6 +20,7 @@ class Form:
     draft: Draft
     given: Circumstances
     has_inherited: bool = False
+    labels: frozenset[str] | None = None
 
     def set(self, **fields: object) -> None:
         self.draft.spec = replace(self.draft.spec, **fields)
@@ -33,6 +34,13 @@ class Form:
             own, self.has_inherited = self.given.environment, True
             inherited = {name: value for name, value in own.items() if name not in except_for}
             self.draft.environment = inherited | self.draft.environment
+
+    def is_label(self, word: str) -> bool:
+        """Tell whether it is any node's name or property. The nodes are gone through only once."""
+        if self.labels is None:
+            nodes = self.given.site.nodes
+            self.labels = frozenset(nodes).union(*(node.properties for node in nodes.values()))
+        return word in self.labels
 
 
 AnyForm = TypeVar("AnyForm", bound=Form)

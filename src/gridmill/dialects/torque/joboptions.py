@@ -102,6 +102,7 @@ def _kill_delay(form: Form, value: str) -> None:
 @OPTIONS.add("l", "NAME=VALUE,...", "resources, such as nodes=1:ppn=4,mem=8gb,walltime=1:00:00")
 def _resources(form: Form, value: str) -> None:
     asked = values.parse_resources(value, countables(form.given.site.settings))
+    asked = values.without_gpu_modes(asked, form)
     if ("naccesspolicy", "singleuser") in asked:
         form.draft.notices.append(
             "-l naccesspolicy=singleuser has no effect; singlejob shares no node"

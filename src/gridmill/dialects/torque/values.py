@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from gridmill.dialects.joboptions import Form
 from gridmill.dialects.values import parse_span
 from gridmill.model import limits
 from gridmill.model.errors import Fault, RefusedError
@@ -12,6 +13,7 @@ from gridmill.model.text import quoted
 
 _LIMIT = re.compile(r"[0-9]{1,9}")
 _GENERIC = re.compile(r"(\w+)(?:[:+]([0-9]+))?")
+_GPU_MODES = ("default", "exclusive_process", "exclusive_thread", "reseterr", "shared")
 
 
 def parse_resources(text: str, countables: Collection[str] = ()) -> Resources:
@@ -25,6 +27,23 @@ def parse_resources(text: str, countables: Collection[str] = ()) -> Resources:
             name, value = generic[1], generic[2] or "1"
         resources.append((name, canonical(name, value, countables)))
     return tuple(resources)
+
+
+def without_gpu_modes(asked: Resources, form: Form) -> Resources:
+    """In `nodes=1:gpus=2:shared` the last word is a mode for the GPUs, unless a node has it."""
+
+    def kept(part: str) -> str:
+        if "gpus=" not in part.lower():
+            return part
+        first, *words = part.split(":")
+        modes = [mode for mode in _GPU_MODES if mode in words and not form.is_label(mode)]
+        form.draft.notices += [f"the GPU mode {mode} has no effect" for mode in modes]
+        return ":".join([first, *(word for word in words if word not in modes)])
+
+    return tuple(
+        (name, "+".join(map(kept, value.split("+"))) if name == "nodes" else value)
+        for name, value in asked
+    )
 
 
 def parse_array(text: str) -> tuple[IndexSet | None, int | None]:
