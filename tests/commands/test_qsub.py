@@ -401,6 +401,12 @@ def test_a_mistake_is_refused_with_torques_status_and_its_cause(
     assert shared.listed_ids() <= before
 
 
+@pytest.mark.parametrize("text", ["NACCESSPOLICY:SINGLEJOB", '"FLAGS:A;naccesspolicy:singlejob"'])
+def test_mauis_way_to_ask_for_whole_nodes_is_honoured(shared, text):
+    job = shared.qsub(f"#PBS -W x={text}\ntrue", "-h")
+    assert shared.client.job(job).resources["naccesspolicy"] == "singlejob"
+
+
 def test_an_option_without_effect_says_so(shared):
     result = shared.run("qsub", "-c", "enabled", "-l", "opsys=linux", "-m", "n", "-W", "x=FLAGS:A")
     assert result.returncode == 0

@@ -197,7 +197,7 @@ def _work_folder(form: Form, value: str) -> None:
     "W",
     "NAME=VALUE,...",
     "depend=TYPE:ID[:ID...][,TYPE:...], group_list=GROUP, umask=MASK, "
-    "stagein=PATH@HOST:PATH[,...], stageout=PATH@HOST:PATH[,...]",
+    "stagein=PATH@HOST:PATH[,...], stageout=PATH@HOST:PATH[,...], x=NACCESSPOLICY:SINGLEJOB",
 )
 def _attributes(form: Form, value: str) -> None:
     name = ""
@@ -219,9 +219,18 @@ def _attributes(form: Form, value: str) -> None:
             case "interactive":
                 form.set(interactive=parse_boolean(item))
             case "x":
-                form.draft.notices.append("-W x= has no effect")
+                _extensions(form, item)
             case _:
                 refuse(name, "supported; depend, group_list, stagein, stageout and umask are")
+
+
+def _extensions(form: Form, text: str) -> None:
+    """Torque passes these on to Maui, as `NAME:VALUE;...`."""
+    for each in text.strip("'\"").split(";"):
+        if each.strip().lower() == "naccesspolicy:singlejob":
+            _exclusive(form, "")
+        elif each.strip():
+            form.draft.notices.append(f"-W x={quoted(each)} has no effect")
 
 
 def _staged(earlier: tuple[Staged, ...], item: str, given: Circumstances) -> tuple[Staged, ...]:
