@@ -169,6 +169,23 @@ def test_a_host_expression_binds_a_job_to_a_group_or_to_one_host(new_cluster):
     assert cluster.output(job) == "3\n" + "".join(f"1 batch@n{n} UNDEFINED\n" for n in "123")
 
 
+def test_of_paths_for_several_hosts_the_one_for_any_host_is_used(shared):
+    (shared.work / "in,put").write_text("fed\n")
+    options = ["-cwd", "-sync", "y", "-i", "in,put", "-o"]
+    result = shared.run("qsub", *options, "n1:/fast/log,:any.log", stdin="cat")
+    assert "a path for one host has no effect" in result.stderr
+    assert (shared.work / "any.log").read_text().endswith("fed\n")
+    refused = shared.run("qsub", *options, "n1:/fast/log,n2:/slow/log", stdin="cat")
+    assert refused.returncode
+    assert "just one path has no host" in refused.stderr
+
+
+@pytest.mark.parametrize("target", ["queue batch ", "server configuration."])
+def test_qmgr_says_how_script_from_stdin_acts(shared, target):
+    result = shared.run("qmgr", "-c", f"set {target}shell_start_mode = script_from_stdin")
+    assert "script_from_stdin acts as posix_compliant" in result.stderr
+
+
 def test_unix_behavior_honours_the_first_line(shared):
     script = "#!/bin/cat\necho shell"
     assert shared.output(qsub(shared, script)) == "shell\n"

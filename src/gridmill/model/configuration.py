@@ -34,12 +34,14 @@ def parameters_of(text: str) -> dict[str, str]:
     return parameters
 
 
-def idle_part(key: str, text: str) -> str:
-    """Return the name of what has no effect in an entry, if anything."""
+def caveat(key: str, text: str) -> str:
+    """Return how an entry falls short of what it says, if it does."""
+    if (key, text.lower()) == ("shell_start_mode", "script_from_stdin"):
+        return "script_from_stdin acts as posix_compliant"
     if key != "execd_params":
-        return "" if key in DEFAULTS else key
+        return "" if key in DEFAULTS else f"{key} is kept, but has no effect"
     idle = without_effect(parameters_of(text))
-    return f"{', '.join(idle)} in {key}" if idle else ""
+    return f"{', '.join(idle)} in {key} is kept, but has no effect" if idle else ""
 
 
 def start_mode(text: str) -> str:

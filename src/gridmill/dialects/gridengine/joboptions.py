@@ -32,6 +32,7 @@ NOT_IN_NAMES = re.compile(r"[\s/:@\\*?]")
 _PRIORITIES = (-1023, 1024)
 _SLOTS = re.compile(r"(?=.*[0-9])([0-9]{0,9})(?:(-)([0-9]{0,9}))?")
 _MOST_LIST_ITEMS = 64
+_FOR_ONE_HOST = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*:[/$~]")
 
 
 @dataclass(slots=True)
@@ -82,10 +83,22 @@ def _jobs(value: str) -> list[str]:
     return _items(value)
 
 
+def _for_any_host(form: Form, value: str) -> str:
+    """Of a list such as `n1:/fast/log,/shared/log`, return the path that is for no one host."""
+    parse_path(value)
+    entries = value.split(",")
+    general = [entry for entry in entries if not _FOR_ONE_HOST.match(entry)]
+    if len(entries) == 1 or general == entries:
+        return value.removeprefix(":")
+    if len(general) != 1:
+        refuse(value, "one path, or a list in which just one path has no host")
+    form.draft.notices.append(f"a path for one host has no effect; {quoted(general[0])} is used")
+    return general[0].removeprefix(":")
+
+
 def _output(form: Form, value: str) -> Output:
     """A relative path starts from the job's own folder, which is known only at the end."""
-    parse_path(value)
-    text = value.removeprefix(":")
+    text = _for_any_host(form, value)
     return parse_output(text, b"", form.given.file_host, form.draft.notices)
 
 
@@ -121,7 +134,7 @@ def _array_hold_list(form: Form, value: str) -> None:
 
 @OPTIONS.add("i", "PATH", "the file, on the job's node, for standard input")
 def _stdin(form: Form, value: str) -> None:
-    form.set_detail(stdin=parse_path(value.removeprefix(":")))
+    form.set_detail(stdin=parse_path(_for_any_host(form, value)))
 
 
 @OPTIONS.add("j", "y|n", "join stderr into the stdout file")

@@ -11,7 +11,7 @@ from gridmill.dialects.gridengine.config.kind import GUARDS, Findings, Kind, Not
 from gridmill.dialects.gridengine.config.programs import PROGRAMS, programs_of, with_program
 from gridmill.dialects.gridengine.config.records import Entry, formatted
 from gridmill.dialects.torque.config.fields import node_label
-from gridmill.model.configuration import DEFAULTS, idle_part
+from gridmill.model.configuration import DEFAULTS, caveat
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.site import Site
 from gridmill.model.units import format_duration, parse_integer
@@ -127,10 +127,8 @@ class _Configurations(Kind):
             settings = put(settings, f"configuration.{key}", None)
         else:
             settings = put(settings, f"configuration.{key}{f'@{name}' * (not is_global)}", value)
-            if idle := idle_part(key, value):
-                note(f"{idle} is kept, but has no effect")
-            elif value.lower() == "script_from_stdin":
-                note("script_from_stdin acts as posix_compliant")
+            if remark := caveat(key, value):
+                note(remark)
         return replace(site, settings=settings)
 
 

@@ -37,7 +37,7 @@ from gridmill.dialects.torque.config.changes import changed
 from gridmill.dialects.torque.config.fields import queue_name
 from gridmill.dialects.torque.config.statements import Statement
 from gridmill.model import limits
-from gridmill.model.configuration import items_of
+from gridmill.model.configuration import caveat, items_of
 from gridmill.model.errors import Fault, RefusedError
 from gridmill.model.resources import GRID_ENGINE_LIMITS
 from gridmill.model.site import ALL_HOSTS, Queue, Site
@@ -161,8 +161,8 @@ class _Queues(Kind):
             raise RefusedError(
                 Fault.BAD_VALUE, f"{key} cannot differ by host; give those hosts their own queue"
             )
-        if value.lower() == "script_from_stdin":
-            note("script_from_stdin acts as posix_compliant")
+        if key == "shell_start_mode" and (remark := caveat(key, value)):
+            note(remark)
         if key in GRID_ENGINE_LIMITS:  # An earlier version may have kept it, without effect.
             queue = self.keeping(queue, key, INFINITY, note)
         return with_queue(site, _assigned(site, queue, key, value))

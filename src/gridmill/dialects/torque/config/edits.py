@@ -63,9 +63,9 @@ def assigned(target: Target, assignment: Assignment, notices: list[str]) -> Targ
     except RefusedError as error:
         fault = Fault.BAD_ATTRIBUTE if error.fault is Fault.BAD_VALUE else error.fault
         raise RefusedError(fault, f"{attribute}: {error}") from None
-    if name == "configuration":
-        if idle := configuration.idle_part(member.lower().partition("@")[0], text):
-            notices.append(f"{idle} is kept, but has no effect")
+    if name in ("configuration", "shell_start_mode"):
+        if remark := configuration.caveat(member.lower().partition("@")[0] or name, text):
+            notices.append(remark)
     elif _lacks_effect(name, member.lower(), text):
         notices.append(f"{attribute} is kept, but has no effect")
     explicit = (
