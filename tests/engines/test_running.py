@@ -77,6 +77,15 @@ def test_job_on_several_nodes_has_them_in_its_node_file(site, ana, pair):
     ]
 
 
+def test_long_node_file_is_not_written_out_for_each_task_that_waits(site, slurm, ana):
+    slurm.set_partition("DOWN")
+    array = ana.qsub("uniq -c $PBS_NODEFILE", "-J", "1-2", "-l", "select=1:mpiprocs=10000")
+    eventually(slurm.jobs)
+    assert (ana.bundles()[0] / "1").stat().st_size < 10_000
+    slurm.set_partition("UP")
+    assert site.output(task(array, 2)).split() == ["10000", "localhost"]
+
+
 def test_job_is_killed_at_its_walltime_and_a_signal_is_told_from_a_status(site, ana):
     late = ana.qsub(
         "trap '' TERM; x=$(head -c 20M /dev/zero | tr '\\0' x); sleep 60; :", "-l", "walltime=2"

@@ -77,7 +77,6 @@ def shared_variables(setting: Setting) -> bytes:
 
 
 def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes:
-    assert job.run is not None
     layout, payload, account = start.layout, setting.payload, setting.account
     own = {name: _FROM_PLACEMENT.get(name, value) for name, value in layout.variables.items()}
     for name in (b"HYDRA_LAUNCHER", b"HYDRA_ENV"):
@@ -110,7 +109,6 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
     direct = command_line(start.start_mode, payload, places["script"], shell)
     command = command_for(direct, shell, search if start.login_shell else None, stdin)
     *stdout, stderr = (_output(each, account, known) for each in layout.destinations)
-    lines_on_one_host = layout.host_file * (len(job.run.shares) == 1)
     numbers = {
         b"umask": payload.umask,
         b"walltime_seconds": start.walltime_seconds or 0,
@@ -124,7 +122,7 @@ def orders_for(job: Job, position: int, start: Start, setting: Setting) -> bytes
         **{name: [b"%d" % number] for name, number in numbers.items()},
         b"appends": [b""] * start.append,
         b"is_home": [b""] * (not payload.start_folder),
-        b"host_file": [host_file, lines_on_one_host] if layout.host_file_variable else [],
+        b"host_file": [host_file, *_on_one_host(start)] if layout.host_file_variable else [],
         b"host_lines": _host_lines(job, start),
         b"notice_prefix": [layout.notice_prefix.encode()],
         b"folders": [sandbox, sandbox + b"/work", sandbox + b"/tmp"] if start.sandbox else [],
@@ -152,6 +150,12 @@ def _prlimit_options(budget: Budget) -> Iterator[bytes]:
         for form, amount in ((b"--%b=%d:", lower), (b"--%b=:%d", hard)):
             if amount is not None:
                 yield form % (resource.lower().encode(), amount)
+
+
+def _on_one_host(start: Start) -> list[bytes]:
+    """Return the host file's line, and how many times it is there."""
+    lines = start.layout.host_file
+    return [lines[: lines.find(b"\n") + 1], b"%d" % lines.count(b"\n")]
 
 
 def _host_lines(job: Job, start: Start) -> list[bytes]:

@@ -70,9 +70,8 @@ my $shared = %orders && slurp(word('shared')) or fail("read $bundle");
 $scratch = sprintf '%s/gridmill-%012x', $ENV{TMPDIR} || '/tmp', rand 2**48;
 mkdir $scratch, 0700 or retry_scratch();
 mkdir for words('folders');
-if (my ($path, $lines) = words('host_file')) {
-    $lines = host_lines() if $host_count > 1;
-    my $file;
+if (my ($path, $line, $times) = words('host_file')) {
+    my ($lines, $file) = $host_count > 1 ? host_lines() : $line x $times;
     open $file, '>', $path and print $file $lines and close $file or fail("write $path");
 }
 
