@@ -77,6 +77,20 @@ def test_job_on_several_nodes_has_them_in_its_node_file(site, ana, pair):
     ]
 
 
+def test_each_chunk_has_its_own_mpiprocs_in_the_node_file(site, ana, pair):
+    expected = {
+        (pair, "1:ncpus=2:mpiprocs=1+1:ncpus=2:mpiprocs=2", "scatter"): "n1 n2 n2",
+        (pair, "1:mpiprocs=0+3:mpiprocs=2", "free"): "n1 n1 n2 n2 n2 n2",
+        ("far", "1:mpiprocs=0+2:mpiprocs=2", "free"): "localhost " * 4,
+        ("far", "1:mpiprocs=1+2:mpiprocs=2", "pack"): "localhost " * 5,
+    }
+    jobs = [
+        ana.qsub("cat $PBS_NODEFILE", "-l", f"select={select}", "-l", f"place={place}", queue=queue)
+        for queue, select, place in expected
+    ]
+    assert [site.output(job).split() for job in jobs] == list(map(str.split, expected.values()))
+
+
 def test_long_node_file_is_not_written_out_for_each_task_that_waits(site, slurm, ana):
     slurm.set_partition("DOWN")
     array = ana.qsub("uniq -c $PBS_NODEFILE", "-J", "1-2", "-l", "select=1:mpiprocs=10000")

@@ -17,6 +17,7 @@ from gridmill.link.home import Home
 from gridmill.link.node import Destination, Payload, Place, Start
 from gridmill.link.programs import USER_PATH
 from gridmill.model.budget import Budget
+from gridmill.model.chunks import parse_select
 from gridmill.model.details import Details, Environment, Staged
 from gridmill.model.job import Job, Run, Share
 from gridmill.model.partition import allocation_of
@@ -68,7 +69,9 @@ def as_running(job: Job) -> Job:
     if wanted.are_apart:
         shares = (Share(HOST, tuple(range(wanted.slots))),) * wanted.pieces
     else:
-        shares = (Share(HOST, tuple(range(job.request.slots)), chunks=(0,) * wanted.pieces),)
+        parts = enumerate(job.request.loose_chunks)
+        kinds = tuple(kind for kind, chunk in parts for _ in range(chunk.nodes))
+        shares = (Share(HOST, tuple(range(job.request.slots)), chunks=kinds),)
     return replace(job, run=Run(0.0, shares), run_count=job.run_count + 1)
 
 
@@ -159,10 +162,13 @@ def _on_one_host(start: Start) -> list[bytes]:
 
 
 def _host_lines(job: Job, start: Start) -> list[bytes]:
-    """Return how many lines there are, for how many slots; and the queue, if the lines name it."""
-    layout = start.layout
-    queue = [job.spec.queue.encode()] if layout.host_file_variable == b"PE_HOSTFILE" else []
-    return [b"%d" % layout.host_file.count(b"\n"), b"%d" % job.request.slots, *queue]
+    """Return the queue, if the lines name it; a piece's slots; and counts of pieces and lines."""
+    layout, wanted = start.layout, allocation_of(job.request)
+    queue = job.spec.queue.encode() if layout.host_file_variable == b"PE_HOSTFILE" else b""
+    numbers = [wanted.pieces, wanted.slots]
+    if select := dict(job.resources).get("select"):
+        numbers = [n for part in parse_select(select) for n in (part.chunk.nodes, part.processes)]
+    return [queue, *(b"%d" % number for number in (wanted.slots, *numbers))]
 
 
 def _output(destination: Destination, account: Account, variables: Environment) -> list[bytes]:

@@ -78,16 +78,20 @@ sub quietly {
     $status;
 }
 
-# Name each host so many times for so many of its slots; or once, with the queue.
+# Name each host as often as its pieces, which are dealt out in order, ask; or once, with the queue.
 sub host_lines {
-    my ($lines, $for_slots, $queue) = words('host_lines');
+    my ($queue, $slots_per_piece, @parts) = words('host_lines');
+    my @lines_by_piece;
+    while (my ($pieces, $lines) = splice @parts, 0, 2) {
+        push @lines_by_piece, ($lines) x $pieces;
+    }
     my ($names, $counts) = map [ split ' ' ], $hosts, $slot_counts;
     @$names >= @$counts or fail('list its nodes', "$ARGV[1] is missing or has failed");
     join '', map {
-        my $count = shift @$counts;
-        defined $queue
-            ? "$_ $count $queue\@$_ UNDEFINED\n"
-            : "$_\n" x ($count * $lines / $for_slots);
+        my ($name, $count) = ($_, shift @$counts);
+        length $queue
+            ? "$name $count $queue\@$name UNDEFINED\n"
+            : map "$name\n" x $_, splice @lines_by_piece, 0, $count / $slots_per_piece;
     } @$names;
 }
 
