@@ -136,6 +136,21 @@ def test_job_that_is_cancelled_in_slurm_ends_and_says_so(site, slurm, ana):
         assert re.fullmatch(r"Slurm ended job \d+: CANCELLED", record.comment)
 
 
+def test_job_can_be_cancelled_while_its_nodes_are_being_listed(site, slurm, ana, pair):
+    real, wait = shutil.which("scontrol"), site.gate().wait_command
+    site.program(
+        "scontrol", f'[ "$2" = hostnames ] || exec {real} "$@"; echo y >{site.work}/asked; {wait}'
+    )
+    site.path = f"{site.root}:{site.path}"
+    with site.crashed("server"):
+        pass
+    job = ana.qsub("true", "-l", "nodes=2", queue=pair)
+    site.read_when_written("asked")
+    slurm.ok("scancel", *slurm.jobs())
+    record = site.wait_until_finished(job)
+    assert (record.exit_status, record.run_count) == (271, 0)
+
+
 def test_limits_count_the_jobs_that_wait_in_slurm(site, slurm, ana):
     slurm.set_partition("DOWN")
     site.qmgr("set queue far max_user_run = 3")

@@ -50,6 +50,8 @@ sub finish {
     exit $_[0];
 }
 
+# This can take a while, in which the run may still be taken back.
+($hosts, $slot_counts) = $host_count > 1 ? find_hosts() : ($host, $slots);
 sysopen $mark, "$bundle/$position.mark", 02301 or stand_down();    # O_WRONLY, CREAT, EXCL, APPEND
 
 # The engine signals the whole job. Unlike ignoring a signal, catching it is not inherited.
@@ -61,7 +63,6 @@ $SIG{ALRM} = sub { eval { watch() } if $pid };
 # This clock has only whole seconds. Rounding up keeps the run after whatever led to it.
 my $started = time + 1;
 $clock_at_boot = $started - slurp('/proc/uptime');
-($hosts, $slot_counts) = $host_count > 1 ? find_hosts() : ($host, $slots);
 note("hosts=$hosts", "slots=$slot_counts", "started=$started") or stand_down(has_mark => 1);
 %orders = unpack '(N/a)*', slurp("$bundle/$position");
 my $shared = %orders && slurp(word('shared')) or fail("read $bundle");
