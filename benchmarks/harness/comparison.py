@@ -151,9 +151,9 @@ ROWS = (
         peer_figure=_BY_COMMAND,
     ),
     _rate(
-        "The same for a Python that only exits",
+        "The same by command, for the least system in Python",
         "separate",
-        "pythons_per_s",
+        "least_jobs_per_s",
         peer_figure=_BY_COMMAND,
     ),
     _rate("Submissions by 8 loops of the command, jobs/s", "submissions", _BY_COMMAND),

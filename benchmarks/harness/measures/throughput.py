@@ -1,12 +1,12 @@
 """How many jobs a system takes or runs in a second."""
 
 import random
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from harness.measures.floor import least_system
 from harness.measures.jobs import (
     GREETING,
     SCHEDULING_CYCLE_S,
@@ -25,7 +25,6 @@ DATA = "data.txt"
 SANDBOX_POLL_S = 0.5
 SUBMITTERS = 8
 CLIENTS_READY_S = 1
-_PYTHON_EXITS = [sys.executable, "-IS", "-c", "import posix; posix._exit(0)"]
 _LEAST_WRAPPER = r"""#!/usr/bin/perl
 $run = ".bundle/$ENV{SLURM_ARRAY_TASK_ID}";
 sysopen MARK, "$run.mark", 0301 or exit;
@@ -68,10 +67,7 @@ def separate(system: Executor, jobs: int) -> Figures:
     """As `one_by_one`, beside the most that any command written in Python could reach."""
     figures = one_by_one(system, jobs)
     if isinstance(system, Gridmill):
-        start = time.perf_counter()
-        for _ in range(jobs):
-            output(_PYTHON_EXITS)
-        figures["pythons_per_s"] = jobs / (time.perf_counter() - start)
+        figures["least_jobs_per_s"] = least_system(jobs)
     return figures
 
 
