@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gridmill.model.job import State
     from gridmill.model.outcome import Cause
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 __all__ = [
     "Cause",
     "Client",
