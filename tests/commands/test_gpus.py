@@ -66,6 +66,12 @@ def test_a_gpu_mode_has_no_effect_unless_a_node_has_it_as_a_property(new_cluster
     assert "property default" in cluster.refused("qsub", "-l", "nodes=1:default", stdin="true")
 
 
+def test_a_nodes_short_name_is_not_taken_for_a_gpu_mode(new_cluster):
+    cluster = new_cluster().rehearse("lens np=4 gpus=2\nshared.example.org np=4 gpus=2\n")
+    job = cluster.qsub("cat $PBS_GPUFILE", "-l", "nodes=1:gpus=1:shared")
+    assert cluster.output(job) == "shared.example.org-gpu0\n"
+
+
 def test_a_job_that_asks_for_no_gpu_sees_none_whatever_it_brings(shared):
     brought = {"CUDA_VISIBLE_DEVICES": "0", "PBS_GPUFILE": "/old"}
     job = shared.qsub(f"{_SHOW}; echo ${{PBS_GPUFILE-unset}}", "-V", env=brought)

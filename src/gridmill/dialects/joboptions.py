@@ -38,8 +38,8 @@ class Form:
     def is_label(self, word: str) -> bool:
         """Tell whether it is any node's name or property. The nodes are gone through only once."""
         if self.labels is None:
-            nodes = self.given.site.nodes
-            self.labels = frozenset(nodes).union(*(node.properties for node in nodes.values()))
+            nodes = self.given.site.nodes.values()
+            self.labels = frozenset(label for node in nodes for label in node.labels)
         return word in self.labels
 
 
